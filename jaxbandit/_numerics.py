@@ -1,0 +1,121 @@
+"""Elementary functions that keep their relative accuracy where the textbook forms cancel."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+
+def epsilon(like: Any) -> float:
+    """The spacing of floats at 1, for an array or a float type."""
+    return float(jnp.finfo(like).eps)
+
+
+def tiny(like: Any) -> float:
+    """The least normal float, for an array or a float type. Smaller ones may be flushed to 0."""
+    return float(jnp.finfo(like).tiny)
+
+
+def by_precision(like: Any, single: Any, double: Any) -> Any:
+    """`single` for float32 and `double` for float64."""
+    return double if jnp.finfo(like).bits == 64 else single
+
+
+def at_least(x: Array, floor: Any) -> Array:
+    """`maximum`, but a NaN stays and the whole derivative goes to `x` at equality."""
+    return jnp.where(x < floor, floor, x)
+
+
+def _polynomial(x: Array, coefficients: Sequence[float]) -> Array:
+    total = jnp.full_like(x, coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = total * x + coefficient
+    return total
+
+
+def _reduce_ratio(x: Array, y: Array, difference: Array) -> tuple[Array, Array, Array]:
+    """Return n, z and atanh(z) - z, where x / y = 2^n (1 + z) / (1 - z) and |z| <= 0.21.
+
+    Only integer and polynomial steps are used: the quotient cannot overflow, and the CPU
+    vectorises them, which it does not do for its own float64 logarithm.
+    """
+    digits = jnp.finfo(x.dtype).nmant
+    integer = by_precision(x, jnp.int32, jnp.int64)
+    x_bits, y_bits = (lax.bitcast_convert_type(value, integer) for value in (x, y))
+    octaves = (x_bits - y_bits + (1 << (digits - 1))) >> digits
+    scaled = lax.bitcast_convert_type(y_bits + (octaves << digits), x.dtype)
+    z = jnp.where(octaves == 0, difference, x - scaled) / (x + scaled)
+    series = [1 / (2 * term + 3) for term in range(by_precision(x, 5, 11))]
+    return octaves.astype(jnp.int32).astype(x.dtype), z, z * (z * z) * _polynomial(z * z, series)
+
+
+@jax.custom_jvp
+def log_ratio(x: Array, y: Array, difference: Array) -> Array:
+    """log(x / y) for positive normal floats, given an accurate `difference` = x - y."""
+    octaves, z, excess = _reduce_ratio(x, y, difference)
+    return octaves * math.log(2) + 2 * (z + excess)
+
+
+@log_ratio.defjvp
+def _log_ratio_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    (x, y, _), (x_dot, y_dot, _) = primals, tangents
+    return log_ratio(*primals), x_dot * (1 / x) - y_dot * (1 / y)
+
+
+@jax.custom_jvp
+def entropy_gap(x: Array, y: Array, difference: Array) -> Array:
+    """x log(x / y) - x + y for positive normal floats, given an accurate `difference` = x - y.
+
+    The Bernoulli, Poisson and exponential divergences are all made of it.
+    """
+    octaves, z, excess = _reduce_ratio(x, y, difference)
+    near = difference * z + 2 * x * excess
+    far = x * (octaves * math.log(2) + 2 * (z + excess)) - (x - y)
+    return jnp.where(octaves == 0, near, far)
+
+
+@entropy_gap.defjvp
+def _entropy_gap_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    (_, y, difference), (x_dot, y_dot, _) = primals, tangents
+    return entropy_gap(*primals), log_ratio(*primals) * x_dot - (difference / y) * y_dot
+
+
+@jax.custom_jvp
+def exp_and_expm1(x: Array) -> tuple[Array, Array]:
+    """exp(x) and exp(x) - 1, for the price of one exponential."""
+    power = jnp.exp(x)
+    series = [1 / math.factorial(term + 1) for term in range(by_precision(x, 7, 13))]
+    return power, jnp.where(jnp.abs(x) < 0.35, x * _polynomial(x, series), power - 1)
+
+
+@exp_and_expm1.defjvp
+def _exp_and_expm1_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
+    values = exp_and_expm1(*primals)
+    slope = values[0] * tangents[0]
+    return values, (slope, slope)
+
+
+def accurate_margin(normal: Array, point: Array, offset: Array) -> Array:
+    """normal . point - offset for vectors `(K,)`, as if computed with twice the digits."""
+    plain = jnp.sum(normal * point) - offset
+    # The barrier stops the compiler from regrouping the sums when an input is a constant.
+    normal, point, offset = lax.optimization_barrier(lax.stop_gradient((normal, point, offset)))
+    products = [left * right for left in _halves(normal) for right in _halves(point)]
+    terms = jnp.concatenate([*products, -offset[None]])
+    errors = jnp.zeros_like(offset)
+    while terms.size > 1:
+        left, right = jnp.pad(terms, (0, terms.size % 2)).reshape(2, -1)
+        terms = left + right
+        taken = terms - left
+        errors += jnp.sum((left - (terms - taken)) + (right - taken))
+    return terms[0] + errors + (plain - lax.stop_gradient(plain))
+
+
+def _halves(x: Array) -> tuple[Array, Array]:
+    """Split into two floats so short that their products are exact, with or without FMA."""
+    info = jnp.finfo(x.dtype)
+    high = lax.reduce_precision(x, info.nexp, (info.nmant - 1) // 2)
+    return high, x - high

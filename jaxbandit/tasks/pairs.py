@@ -1,0 +1,69 @@
+"""Two arms that swap ranks: the piece from which best arm and top-m are built."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandit.families import Family, Move, Point, Setting
+from jaxbandit.pieces import Closest
+
+
+class Pair(NamedTuple):
+    """Two arms, with the differences first - second of their means and natural parameters."""
+
+    first: Point
+    second: Point
+    gap: Array
+    natural_gap: Array
+
+
+class Meeting(NamedTuple):
+    """Where two arms meet most cheaply, and the unit divergence that each pays."""
+
+    point: Point
+    first: Array
+    second: Array
+
+
+def make_pair(family: Family, first_mean: Array, second_mean: Array) -> Pair:
+    """Work out what all meetings of two arms share. Elementwise."""
+    first, second = map(family.point, jnp.broadcast_arrays(first_mean, second_mean))
+    gap = first_mean - second_mean
+    return Pair(first, second, gap, family.natural_difference(first, second, gap))
+
+
+def meet(
+    family: Family, pair: Pair, first_weight: Array, second_weight: Array, setting: Setting
+) -> Meeting:
+    """Minimise the weighted unit divergences of two arms to a common mean. Elementwise.
+
+    The point averages the natural parameters at fixed budget and the means at fixed confidence.
+    It is reached from the heavier arm, whose move is the short one and would otherwise cancel.
+    """
+    from_first = first_weight >= second_weight
+    start = jax.tree.map(lambda a, b: jnp.where(from_first, a, b), pair.first, pair.second)
+    share = jnp.where(from_first, -second_weight, first_weight) / (first_weight + second_weight)
+    if setting == "fixed_budget":
+        end, shift = family.tilt(start, share * pair.natural_gap)
+    else:
+        end, shift = family.move_by(start, share * pair.gap)
+    first = Move(end, jnp.where(from_first, shift, shift - pair.gap))
+    second = Move(end, jnp.where(from_first, shift + pair.gap, shift))
+    return Meeting(
+        end,
+        family.divergence(pair.first, first, setting),
+        family.divergence(pair.second, second, setting),
+    )
+
+
+def closest_swaps(
+    family: Family, means: Array, arms: Array, weights: Array, setting: Setting
+) -> Closest:
+    """`Task.closest` for pieces in which two arms swap ranks; `arms` and `weights` are `(J, 2)`."""
+    dispersion = jnp.broadcast_to(jnp.asarray(family.dispersion, means.dtype), means.shape)[arms]
+    pair = make_pair(family, *means[arms].T)
+    point, first, second = meet(family, pair, *(weights / dispersion).T, setting=setting)
+    points = jnp.stack([point.mean, point.mean], axis=-1)
+    return Closest(points, jnp.stack([first, second], axis=-1) / dispersion)
