@@ -1,0 +1,77 @@
+"""Strict JSON, CSV in which labels stay text, and files that appear whole."""
+
+import contextlib
+import csv
+import io
+import json
+import math
+import re
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_SIGNED_NUMBER = re.compile(r"[+-]\d+(\.\d+)?", re.ASCII)
+
+
+def to_json(value: Any) -> str:
+    """JSON that any parser accepts: arrays become lists, and NaN and infinities become null."""
+    plain = _plain(value)
+    if isinstance(plain, list) and plain:
+        return "[\n" + ",\n".join(json.dumps(item) for item in plain) + "\n]\n"
+    return json.dumps(plain, indent=1) + "\n"
+
+
+def to_csv(rows: Iterable[Mapping[str, Any]]) -> str:
+    """CSV with the first row's keys as its header.
+
+    Text is quoted, and gets a leading apostrophe if a spreadsheet would run it as a formula.
+    NaN and infinities become empty cells.
+    """
+    text = io.StringIO()
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    header: list[str] = []
+    for row in rows:
+        if not header:
+            header = list(row)
+            csv.writer(text, lineterminator="\n").writerow(map(_cell, header))
+        writer.writerow([_cell(row[name]) for name in header])
+    return text.getvalue()
+
+
+@contextlib.contextmanager
+def atomic_path(path: str | Path) -> Iterator[Path]:
+    """A scratch path of the same name, which replaces `path` if the block ends without error."""
+    path = Path(path).resolve()
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".jaxbandit-") as folder:
+        scratch = Path(folder) / path.name
+        yield scratch
+        if path.exists():
+            shutil.copymode(path, scratch)
+        scratch.replace(path)
+
+
+def write_text(path: str | Path, text: str) -> None:
+    """Write UTF-8 text, leaving any older file untouched if that fails."""
+    with atomic_path(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", newline="")
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None
+    if isinstance(value, str | int):
+        return value
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return _plain(value.tolist()) if hasattr(value, "tolist") else value
+
+
+def _cell(value: Any) -> Any:
+    if not isinstance(value, str):
+        return _plain(value)
+    return f"'{value}" if _FORMULA.match(value) and not _SIGNED_NUMBER.fullmatch(value) else value
