@@ -1,0 +1,54 @@
+"""The answer of the empirical means, with every tie broken at random."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandit._numerics import epsilon
+from jaxbandit.algorithms.choice import by_arm, pick_largest, pick_top
+from jaxbandit.sampling import History, Stream
+from jaxbandit.tasks import BestArm, HalfSpace, Positivity, Task, Thresholding, TopM
+
+
+def empirical_answer(task: Task, mask: Array, history: History, random: Stream) -> Array:
+    """The task's answer for one run, or for R runs along the first axis of the result."""
+    real = by_arm(mask, history.counts)
+    each_arm = random.fold(jnp.cumsum(real, axis=0))
+    # A subclass that asks another question is left to its own `answer`.
+    question = type(task).answer
+    if question is BestArm.answer:
+        return pick_largest(history.ranking(), mask, random)
+    if isinstance(task, TopM) and question is TopM.answer:
+        return pick_top(history.ranking(), mask, task.m, random).T
+    if isinstance(task, Thresholding) and question is Thresholding.answer:
+        return (real & _above(history.side(by_arm(task.threshold, real)), each_arm)).T
+    if isinstance(task, Positivity) and question is Positivity.answer:
+        return jnp.all(~real | _above(history.side(by_arm(task.threshold, real)), each_arm), axis=0)
+    if isinstance(task, HalfSpace) and question is HalfSpace.answer:
+        return _above(_margin(task, mask, history), random)
+    # Any other task sees floats. A shake of a few roundings stands in for its ties' coins.
+    means = history.means
+    scale = jnp.max(jnp.where(real, jnp.abs(means), 0), axis=0)
+    shake = 64 * epsilon(means) * jnp.where(scale > 0, scale, 1)
+    shaken = means + shake * (each_arm.uniform(means.dtype) - 0.5)
+    return (
+        jax.vmap(task.answer, (1, None))(shaken, mask)
+        if means.ndim > 1
+        else task.answer(shaken, mask)
+    )
+
+
+def _above(side: Array, random: Stream) -> Array:
+    return jnp.where(side == 0, (random.bits()[0] >> 31) == 1, side > 0)
+
+
+def _margin(task: HalfSpace, mask: Array, history: History) -> Array:
+    """normal . means - offset, and 0 where fractions cancel up to the rounding of its terms."""
+    normal = by_arm(jnp.where(mask, task.normal, 0), history.counts)
+    if not history.discrete:
+        noise = history.excess / jnp.maximum(history.counts, 1).astype(normal.dtype)
+        return task.margin(history.origin.reshape(-1), mask) + jnp.sum(normal * noise, axis=0)
+    terms = normal * history.means
+    margin = jnp.sum(terms, axis=0) - task.offset
+    rounding = 4 * epsilon(margin) * jnp.sum(jnp.abs(terms), axis=0)
+    return jnp.where(jnp.abs(margin) <= rounding, 0, margin)
