@@ -5,6 +5,7 @@ import functools
 import importlib
 import importlib.metadata
 import inspect
+import io
 import os
 import pkgutil
 import sys
@@ -26,6 +27,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command line in float64 and return its exit code."""
     arguments = keep_lists_together(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     jax.config.update("jax_enable_x64", True)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A label may not fit the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         code = _application(arguments[0])(arguments, prog_name="jaxbandit", standalone_mode=False)
     except (KeyboardInterrupt, typer.Abort):

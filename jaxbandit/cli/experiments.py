@@ -1,8 +1,9 @@
 """From a list of means or a table to experiments."""
 
 import math
+import unicodedata
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,13 @@ import numpy as np
 from jaxbandit.cli.errors import InputError, note
 from jaxbandit.cli.lists import is_list, parse_list
 from jaxbandit.cli.options import Source
-from jaxbandit.cli.question import Question, outside, per_arm, range_rule
+from jaxbandit.cli.question import Question, listed_parameters, outside, per_arm, range_rule
 from jaxbandit.tables import Table, read_numbers, read_table
 from jaxbandit.tasks import Task
 
 DEFAULT_PRIOR = 0.5
 UNGROUPED = "all"
+MAX_GROUPS = 100_000
 
 # Per-arm arrays by the name of their option, and a way to blame one entry of one of them.
 _Columns = dict[str, np.ndarray]
@@ -67,11 +69,12 @@ def read_experiments(source: Source, question: Question) -> list[Experiment]:
     if "variance" in columns and (bad := columns["variance"] <= 0).any():
         raise blame(int(bad.argmax()), "variance", "a variance must be positive")
 
-    listed = replace(question, **{name: "1" for name in ("variance", "normal") if name in columns})
+    variance = None if "variance" in columns else question.variance
+    coefficients = None if "normal" in columns else question.normal
     experiments = []
     for group, rows in _groups(columns).items():
         own = {name: values[rows] for name, values in columns.items()}
-        variances, normal = listed.listed_parameters(len(rows))
+        variances, normal = listed_parameters(variance, coefficients, len(rows))
         experiments.append(
             Experiment(
                 group=group,
@@ -195,10 +198,13 @@ def _groups(columns: _Columns) -> dict[str, list[int]]:
     groups: dict[str, list[int]] = {}
     for index, label in enumerate(columns["group"]):
         groups.setdefault(label, []).append(index)
+    if len(groups) > MAX_GROUPS:
+        raise InputError(f"{len(groups):,} groups are over the limit of {MAX_GROUPS:,}")
     spellings: dict[str, str] = {}
     for label in groups:
-        if (first := spellings.setdefault(label.casefold(), label)) != label:
-            note(f"warning: {first!r} and {label!r} differ only in case, and are separate groups")
+        look = "".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")
+        if (first := spellings.setdefault(look, label)) != label:
+            note(f"warning: {first!r} and {label!r} look alike, but are taken as separate groups")
             break
     return groups
 

@@ -46,8 +46,8 @@ def keep_lists_together(arguments: Sequence[str]) -> list[str]:
     """
     split: list[str] = []
     for argument in arguments:
-        option, _, value = argument.partition("=")
-        split += [option, value] if option.startswith("--") and is_list(value) else [argument]
+        name, _, value = argument.partition("=")
+        split += [name, value] if name.startswith("--") and is_list(value) else [argument]
     result: list[str] = []
     means_given = False
     for numeric, run in itertools.groupby(split, is_list):

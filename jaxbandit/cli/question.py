@@ -91,14 +91,18 @@ class Question:
 
     def task_for(self, num_arms: int) -> Task:
         """The task for a command that reads no means, with --variance and --normal as numbers."""
-        return self.build(self.family_name(), *self.listed_parameters(num_arms))
+        family = self.family_name()
+        return self.build(family, *listed_parameters(self.variance, self.normal, num_arms))
 
-    def listed_parameters(self, num_arms: int) -> tuple[np.ndarray | None, np.ndarray | None]:
-        """The variances and the normal `(K,)`, where they are given as numbers."""
-        variances = per_arm(self.variance, "--variance", num_arms)
-        if variances is not None and (variances <= 0).any():
-            raise InputError(f"--variance must be positive, got {variances.min():g}")
-        return variances, per_arm(self.normal, "--normal", num_arms)
+
+def listed_parameters(
+    variance: str | None, normal: str | None, num_arms: int
+) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """The variances and the normal `(K,)` from the numbers typed after their options."""
+    variances = per_arm(variance, "--variance", num_arms)
+    if variances is not None and (variances <= 0).any():
+        raise InputError(f"--variance must be positive, got {variances.min():g}")
+    return variances, per_arm(normal, "--normal", num_arms)
 
 
 def per_arm(text: str | None, option: str, num_arms: int) -> np.ndarray | None:

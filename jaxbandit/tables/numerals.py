@@ -42,18 +42,14 @@ def read_numbers(
     point, comma = _values(cells, "."), _values(cells, ",")
     refuse(np.isnan(point) & np.isnan(comma), "is not a number")
     if decimal is None:
-        needs_point, needs_comma = np.isnan(comma), np.isnan(point)
-        if needs_point.any() or needs_comma.any():
-            decimal = "." if needs_point.sum() >= needs_comma.sum() else ","
-        elif not counts and table.separator != ";" and not any("," in cell for cell in cells):
-            # Where a point groups thousands, spreadsheets put semicolons between cells.
-            decimal = "."
-        else:
-            refuse(
-                point != comma,
-                "is ambiguous, since its mark may separate thousands or decimals; "
-                "pass --decimal point or --decimal comma to say how decimals are written",
-            )
+        # Where a point groups thousands, spreadsheets put semicolons between cells.
+        point_is_usual = not counts and table.separator != ";"
+        decimal, doubtful = _decimal_mark(cells, point, comma, point_is_usual)
+        refuse(
+            doubtful,
+            "is ambiguous, since its mark may separate thousands or decimals; "
+            "pass --decimal point or --decimal comma to say how decimals are written",
+        )
     values = comma if decimal == "," else point
     mark = "comma" if decimal == "," else "point"
     refuse(np.isnan(values), f"does not fit a column whose decimal mark is the {mark}")
@@ -64,6 +60,21 @@ def read_numbers(
         refuse(~whole, "is not a count: a whole number, zero or more")
         refuse(values >= _MAX_COUNT, "is too large")
     return values
+
+
+def _decimal_mark(
+    cells: np.ndarray, point: np.ndarray, comma: np.ndarray, point_is_usual: bool
+) -> tuple[str, np.ndarray]:
+    """The mark that most cells need, and the cells whose reading the others do not settle."""
+    needs_point, needs_comma = np.isnan(comma), np.isnan(point)
+    settled = needs_point | needs_comma
+    two_readings = ~settled & (point != comma)
+    mark, thousands = ".," if needs_point.sum() >= needs_comma.sum() else ",."
+    if not settled.any() and not point_is_usual:
+        return mark, two_readings
+    # Beside 0,5 the cell 1.125 may be a slip; only a cell such as 1.234,5 shows that it is 1125.
+    grouped = np.array([thousands in cell for cell in cells])
+    return mark, two_readings & grouped & ~(grouped & settled).any()
 
 
 def _values(cells: np.ndarray, mark: str) -> np.ndarray:
