@@ -168,14 +168,29 @@ def _reference_cases():
     ]
 
 
-@pytest.mark.parametrize("case", _reference_cases())
-def test_options_reach_the_reference_values(oracle, case):
+def _typed(case):
     options = ["--setting", case["setting"]]
     for kind in ("family", "task"):
         for key, value in case[kind].items():
             options += [f"--{kind if key == 'name' else key}", ",".join(map(str, np.ravel(value)))]
-    (group,) = oracle(*case["means"], *options, "--json").groups
+    return [*case["means"], *options]
+
+
+@pytest.mark.parametrize("case", _reference_cases())
+def test_options_reach_the_reference_values(oracle, case):
+    (group,) = oracle(*_typed(case), "--json").groups
     assert group["difficulty"] == pytest.approx(case["difficulty"], rel=1e-8)
+
+
+@pytest.mark.full
+def test_an_unproved_difficulty_is_shown_as_its_bracket(oracle):
+    case = next(case for case in reference("oracle")["cases"] if "nonconvex" in case["tags"])
+    (group,) = oracle(*_typed(case), "--json").groups
+    assert (group["status"], group["gain"]) == ("not_certified", None)
+    assert group["lower"] <= case["difficulty"] <= group["upper"]
+    result = oracle(*_typed(case))
+    assert result.code == 1
+    assert f"{group['lower']:.8g} to {group['upper']:.8g}" in result.out
 
 
 @pytest.mark.parametrize(
@@ -196,6 +211,7 @@ def test_options_reach_the_reference_values(oracle, case):
         ("1 0 --group g", "--group applies to a table"),
         ("1 0 --variance 1,2,3", "3 numbers for 2 arms"),
         ("1 0 --variance 0", "positive"),
+        ("--task half_space --normal 1 -1 0.5 0.4", "give the arms' means"),
         ("1 2 --family poisson --variance 2", "--variance applies"),
         ("0.5 1.5 --family bernoulli", "entry 2: 1.5 is not strictly between 0 and 1"),
         ("1 2 --family poisson --task positivity --threshold -1", "--threshold -1 is not"),

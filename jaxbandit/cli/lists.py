@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+import reprlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -26,12 +27,12 @@ def parse_list(text: str, name: str) -> np.ndarray:
         raise InputError(f"{name}: no numbers were given")
     for item in items:
         if not _NUMBER.fullmatch(item) or not math.isfinite(float(item)):
-            raise InputError(f"{name}: {item!r} is not a finite number")
+            raise InputError(f"{name}: {reprlib.repr(item)} is not a finite number")
     mixed = re.search(r"\d,\d", text) and re.search(r"[\s;]", text) and "." not in text
     if mixed or re.search(r"\d,0\d", text):
         raise InputError(
-            f"{name}: {text!r} is ambiguous. Commas separate numbers here, so write decimals "
-            "with a point and thousands with no mark"
+            f"{name}: {reprlib.repr(text)} is ambiguous. Commas separate numbers here, "
+            "so write decimals with a point and thousands with no mark"
         )
     if re.search(r",\s*,", text):
         raise InputError(f"{name}: a number is missing between two commas")
@@ -54,7 +55,8 @@ def keep_lists_together(arguments: Sequence[str]) -> list[str]:
         words = list(run)
         if numeric:
             option = result[-1] if result and result[-1].startswith("--") else None
-            if option and (means_given or option in _REPLACE_BARE_MEANS):
+            spaced_normal = option == "--normal" and len(_items(words[0])) == 1
+            if option and (means_given or spaced_normal or option in _REPLACE_BARE_MEANS):
                 words = [" ".join(words)]
             means_given |= option in (None, *_REPLACE_BARE_MEANS) or len(words) > 1
             # A leading space keeps -0.5 from being taken for an option.

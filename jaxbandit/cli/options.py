@@ -50,7 +50,7 @@ class Source:
     values: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[MEANS... | TABLE]",
+            metavar="MEANS|TABLE",
             help="The arms' means, or a CSV file with one row an arm.",
             show_default=False,
         ),
@@ -66,13 +66,13 @@ class Source:
     ] = None
     prior: Annotated[
         float | None,
-        _input("--prior", "NUMBER", "A mean is (successes + prior) / (trials + 2 prior); 0.5."),
+        _input("--prior", "NUMBER", "Added to successes and to failures; 0.5 by default."),
     ] = None
     group: Annotated[
         str | None, _input("--group", "COLUMN", "Splits the table into separate experiments.")
     ] = None
     arm: Annotated[
-        str | None, _input("--arm", "COLUMN|LIST", "The arms' labels; a column 'arm' if any.")
+        str | None, _input("--arm", "COLUMN|LIST", "The arms' labels; by default the column 'arm'.")
     ] = None
     decimal: Annotated[
         str | None,

@@ -36,7 +36,7 @@ class Question:
         choice(
             "--family",
             FAMILIES,
-            "The arms' family, by default bernoulli for counts and else gaussian",
+            "By default bernoulli for counts and gaussian for means. One of",
             rich_help_panel=_PANEL,
         ),
     ] = None

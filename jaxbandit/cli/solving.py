@@ -5,9 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple, cast
 
-import jax
 import numpy as np
-from jax import Array
 
 from jaxbandit.allocation import oracle, static_difficulty
 from jaxbandit.cli.batches import padded_batches
@@ -36,7 +34,8 @@ class Solution(NamedTuple):
     @property
     def gain(self) -> float:
         """How many times more samples uniform sampling needs, in the limit of small errors."""
-        return self.uniform_difficulty / self.difficulty if self.difficulty > 0 else math.nan
+        proved = self.status == Status.CONVERGED
+        return self.uniform_difficulty / self.difficulty if proved else math.nan
 
 
 def solve_experiments(
@@ -59,7 +58,7 @@ def solve_experiments(
             results = _solve(
                 batch.task, batch.means, batch.mask, cast(Setting, setting), min_weight
             )
-            codes, weights, *numbers = jax.device_get(results)
+            codes, weights, *numbers = results
             for row, index in enumerate(batch.positions):
                 experiment, status = solvable[index], Status(int(codes[row]))
                 solution = Solution(
@@ -76,11 +75,14 @@ def solve_experiments(
 
 def _solve(
     task: Task, means: np.ndarray, mask: np.ndarray, setting: Setting, min_weight: float
-) -> tuple[Array, ...]:
+) -> tuple[np.ndarray, ...]:
     best = oracle(task, means, setting=setting, min_weight=min_weight, mask=mask)
     uniform_weights = mask / mask.sum(axis=-1, keepdims=True)
-    uniform = static_difficulty(task, means, uniform_weights, setting=setting, mask=mask)
-    return best.status, best.weights, best.difficulty, best.lower, best.upper, uniform
+    static = static_difficulty(task, means, uniform_weights, setting=setting, mask=mask)
+    # It has no bracket of its own, and rests on the search that could not be certified.
+    uniform = np.where(np.asarray(best.status) == Status.NOT_CERTIFIED, np.nan, static)
+    results = (best.status, best.weights, best.difficulty, best.lower, best.upper, uniform)
+    return tuple(map(np.asarray, results))
 
 
 def _cost(m: int | None, num_arms: int) -> int:
