@@ -244,6 +244,15 @@ def test_bad_input_gets_one_line_and_writes_nothing(oracle, tmp_path, typed, cau
     assert (tmp_path / "pilot.csv").read_text() == PILOT
 
 
+def test_an_interrupt_has_its_own_exit_code(oracle, monkeypatch, tmp_path):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("jaxbandit.cli.solving.oracle", interrupt)
+    assert oracle(1, 0, "--out", "result.csv").code == 130
+    assert not (tmp_path / "result.csv").exists()
+
+
 def test_doubtful_tables_get_a_warning(oracle):
     table = "test,clicks,views\nMen,0,0\nmen,1,5\n"
     warnings = oracle("pilot.csv", *COUNTS, table=table).err

@@ -25,10 +25,19 @@ _ParserError: Any = next(c for c in typer.BadParameter.__mro__ if c.__name__ == 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command line in float64 and return its exit code."""
-    arguments = keep_lists_together(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     jax.config.update("jax_enable_x64", True)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A label may not fit the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
+    code = _run(keep_lists_together(sys.argv[1:] if arguments is None else arguments) or ["--help"])
+    if code == INTERRUPTED and arguments is None:
+        # XLA's threads are still at work, and would crash an orderly shutdown of the interpreter.
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(code)
+    return code
+
+
+def _run(arguments: list[str]) -> int:
     try:
         code = _application(arguments[0])(arguments, prog_name="jaxbandit", standalone_mode=False)
     except (KeyboardInterrupt, typer.Abort):
