@@ -1,0 +1,28 @@
+"""Lower bounds on every algorithm, the search for the best of them, and their proofs."""
+
+from jaxbandit.bounds import constructions
+from jaxbandit.bounds.certificates import certificate_names, load_certificate
+from jaxbandit.bounds.ratio import ratio_lower_bound
+from jaxbandit.bounds.result import RatioBound
+from jaxbandit.bounds.search import find_hard_instance
+from jaxbandit.bounds.theorems import (
+    finite_budget_bound,
+    one_arm_bound,
+    static_ratio_upper_bound,
+    uniform_ratio_bound,
+)
+from jaxbandit.bounds.verifier import verify_certificate
+
+__all__ = [
+    "RatioBound",
+    "certificate_names",
+    "constructions",
+    "find_hard_instance",
+    "finite_budget_bound",
+    "load_certificate",
+    "one_arm_bound",
+    "ratio_lower_bound",
+    "static_ratio_upper_bound",
+    "uniform_ratio_bound",
+    "verify_certificate",
+]
