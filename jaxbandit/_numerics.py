@@ -19,6 +19,11 @@ def tiny(like: Any) -> float:
     return float(jnp.finfo(like).tiny)
 
 
+def negligible_weight(like: Any) -> float:
+    """What stands in for a weight of 0 where a positive one is needed. Its square is normal."""
+    return tiny(like) ** 0.45
+
+
 def by_precision(like: Any, single: Any, double: Any) -> Any:
     """`single` for float32 and `double` for float64."""
     return double if jnp.finfo(like).bits == 64 else single

@@ -69,7 +69,7 @@ def find_root(function: Callable[[Array], tuple[Array, Array]], start: Array) ->
 
 
 def differentiable_root(residual: Callable[[Array], Array], start: Array) -> Array:
-    """`find_root` for one equation, with implicit derivatives of any order in what it closes over."""
+    """`find_root` for one equation, differentiable to any order in what it closes over."""
 
     def solve(function: Callable[[Array], Array], x: Array) -> Array:
         return find_root(lambda y: jax.jvp(function, (y,), (y,)), x)

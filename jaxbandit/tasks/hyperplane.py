@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbandit._numerics import at_least, epsilon, tiny
+from jaxbandit._numerics import at_least, epsilon, negligible_weight, tiny
 from jaxbandit._pytree import Node, static_field
 from jaxbandit._roots import differentiable_root, find_root
 from jaxbandit.families import Family, Move, Point, Setting
@@ -48,12 +48,39 @@ class Crossing(Node):
         """How much of the distance a move covers."""
         return jnp.sum(self.direction * move.shift)
 
+    @property
+    def room(self) -> Array:
+        """How far `(K,)` each arm can go in its direction."""
+        family, mean = self.family, self.start.mean
+        return jnp.where(self.direction > 0, family.upper - mean, mean - family.lower)
+
+    def advance(self, lengths: Array) -> Move:
+        """Move each arm this far in its direction."""
+        return self.family.move_by(self.start, jnp.sign(self.direction) * lengths)
+
+    def lengths_at_price(self, prices: Array, longest: Array) -> tuple[Array, Array]:
+        """How far each arm gets for a divergence of `prices`, and where `longest` stopped it."""
+
+        def excess(lengths: Array) -> tuple[Array, Array]:
+            move = self.advance(lengths)
+            divergences = self.divergences(move)
+            slopes = jnp.abs(self.slopes(move)) * lengths / divergences
+            return jnp.where(lengths <= longest, jnp.log(divergences / prices), jnp.nan), slopes
+
+        longest = jnp.where(self.direction == 0, 0, longest)
+        cut_short = self.divergences(self.advance(longest)) <= prices
+        guess = jnp.minimum(jnp.sqrt(2 * prices) * self.deviations, longest / 2)
+        lengths = find_root(excess, jnp.where(cut_short, 0, guess))
+        return jnp.where(cut_short, longest, lengths), cut_short
+
     def stationary_move(self, weights: Array, multiplier: Array) -> Move:
         """The shortest move that is stationary for this multiplier."""
-        slopes = multiplier * self.direction * self.family.dispersion / weights
-        largest = tiny(slopes) ** -0.45
+        least = negligible_weight(weights)
+        # Powers of a negligible weight would overflow in the derivatives.
+        inverse = jnp.where(weights > least, 1 / jnp.where(weights > least, weights, 1), 1 / least)
+        slopes = multiplier * self.direction * self.family.dispersion * inverse
         return self.family.move_to_slope(
-            self.start, jnp.clip(slopes, -largest, largest), self.setting
+            self.start, jnp.clip(slopes, -1 / least, 1 / least), self.setting
         )
 
 
@@ -89,18 +116,32 @@ def least_cost(
         paid = weights * crossing.divergences(move)
         return paid - multiplier * crossing.direction * move.shift
 
-    terms = lagrangian(stationary)
-    if not crossing.convex:
-        # Past its inflection an arm's term falls again, so its minimum may lie at its farthest
-        # useful move instead. A family whose `slide` is not exact proves nothing.
-        farthest = lagrangian(_farthest_useful(crossing, weights, known_cost))
-        pull = multiplier * crossing.direction
-        error = jnp.abs(weights * crossing.slopes(stationary) - pull)
-        exact = (error <= epsilon(pull) ** 0.5 * jnp.abs(pull)) | (weights == 0)
-        terms = jnp.where(exact, jnp.fmin(terms, farthest), -jnp.inf)
-    # Near the ends of the range, a rounding of the distance moves the cost by far more.
-    rounding = 4 * epsilon(terms) * multiplier * crossing.distance
-    return jnp.clip(jnp.sum(terms) + multiplier * crossing.distance - rounding, 0, known_cost)
+    def dual(terms: Array) -> Array:
+        # Near the ends of the range, a rounding of the distance moves the cost by far more.
+        reward = multiplier * crossing.distance * (1 - 4 * epsilon(terms))
+        return jnp.clip(jnp.sum(terms) + reward, 0, known_cost)
+
+    if crossing.convex:
+        return dual(lagrangian(stationary))
+
+    # An arm's term has one local minimum, before its inflection. Past that it falls again, so the
+    # least value may instead lie at the farthest move that a cheaper crossing could hold.
+    def slopes(shift: Array) -> Array:
+        return crossing.slopes(crossing.family.move_by(crossing.start, shift))
+
+    rising = jax.jvp(slopes, (stationary.shift,), (jnp.ones_like(weights),))[1] >= 0
+    shortest = crossing.stationary_move(weights, multiplier)
+    local = jax.tree.map(lambda a, b: jnp.where(rising, a, b), stationary, shortest)
+    longest = jnp.minimum(crossing.distance / jnp.abs(crossing.direction), crossing.room)
+    farthest = crossing.advance(crossing.lengths_at_price(known_cost / weights, longest)[0])
+    # A family whose `slide` is not exact proves nothing this way.
+    pull = multiplier * crossing.direction
+    error = jnp.abs(weights * crossing.slopes(local) - pull)
+    exact = (error <= epsilon(pull) ** 0.5 * jnp.abs(pull)) | (weights == 0)
+    terms = jnp.where(exact, jnp.fmin(lagrangian(local), lagrangian(farthest)), -jnp.inf)
+    # In any crossing some arm goes at least as far as it does in one that falls just short.
+    paid = jnp.where(crossing.direction == 0, jnp.inf, weights * crossing.divergences(stationary))
+    return jnp.fmax(dual(terms), jnp.min(paid) * (1 - epsilon(paid) ** 0.5))
 
 
 def _land(crossing: Crossing, weights: Array, multiplier: Array, move: Move) -> Move:
@@ -113,26 +154,6 @@ def _land(crossing: Crossing, weights: Array, multiplier: Array, move: Move) -> 
     nudge = missing * response / jnp.sum(frozen.direction * response)
     nudge = jnp.where(jnp.abs(missing) > 8 * epsilon(missing) * frozen.distance, nudge, 0)
     return Move(crossing.family.move_by(move.end, nudge).end, move.shift + nudge)
-
-
-def _farthest_useful(crossing: Crossing, weights: Array, cost: Array) -> Move:
-    """Each arm's move that alone costs `cost` or alone covers the distance, whichever is shorter."""
-    family, start = crossing.family, crossing.start
-    room = jnp.where(crossing.direction > 0, family.upper - start.mean, start.mean - family.lower)
-    longest = jnp.minimum(crossing.distance / jnp.abs(crossing.direction), room)
-    longest = jnp.where(crossing.direction == 0, 0, longest)
-
-    def move(length: Array) -> Move:
-        return family.move_by(start, jnp.sign(crossing.direction) * length)
-
-    def excess(length: Array) -> tuple[Array, Array]:
-        divergences = crossing.divergences(move(length))
-        slope = jnp.abs(crossing.slopes(move(length))) * length / divergences
-        return jnp.where(length <= longest, jnp.log(weights * divergences / cost), jnp.nan), slope
-
-    limited = weights * crossing.divergences(move(longest)) > cost
-    guess = jnp.minimum(jnp.sqrt(2 * cost / weights) * crossing.deviations, longest / 2)
-    return move(jnp.where(limited, find_root(excess, jnp.where(limited, guess, 0)), longest))
 
 
 def _cheaper_leap(crossing: Crossing, weights: Array, multiplier: Array, move: Move) -> Move:
