@@ -1,8 +1,10 @@
 """What an algorithm must say about itself."""
 
 import abc
+import math
 from typing import Any, ClassVar, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -46,6 +48,18 @@ class Phase(NamedTuple):
     arms: Array
 
 
+class Range(NamedTuple):
+    """The finite values from `least` to `most` that a parameter may take."""
+
+    name: str
+    least: float
+    most: float = math.inf
+
+    def holds(self, value: Any) -> Any:
+        """Elementwise."""
+        return (value >= self.least) & (value <= self.most) & (abs(value) < math.inf)
+
+
 class Algorithm(Node, abc.ABC):
     """A way to pull arms and then answer. A subclass needs only `select`.
 
@@ -62,6 +76,20 @@ class Algorithm(Node, abc.ABC):
     vectorised: ClassVar[bool] = False
     #: The tasks that the algorithm can answer.
     tasks: ClassVar[tuple[type[Task], ...]] = (Task,)
+    #: Checked at once for a single number, and by a status for a batch or a traced one.
+    ranges: ClassVar[tuple[Range, ...]] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for limits in self.ranges:
+            value = getattr(self, limits.name)
+            if np.ndim(value) or isinstance(value, jax.core.Tracer) or limits.holds(value):
+                continue
+            most = f" and at most {limits.most:g}" if limits.most < math.inf else ""
+            raise ValueError(
+                f"{limits.name} must be a finite number, at least {limits.least:g}{most}; "
+                f"got {value}"
+            )
 
     def check(self, task: Task, mask: np.ndarray | None, num_arms: int) -> None:
         """Raise unless the algorithm fits the task and the real arms `(..., K)`, None if traced."""
@@ -90,7 +118,8 @@ class Algorithm(Node, abc.ABC):
 
     def is_valid(self, problem: Problem) -> Array:
         """Whether the traced parameters suit this instance. If not, it gets a status."""
-        return jnp.array(True)
+        within = [limits.holds(getattr(self, limits.name)) for limits in self.ranges]
+        return jnp.all(jnp.array(within, bool))
 
     def num_steps(self, problem: Problem) -> Array | None:
         """How often `select` is called, or None to go on until the budget is spent."""

@@ -10,6 +10,7 @@ from jax import Array, lax
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 
 
+@jax.jit
 def threefry(key: tuple[Array, Array], counter: tuple[Array, Array]) -> tuple[Array, Array]:
     """Threefry-2x32 with 20 rounds (Salmon et al., 2011), JAX's default generator.
 
@@ -52,6 +53,11 @@ class Stream(NamedTuple):
         """The stream at step 0 of the runs with these global indices."""
         words = jax.random.bits(key, (2,), jnp.uint32)
         return cls((words[0], words[1]), runs.astype(jnp.uint32), jnp.uint32(0))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one draw."""
+        return jnp.broadcast_shapes(*(word.shape for word in self.seed), self.runs.shape)
 
     def at(self, step: Array) -> "Stream":
         """The same runs at another step."""

@@ -1,0 +1,40 @@
+"""APT, the anytime parameter-free thresholding algorithm."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandit._pytree import parameter
+from jaxbandit.algorithms.base import Algorithm, Problem, Range
+from jaxbandit.algorithms.choice import pick_largest
+from jaxbandit.sampling import History, Stream
+from jaxbandit.tasks import Positivity, Thresholding
+
+
+class APT(Algorithm):
+    """Pull each arm once, and then the least sqrt(N_k) (|m_k - threshold| + epsilon).
+
+    N_k is an arm's count and m_k its empirical mean. The answer is each arm's side, by a fair coin
+    at equality (Locatelli, Gutzeit and Carpentier, 2016).
+
+    Args:
+        epsilon: the precision, at least 0.
+    """
+
+    epsilon: Any = parameter(default=0.0)
+
+    name = "apt"
+    vectorised = True
+    tasks = (Thresholding, Positivity)
+    ranges = (Range("epsilon", 0),)
+
+    def select(
+        self, problem: Problem, state: Any, history: History, step: Array, random: Stream
+    ) -> Array:
+        threshold = problem.task.threshold[:, None]  # type: ignore[attr-defined]
+        counts = history.counts.astype(threshold.dtype)
+        surplus = history.excess.astype(counts.dtype) + counts * (history.origin - threshold)
+        # The square needs one rounded division, so equal indices such as 1/2 and 4/8 stay equal.
+        squared = (jnp.abs(surplus) + counts * self.epsilon) ** 2 / counts
+        return pick_largest(jnp.where(counts > 0, -squared, jnp.inf), problem.mask, random)

@@ -1,0 +1,169 @@
+"""Binomial and Poisson draws that stay right in the tails for counts up to 2^31, in float32 too.
+
+A narrow law is inverted term by term, and a wide one is drawn by transformed rejection. Both work
+with the distance from the mean, so that no large numbers are subtracted.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxbandit._numerics import _polynomial, entropy_gap
+from jaxbandit.sampling.continuous import log, until_accepted
+from jaxbandit.sampling.exact import split_product
+from jaxbandit.sampling.streams import Stream
+
+# The largest variance that is inverted. Where all runs share a law, they share its terms too.
+_SHARED_VARIANCE, _OWN_VARIANCE = 400.0, 12.0
+_SHARED_TERMS_A_PASS, _OWN_TERMS_A_PASS = 16, 4
+_STIRLING_SERIES = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188)
+
+
+class _Law(NamedTuple):
+    """A binomial law with a chance of at most 1/2, or its Poisson limit: `trials` is then None."""
+
+    whole: Array
+    rest: Array
+    trials: Array | None
+    chance: Any
+
+    @property
+    def mean(self) -> Array:
+        return self.whole.astype(self.rest.dtype) + self.rest
+
+    @property
+    def variance(self) -> Array:
+        return self.mean * (1 - self.chance)
+
+    def next_ratio(self, value: Array) -> Array:
+        """P(value + 1) / P(value)."""
+        following = (value + 1).astype(self.rest.dtype)
+        if self.trials is None:
+            return self.mean / following
+        odds = self.chance / (1 - self.chance)
+        return (self.trials - value).astype(following.dtype) * odds / following
+
+    def log_mass(self, offset: Array) -> Array:
+        """log P(whole + offset) up to a constant, and -inf outside the range."""
+        gap, integer = offset - self.rest, offset.astype(self.whole.dtype)
+        mass = _log_poisson_mass(self.whole + integer, self.mean, gap)
+        if self.trials is None:
+            return mass
+        failures = self.trials - self.whole
+        expected = failures.astype(gap.dtype) - self.rest
+        return mass + _log_poisson_mass(failures - integer, expected, -gap)
+
+
+def bernoulli(random: Stream, chance: Array) -> Array:
+    """A draw of 0 or 1 from 64 random bits, so that a chance of 1e-12 is still right."""
+    high, low = lax.optimization_barrier(random.bits())
+    flipped = chance > 0.5
+    scaled = jnp.where(flipped, 1 - chance, chance) * 2.0**32
+    first = jnp.floor(scaled)
+    second = ((scaled - first) * 2.0**32).astype(jnp.uint32)
+    first = first.astype(jnp.uint32)
+    rare = (high < first) | ((high == first) & (low < second))
+    return (rare ^ flipped).astype(jnp.int32)
+
+
+def binomial(random: Stream, trials: Array, chance: Array, wanted: Array, *, shared: bool) -> Array:
+    """The successes in `trials`, elementwise; meaningless where not `wanted`.
+
+    `shared` says that the parameters are the same for all runs.
+    """
+    flipped = chance > 0.5
+    chance = jnp.where(flipped, 1 - chance, chance)
+    law = _Law(*split_product(trials, chance, jnp.int32), trials, chance)
+    rare = _draw(random, law, wanted, shared)
+    return jnp.where(flipped, trials - rare, rare)
+
+
+def poisson(
+    random: Stream, counts: Array, rate: Array, wanted: Array, integer: Any, *, shared: bool
+) -> Array:
+    """The sum of `counts` Poisson draws, of type `integer`. Otherwise as `binomial`."""
+    return _draw(random, _Law(*split_product(counts, rate, integer), None, 0.0), wanted, shared)
+
+
+def _draw(random: Stream, law: _Law, wanted: Array, shared: bool) -> Array:
+    limit = _SHARED_VARIANCE if shared else _OWN_VARIANCE
+    narrow, wide = law.variance <= limit, (law.variance > limit) & (law.variance < jnp.inf)
+    values = _invert(random.fold(0), law, narrow if shared else narrow & wanted, shared)
+    return lax.cond(
+        jnp.any(wide),
+        lambda: until_accepted(lambda r: _propose(r, law), random.fold(1), values, wanted & wide),
+        lambda: values,
+    )
+
+
+def _invert(random: Stream, law: _Law, narrow: Array, shared: bool) -> Array:
+    """Give each value a slice of the 2^32 words, and the likeliest whatever is left over.
+
+    Slices are added up as integers, so each keeps its own relative accuracy in both tails.
+    """
+    dtype, integer = law.rest.dtype, law.whole.dtype
+    mean = jnp.where(narrow, law.mean, 0)
+    spread = 7 * jnp.sqrt(mean * (1 - law.chance))
+    lowest = jnp.maximum(mean - spread, 0).astype(integer)
+    highest = (mean + spread + 10).astype(integer)
+    highest = highest if law.trials is None else jnp.minimum(highest, law.trials)
+    highest = jnp.where(mean > 0, highest, -1)
+    likeliest = (mean + law.chance).astype(integer)
+    terms = _SHARED_TERMS_A_PASS if shared else _OWN_TERMS_A_PASS
+    passes = (jnp.max(highest - lowest) + terms) // terms
+
+    def advance(value: Array, mass: Array) -> tuple[Array, Array]:
+        return value + 1, jnp.where(value < highest, mass * law.next_ratio(value), 0)
+
+    def add_mass(_: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        value, mass, total = carry
+        return *advance(value, mass), total + mass
+
+    ones = jnp.ones(lowest.shape, dtype)
+    total = lax.fori_loop(0, passes * terms, add_mass, (lowest, ones, 0 * ones))[2]
+
+    def add_slice(carry: tuple[Array, Array, Array], _: None) -> tuple[Any, Array]:
+        value, mass, edge = carry
+        edge += jnp.rint(jnp.where(value == likeliest, 0, mass)).astype(jnp.uint32)
+        return (*advance(value, mass), edge), edge
+
+    word = random.bits()[0]
+
+    def count_edges(_: Array, carry: tuple[Any, Array]) -> tuple[Any, Array]:
+        slices, edges = lax.scan(add_slice, carry[0], length=terms, unroll=not shared)
+        return slices, sum(((word >= edge).astype(jnp.int32) for edge in edges), carry[1])
+
+    slices = (lowest, 2.0**32 / jnp.maximum(total, 1), jnp.zeros(lowest.shape, jnp.uint32))
+    passed = jnp.zeros(jnp.broadcast_shapes(word.shape, lowest.shape), jnp.int32)
+    values = lowest + lax.fori_loop(0, passes, count_edges, (slices, passed))[1].astype(integer)
+    return jnp.where(values <= highest, values, likeliest)
+
+
+def _propose(random: Stream, law: _Law) -> tuple[Array, Array]:
+    """One attempt of Hormann's (1993) algorithm BTRS, which needs a mean of 10 or more."""
+    dtype = law.rest.dtype
+    deviation = jnp.sqrt(law.variance)
+    slope = 1.15 + 2.53 * deviation
+    tail = -0.0873 + 0.0248 * slope + 0.01 * law.chance
+    height = (2.83 + 5.1 / slope) * deviation
+    first, second = random.bits()
+    # The distance to the nearer end of the unit interval, which is precise in both tails.
+    edge = ((first >> 1).astype(dtype) + 0.5) * 2.0**-32
+    centred = jnp.where((first & 1) == 1, 0.5 - edge, edge - 0.5)
+    offset = jnp.floor((2 * tail / edge + slope) * centred + (law.rest + 0.5))
+    offset = jnp.clip(offset, -20 * jnp.ceil(deviation), 20 * jnp.ceil(deviation))
+    level = (second.astype(dtype) + 0.5) * 2.0**-32 * height / (tail / edge**2 + slope)
+    peak = law.log_mass(jnp.floor(law.rest + law.chance))
+    return law.whole + offset.astype(law.whole.dtype), log(level) <= law.log_mass(offset) - peak
+
+
+def _log_poisson_mass(value: Array, mean: Array, gap: Array) -> Array:
+    """log(sqrt(2 pi mean) P(value)) in Loader's (2000) saddle-point form; gap = value - mean."""
+    size = jnp.maximum(value, 1).astype(gap.dtype)
+    stirling = _polynomial(1 / size**2, _STIRLING_SERIES) / size
+    stirling = jnp.where(value == 1, 1 - math.log(2 * math.pi) / 2, stirling)
+    mass = -entropy_gap(size, mean, gap) - stirling - log(size / mean) / 2
+    mass = jnp.where(value == 0, log(2 * math.pi * mean) / 2 - mean, mass)
+    return jnp.where(value < 0, -jnp.inf, mass)
