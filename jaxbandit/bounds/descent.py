@@ -7,7 +7,6 @@ projected-gradient step on every allocation. Adam moves each alternative towards
 to the current weights whether or not the mixture uses it yet, which is column generation.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -16,11 +15,21 @@ import optax
 from jax import Array, lax
 
 from jaxbandit._numerics import by_precision, tiny
-from jaxbandit._pytree import Node, static_field
-from jaxbandit.bounds.chart import Chart
+from jaxbandit.allocation.game import make_game
+from jaxbandit.bounds.variables import (
+    Candidate,
+    Columns,
+    Placement,
+    Problem,
+    Start,
+    bounded_move,
+    confine,
+    confine_columns,
+    instance_of,
+    is_alternative,
+    no_candidate,
+)
 from jaxbandit.tasks import Task
-
-Difficulty = Callable[[Array], Array]
 
 _ADAM = optax.scale_by_adam(b1=0.8, b2=0.98, eps=1e-8)
 _SHARPNESS = 8.0
@@ -32,60 +41,6 @@ _FINAL_RATE = 1e-4
 _WARM_UP_STEPS = 40
 
 
-class Problem(Node):
-    """What is searched: a task with one instance's parameters, a range and a difficulty."""
-
-    task: Task
-    chart: Chart
-    difficulty: Difficulty | None = static_field()
-
-
-class Placement(NamedTuple):
-    """An instance: arm k lies a step of sides[k] * exp(log_gaps[k]) from a point of the boundary.
-
-    That point is `anchor`, `(K,)`, moved by a common step of sinh(`drift`).
-    """
-
-    anchor: Array
-    sides: Array
-    drift: Array
-    log_gaps: Array
-
-
-class Columns(NamedTuple):
-    """M alternatives: arm k lies a step of exp(log_scales[i]) * sinh(shapes[i, k]) from mu_k."""
-
-    log_scales: Array
-    shapes: Array
-    log_mixture: Array
-    log_allocations: Array
-    piece_multipliers: Array
-
-
-class Start(NamedTuple):
-    """One start of the search. `placement` is the means themselves where they are not searched."""
-
-    placement: Placement | Array
-    columns: Columns
-    arm_multipliers: Array
-
-
-class Candidate(NamedTuple):
-    """A start read as a proof of `bound`. Alternatives that are not `usable` have no share.
-
-    `spending[i, k]` is the part of alternative i's cost that arm k pays.
-    """
-
-    bound: Array
-    means: Array
-    weights: Array
-    alternatives: Array
-    mixture: Array
-    allocations: Array
-    usable: Array
-    spending: Array
-
-
 class _Column(NamedTuple):
     point: Array
     divergences: Array
@@ -94,21 +49,6 @@ class _Column(NamedTuple):
     usable: Array
     log_allocation: Array
     piece_multipliers: Array
-
-
-def instance_of(chart: Chart, placement: Placement | Array) -> Array:
-    """The means `(K,)` of a placement."""
-    if not isinstance(placement, Placement):
-        return placement
-    anchor = _bounded_move(chart, placement.anchor, jnp.sinh(placement.drift))
-    return _bounded_move(chart, anchor, placement.sides * jnp.exp(placement.log_gaps))
-
-
-def is_alternative(task: Task, means: Array, point: Array) -> Array:
-    """Whether `point`, `(K,)`, has one answer, and another than `means`."""
-    mask = jnp.ones(means.shape, bool)
-    differs = jnp.any(task.answer(point, mask) != task.answer(means, mask))
-    return differs & ~task.is_tied(point, mask) & jnp.all(task.family.contains(point))
 
 
 def descend(
@@ -131,15 +71,6 @@ def descend(
     moments = _ADAM.init(_variables(start))
     start, _, candidate = lax.fori_loop(0, num_steps, step, (start, moments, no_candidate(start)))
     return start, candidate
-
-
-def no_candidate(start: Start) -> Candidate:
-    """A candidate of the right shapes that proves nothing. `start` may be a batch of shapes."""
-    arms, columns, table = (
-        jnp.zeros(like.shape, like.dtype)
-        for like in (start.arm_multipliers, start.columns.log_scales, start.columns.shapes)
-    )
-    return Candidate(arms[..., 0], arms, arms, table, columns, table, columns > 0, table)
 
 
 def _variables(start: Start) -> tuple[Array, ...]:
@@ -190,7 +121,7 @@ def _step(
     )
     if isinstance(placement, Placement):
         placement = confine(chart, placement._replace(drift=own[0], log_gaps=own[1]))
-    log_scales, shapes = _confine_columns(chart, means, log_scales, shapes)
+    log_scales, shapes = confine_columns(chart, means, log_scales, shapes)
 
     log_mixture = columns.log_mixture - _MIXTURE_RATE * jnp.clip(jnp.log(advantage), -1, 1)
     log_mixture = _rebased(jnp.where(usable, log_mixture, -1e4), _LEAST_LOG_SHARE)
@@ -205,7 +136,15 @@ def _step(
     allocations = jax.nn.softmax(start.columns.log_allocations)
     bound, spending = jnp.where(proves, bound, 0), of_divergences * divergences
     candidate = Candidate(
-        bound, means, weights, found.point, mixture, allocations, usable, spending
+        bound,
+        means,
+        weights,
+        found.point,
+        mixture,
+        allocations,
+        found.safe_difficulty,
+        usable,
+        spending,
     )
     return Start(placement, columns, multipliers), moments, candidate
 
@@ -222,7 +161,7 @@ def _column(
     task = problem.task
     scale = jnp.exp(log_scale)
     handle = lax.stop_gradient(scale) * shape
-    point = _bounded_move(problem.chart, means, scale * jnp.sinh(shape), handle)
+    point = bounded_move(problem.chart, means, scale * jnp.sinh(shape), handle)
     divergences = task.family.kl(means, point)
     if problem.difficulty is None:
         log_difficulty, safe, log_allocation, multipliers = _allocate(
@@ -240,62 +179,20 @@ def _allocate(
     task: Task, point: Array, log_allocation: Array, multipliers: Array
 ) -> tuple[Array, Array, Array, Array]:
     """A smooth estimate of log H, an upper bound on H, and one step towards the oracle."""
-    mask = jnp.ones(point.shape, bool)
-    pieces = task.pieces(lax.stop_gradient(point), mask)
-    weights = jax.nn.softmax(log_allocation)[pieces.arms]
-    closest = task.closest(point, mask, pieces.arms, weights, "fixed_budget")
-    costs = jnp.sum(weights * closest.divergences, axis=-1)
-    if pieces.joint is not None:
-        costs = jnp.where(pieces.joint, costs.sum(), costs)
-    costs = jnp.where(pieces.exists, costs, 1)
-    proved = costs if closest.slack is None else costs - closest.slack
-    least = jnp.min(jnp.where(pieces.exists, proved, jnp.inf))
+    game = make_game(task, point, jnp.ones(point.shape, bool), None, setting="fixed_budget")
+    exists, response = game.pieces.exists, game.respond(jax.nn.softmax(log_allocation))
+    costs = jnp.where(exists, response.costs, 1)
     log_costs = jnp.log(costs)
-    excess = lax.stop_gradient(log_costs - jnp.min(jnp.where(pieces.exists, log_costs, jnp.inf)))
-    shares = jax.nn.softmax(jnp.where(pieces.exists, multipliers - 3 * excess, -jnp.inf))
-    log_rate = jnp.sum(shares * log_costs)
+    excess = lax.stop_gradient(log_costs - game.least(log_costs))
+    shares = jax.nn.softmax(jnp.where(exists, multipliers - 3 * excess, -jnp.inf))
 
-    rows = shares if pieces.joint is None else jnp.where(pieces.joint, 1, shares)
-    slopes = jnp.zeros_like(point).at[pieces.arms].add(rows[:, None] * closest.divergences)
-    ascent = jnp.log(slopes / jnp.sum(shares * costs) + tiny(point))
+    # `ProjectedGradient`'s default step, with floors from which a far arm can soon come back.
+    ascent = jnp.log(game.gains(response.prices, shares) / jnp.sum(shares * costs) + tiny(point))
     floor = by_precision(point, -14.0, -30.0)
     log_allocation = _rebased(log_allocation + 0.25 * jnp.clip(ascent, -4, 4), floor)
-    multipliers = multipliers - 0.75 * jnp.where(pieces.exists, jnp.minimum(excess, 1), 1)
-    return -log_rate, 1 / least, log_allocation, _rebased(multipliers, floor - 4)
-
-
-def _bounded_move(chart: Chart, mean: Array, step: Array, handle: Array | None = None) -> Array:
-    """Move, and stop at the ends of the range. There the gradient goes to `handle` alone, which
-    keeps the shared variables' gradients exact and still lets the arm come back."""
-    lowest, highest = chart.room(lax.stop_gradient(mean))
-    free = (step >= lowest) & (step <= highest)
-    held = lax.stop_gradient(jnp.clip(step, lowest, highest))
-    handle = step if handle is None else handle
-    step = jnp.where(free, step, held + (handle - lax.stop_gradient(handle)))
-    end = chart.move(jnp.where(free, mean, lax.stop_gradient(mean)), step)
-    return lax.stop_gradient(jnp.clip(end, chart.low, chart.high)) + (end - lax.stop_gradient(end))
-
-
-def confine(chart: Chart, placement: Placement) -> Placement:
-    """Keep the boundary point inside the range, and the gaps between the resolution and the ends."""
-    lowest, highest = chart.room(placement.anchor)
-    drift = jnp.clip(jnp.sinh(placement.drift), 0.999 * lowest.max(), 0.999 * highest.min())
-    anchor = chart.move(placement.anchor, drift)
-    lowest, highest = chart.room(anchor)
-    widest = jnp.log(jnp.where(placement.sides > 0, highest, -lowest))
-    log_gaps = jnp.clip(placement.log_gaps, jnp.log(chart.resolution(anchor)), widest + 0.01)
-    return placement._replace(drift=jnp.arcsinh(drift), log_gaps=log_gaps)
-
-
-def _confine_columns(
-    chart: Chart, means: Array, log_scales: Array, shapes: Array
-) -> tuple[Array, Array]:
-    lowest, highest = chart.room(means)
-    log_scales = jnp.minimum(log_scales, jnp.log(jnp.max(highest - lowest)))
-    scales, steps = jnp.exp(log_scales)[:, None], jnp.sinh(shapes)
-    # Shrinking by a few percent a step holds an arm just past the end, with no logarithm to pay.
-    outside = (scales * steps < 1.05 * lowest) | (scales * steps > 1.05 * highest)
-    return log_scales, jnp.where(outside, 0.97 * shapes, shapes)
+    multipliers = multipliers - 0.75 * jnp.where(exists, jnp.minimum(excess, 1), 1)
+    safe = 1 / game.least(response.proved_costs)
+    return -jnp.sum(shares * log_costs), safe, log_allocation, _rebased(multipliers, floor - 4)
 
 
 def _rebased(logits: Array, floor: float) -> Array:

@@ -6,23 +6,23 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbandit.bounds.descent import (
-    Candidate,
-    Columns,
-    Placement,
-    Problem,
-    Start,
-    confine,
-    descend,
-    instance_of,
-    no_candidate,
-)
+from jaxbandit.bounds.descent import descend
 from jaxbandit.bounds.starts import (
     NEWCOMER_LOG_SHARE,
     draw_columns,
     draw_placement,
     noise,
     ranks_arms,
+)
+from jaxbandit.bounds.variables import (
+    Candidate,
+    Columns,
+    Placement,
+    Problem,
+    Start,
+    confine,
+    instance_of,
+    no_candidate,
 )
 
 T = TypeVar("T")
@@ -127,15 +127,14 @@ def find_alternatives(problem: Problem, means: Array) -> Array:
     start = Start(means, columns, jnp.zeros_like(means))
     blank = no_candidate(start)
     (_, _, best), _ = lax.scan(one_round, (start, blank, blank), (keys, rates))
-    return alternatives_in_use(best)
+    return best.alternatives[rows_in_use(best)]
 
 
-@jax.jit
-def alternatives_in_use(candidate: Candidate) -> Array:
-    """A candidate's alternatives `(M, K)`, with copies of the main one for those without a share."""
-    mixture, alternatives = candidate.mixture, candidate.alternatives
+def rows_in_use(candidate: Candidate) -> Array:
+    """The alternatives' indices `(M,)`, with the main one's in place of those without a share."""
+    mixture = candidate.mixture
     used = candidate.usable & (mixture > _IDLE_SHARE * mixture.max())
-    return jnp.where(used[:, None], alternatives, alternatives[jnp.argmax(mixture)])
+    return jnp.where(used, jnp.arange(mixture.size), jnp.argmax(mixture))
 
 
 def _is_idle(candidate: Candidate) -> Array:

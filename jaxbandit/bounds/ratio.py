@@ -10,9 +10,9 @@ from jax import Array, lax
 from jaxbandit._numerics import by_precision, epsilon, tiny
 from jaxbandit.allocation import oracle
 from jaxbandit.bounds.chart import make_chart
-from jaxbandit.bounds.descent import Difficulty, Problem, is_alternative
 from jaxbandit.bounds.population import find_alternatives
 from jaxbandit.bounds.result import RatioBound, resolve_difficulty
+from jaxbandit.bounds.variables import Difficulty, Problem, is_alternative
 from jaxbandit.instances import (
     as_dtype,
     batch_shape,
@@ -34,9 +34,9 @@ from jaxbandit.pieces import Pieces
 from jaxbandit.status import Status
 from jaxbandit.tasks import Task
 
-#: A bound is lowered by this many units of rounding, so that the verifier proves no less.
-ROUNDING_MARGIN = 64
-#: The second-order finish holds M K^2 numbers, so larger games get first-order steps alone.
+# A bound is lowered by this many units of rounding, so that the verifier proves no less.
+_ROUNDING_MARGIN = 64
+# The second-order finish holds M K^2 numbers, so larger games get first-order steps alone.
 _MAX_SECOND_ORDER_ENTRIES = 2**24
 
 
@@ -89,7 +89,7 @@ def ratio_lower_bound(
 
 
 def as_alternatives(task: Task, means: Any, alternatives: Any) -> Any:
-    """An array `(..., M, K)` in the type of the `checked` means, with batch axes that fit theirs."""
+    """An array `(..., M, K)` in the type of the `checked` means, whose batch axes it fits."""
     alternatives = as_dtype(alternatives, means.dtype)
     shape = alternatives.shape
     if len(shape) < 2 or shape[-2] == 0 or shape[-1] != means.shape[-1]:
@@ -141,8 +141,11 @@ def _ratio_lower_bound(
     usable = status == Status.CONVERGED.value
     task, means, alternatives = detach_unless(usable, (task, means, alternatives))
 
-    solve = functools.partial(_solve, solver=solver, difficulty=difficulty)
-    bound, weights, mixture, allocations, outcome = jax.vmap(solve)(task, means, alternatives)
+    assess = functools.partial(difficulties_of, difficulty=difficulty)
+    values, allocations, statuses = jax.vmap(assess)(task, alternatives)
+    divergences = jax.vmap(lambda t, mu, points: t.family.kl(mu, points))(task, means, alternatives)
+    solve = jax.vmap(solve_ratio_game, (0, 0, 0, None))
+    bound, weights, mixture, outcome = solve(values, divergences, statuses, solver)
     status = jnp.where(usable, outcome, status).astype(jnp.int32)
     bound, weights, mixture = (
         blank_unusable(status, x, jnp.nan) for x in (bound, weights, mixture)
@@ -159,17 +162,11 @@ def _search_alternatives(task: Task, means: Array, *, difficulty: Difficulty | N
     return find_alternatives(Problem(task, chart.replace(low=low, high=high), difficulty), means)
 
 
-def _solve(
-    task: Task,
-    means: Array,
-    alternatives: Array,
-    *,
-    solver: ProjectedGradient | None,
-    difficulty: Difficulty | None,
-) -> tuple[Array, Array, Array, Array | None, Array]:
-    dtype, (count, num_arms) = means.dtype, alternatives.shape
-    values, allocations, statuses = difficulties_of(task, alternatives, difficulty)
-    divergences = task.family.kl(means, alternatives)
+def solve_ratio_game(
+    values: Array, divergences: Array, statuses: Array, solver: ProjectedGradient | None
+) -> tuple[Array, Array, Array, Array]:
+    """The bound, weights, mixture and status, from `difficulties_of` and divergences `(M, K)`."""
+    dtype, (count, num_arms) = values.dtype, divergences.shape
     # An alternative whose payoffs floats cannot hold is left out, which only weakens the bound.
     largest = values * divergences.max(axis=-1)
     sound = (largest > 0) & jnp.isfinite(largest) & (values < epsilon(dtype) / tiny(dtype))
@@ -188,6 +185,6 @@ def _solve(
     status = jnp.where(sound.all(), status, Status.PRECISION_LIMIT.value)
     invalid = jnp.any(statuses == Status.INVALID_INPUT.value)
     solution = with_derivatives(game, solution)
-    bound = jnp.where(sound.any(), (1 - ROUNDING_MARGIN * epsilon(dtype)) / solution.upper, 0)
+    bound = jnp.where(sound.any(), (1 - _ROUNDING_MARGIN * epsilon(dtype)) / solution.upper, 0)
     status = jnp.where(invalid, Status.INVALID_INPUT.value, status)
-    return bound, solution.weights, solution.mixture, allocations, status
+    return bound, solution.weights, solution.mixture, status

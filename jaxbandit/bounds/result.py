@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxbandit._pytree import Node, static_field
 from jaxbandit.allocation import h1, h2, h_delta
-from jaxbandit.bounds.descent import Difficulty
+from jaxbandit.bounds.variables import Difficulty
 from jaxbandit.bounds.verifier import FORMAT
 from jaxbandit.families import FAMILIES
 from jaxbandit.status import SolveError, Status, raise_unless_converged

@@ -1,5 +1,6 @@
 """The search for the instance and alternatives with the largest bound."""
 
+import functools
 import numbers
 import warnings
 from collections.abc import Callable
@@ -10,14 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandit._numerics import epsilon
 from jaxbandit._pytree import map_parameters
 from jaxbandit.bounds.chart import Chart, make_chart
-from jaxbandit.bounds.descent import Candidate, Difficulty, Problem
-from jaxbandit.bounds.population import alternatives_in_use, empty_population, run_round
-from jaxbandit.bounds.ratio import ROUNDING_MARGIN, ratio_lower_bound
+from jaxbandit.bounds.population import empty_population, rows_in_use, run_round
+from jaxbandit.bounds.ratio import difficulties_of, solve_ratio_game
 from jaxbandit.bounds.result import RatioBound, resolve_difficulty, why_unverifiable
 from jaxbandit.bounds.starts import SPARE_COLUMNS
+from jaxbandit.bounds.variables import Candidate, Difficulty, Problem
 from jaxbandit.bounds.verifier import check_size, verify_certificate
 from jaxbandit.instances import batch_shape, checked
 from jaxbandit.status import Status
@@ -26,9 +26,9 @@ from jaxbandit.tasks.thresholding import ThresholdTask
 
 NUM_ROUNDS = 10
 NUM_STEPS = 800
+MAX_STARTS = 4096
+LEAST_STEPS = 100
 
-_MAX_STARTS = 4096
-_LEAST_STEPS = 100
 _NEGLIGIBLE_SHARE = 1e-9
 
 
@@ -73,10 +73,10 @@ def find_hard_instance(
     """
     _check_count("num_arms", num_arms, 1)
     _check_count("num_rounds", num_rounds, 1)
-    _check_count("num_steps", num_steps, _LEAST_STEPS)
+    _check_count("num_steps", num_steps, LEAST_STEPS)
     if num_starts is None:
         num_starts = min(max(2048 // num_arms**2, 2), 32)
-    _check_count("num_starts", num_starts, 1, _MAX_STARTS)
+    _check_count("num_starts", num_starts, 1, MAX_STARTS)
     dtype = _float_type(dtype)
     task = _for_one_instance(task, num_arms, dtype)
     function, name = resolve_difficulty(task, difficulty)
@@ -103,21 +103,20 @@ def find_hard_instance(
     return best
 
 
+@functools.partial(jax.jit, static_argnames="name")
 def _polished(candidate: Candidate, problem: Problem, name: str) -> RatioBound:
-    """Solve exactly for the mixture and the allocations, which the descent leaves a little off."""
-    task, means, alternatives = problem.task, candidate.means, alternatives_in_use(candidate)
-    solved = ratio_lower_bound(task, means, alternatives, difficulty=problem.difficulty)
-    if solved.bound >= candidate.bound * (1 - epsilon(means) ** 0.5):
-        return solved
-    # The oracle may overflow where the gaps span hundreds of decades, and the descent does not.
-    return solved.replace(
-        bound=candidate.bound * (1 - ROUNDING_MARGIN * epsilon(means)),
-        weights=candidate.weights,
-        alternatives=candidate.alternatives,
-        mixture=candidate.mixture,
-        allocations=candidate.allocations if name == "oracle" else None,
-        status=np.int32(Status.STEP_LIMIT),
-    )
+    """Solve exactly for the allocations and the mixture, which the descent leaves a little off."""
+    task, means, rows = problem.task, candidate.means, rows_in_use(candidate)
+    alternatives = candidate.alternatives[rows]
+    values, allocations, statuses = difficulties_of(task, alternatives, problem.difficulty)
+    if allocations is not None:
+        # The oracle underflows where the gaps span hundreds of decades, and the descent does not.
+        exact = values <= candidate.difficulties[rows]
+        values = jnp.where(exact, values, candidate.difficulties[rows])
+        allocations = jnp.where(exact[:, None], allocations, candidate.allocations[rows])
+    divergences = task.family.kl(means, alternatives)
+    bound, weights, mixture, status = solve_ratio_game(values, divergences, statuses, None)
+    return RatioBound(bound, means, weights, alternatives, mixture, allocations, status, task, name)
 
 
 def _proved(result: RatioBound) -> RatioBound:
@@ -125,6 +124,8 @@ def _proved(result: RatioBound) -> RatioBound:
     result = jax.device_get(result)
     _, rows, twin = np.unique(result.alternatives, axis=0, return_index=True, return_inverse=True)
     shares = np.bincount(twin.ravel(), result.mixture).astype(result.mixture.dtype)
+    nearest_first = np.argsort(np.abs(result.alternatives[rows] - result.means).max(axis=-1))
+    rows, shares = rows[nearest_first], shares[nearest_first]
     used = shares > _NEGLIGIBLE_SHARE
     result = result.replace(
         # Dropping a share s of the mixture raises no arm's load by more than 1 / (1 - s).
@@ -133,7 +134,7 @@ def _proved(result: RatioBound) -> RatioBound:
         mixture=shares[used] / shares[used].sum(),
         allocations=None if result.allocations is None else result.allocations[rows[used]],
     )
-    if why_unverifiable(result.task, result.difficulty) is None:
+    if result.bound > 0 and why_unverifiable(result.task, result.difficulty) is None:
         proved = verify_certificate(result.certificate() | {"bound": 0})
         bound = result.means.dtype.type(proved)
         result = result.replace(bound=np.nextafter(bound, 0) if float(bound) > proved else bound)

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit._numerics import by_precision
-from jaxbandit.bounds.descent import Columns, Placement, Problem
+from jaxbandit.bounds.variables import Columns, Placement, Problem
 from jaxbandit.tasks import BestArm, Task, TopM
 from jaxbandit.tasks.thresholding import ThresholdTask
 

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit.bounds.descent import Difficulty, is_alternative
 from jaxbandit.bounds.ratio import as_alternatives, difficulties_of, ratio_lower_bound
 from jaxbandit.bounds.result import resolve_difficulty
+from jaxbandit.bounds.variables import Difficulty, is_alternative
 from jaxbandit.instances import (
     as_dtype,
     as_means,
@@ -139,7 +139,7 @@ def _on_simplex(weights: Array) -> Array:
 
 
 def _terms(task: Task, means: Any, alternatives: Any, difficulty: Any) -> tuple[Array, ...]:
-    """H `(..., M)`, NaN for invalid input; KL(mu_k, lambda_ik) and where they differ `(..., M, K)`."""
+    """H `(..., M)`, NaN if invalid; then the divergences and the moved arms, `(..., M, K)`."""
     task, means, _ = checked(task, means)
     alternatives = as_alternatives(task, means, alternatives)
     return _screened_terms(task, means, alternatives, resolve_difficulty(task, difficulty)[0])

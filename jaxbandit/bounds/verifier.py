@@ -99,9 +99,11 @@ def read_certificate(path: str | os.PathLike[str]) -> dict[str, Any]:
         content = file.read(MAX_BYTES + 1)
     _require(len(content) <= MAX_BYTES, f"the file is too large: the limit is {MAX_BYTES:,} bytes")
     try:
-        return json.loads(content)
+        certificate = json.loads(content)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"the file is truncated or is not JSON: {error}") from None
+    _require(isinstance(certificate, dict), "a certificate must be a JSON object")
+    return certificate
 
 
 def check_size(task: str, num_arms: int, num_alternatives: int, m: int) -> None:

@@ -1,12 +1,13 @@
-"""The best certificates found so far, one JSON file each."""
+"""The best certificates found so far, one JSON file each, and certificates as text."""
 
+import decimal
 import json
 from importlib import resources
 from typing import Any
 
 
 def certificate_names() -> list[str]:
-    """The names of the stored certificates, such as "gaussian-best-arm-3", in alphabetical order."""
+    """The stored certificates' names, such as "gaussian-best-arm-3", in alphabetical order."""
     files = (entry.name for entry in resources.files(__name__).iterdir())
     return sorted(name.removesuffix(".json") for name in files if name.endswith(".json"))
 
@@ -16,3 +17,38 @@ def load_certificate(name: str) -> dict[str, Any]:
     if name not in certificate_names():
         raise ValueError(f"no certificate is stored as {name!r}; there are {certificate_names()}")
     return json.loads(resources.files(__name__).joinpath(f"{name}.json").read_bytes())
+
+
+def certificate_text(certificate: dict[str, Any]) -> str:
+    """JSON with one line for each field, alternative and allocation."""
+
+    def spell(value: Any) -> str:
+        if isinstance(value, list) and isinstance(value[0], list):
+            return "[\n  " + ",\n  ".join(map(json.dumps, value)) + "\n ]"
+        return json.dumps(value)
+
+    fields = (f" {json.dumps(name)}: {spell(value)}" for name, value in certificate.items())
+    return "{\n" + ",\n".join(fields) + "\n}\n"
+
+
+def rounded_down(bound: float, digits: int = 7) -> str:
+    """A lower bound to so many significant digits. Rounding it up would claim too much."""
+    context = decimal.Context(prec=digits, rounding=decimal.ROUND_FLOOR)
+    return f"{context.create_decimal_from_float(bound):g}"
+
+
+def statement(certificate: dict[str, Any], bound: float) -> str:
+    """What a verified certificate shows, in words."""
+
+    def spell(section: dict[str, Any]) -> str:
+        details = ", ".join(f"{key} {value}" for key, value in section.items() if key != "name")
+        return f"{section['name']} ({details})" if details else section["name"]
+
+    means = [x for point in (certificate["instance"], *certificate["alternatives"]) for x in point]
+    difficulty = certificate.get("difficulty", "oracle").replace("oracle", "the oracle")
+    return (
+        f"Every consistent algorithm has a difficulty ratio to {difficulty} of at least "
+        f"{rounded_down(bound)} on some instance of {spell(certificate['task'])} with "
+        f"{len(certificate['instance'])} {spell(certificate['family'])} arms, whose means lie in "
+        f"[{min(means)!r}, {max(means)!r}]."
+    )

@@ -1,0 +1,146 @@
+"""Find the stored certificates again, or print their table.
+
+    python scripts/find_certificates.py                      # all of them
+    python scripts/find_certificates.py 'bernoulli-*' --seed 3 --effort 10 --save
+    python scripts/find_certificates.py --table              # the table of docs/lower-bounds.md
+
+Each search starts from scratch. With --save, a stored certificate is replaced by a better one.
+"""
+
+import argparse
+import fnmatch
+import math
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+
+import jaxbandit as jb
+from jaxbandit.bounds import (
+    certificate_names,
+    certificates,
+    find_hard_instance,
+    load_certificate,
+    verify_certificate,
+)
+from jaxbandit.bounds.search import NUM_ROUNDS
+from jaxbandit.tables import write_text
+
+
+class Problem(NamedTuple):
+    name: str
+    title: str
+    task: jb.Task
+    num_arms: int
+    published: str = "open"
+    options: dict[str, Any] | None = None
+
+
+def goldberger(num_arms: int) -> str:
+    return f"{1 + math.log(num_arms) / 8:.3f} (G)"
+
+
+def problems() -> list[Problem]:
+    gaussian, bernoulli = jb.Gaussian(), jb.Bernoulli()
+    others = {"Bernoulli": bernoulli, "Poisson": jb.Poisson(), "Exponential": jb.Exponential()}
+    found = []
+
+    def add(label: str, title: str, task: jb.Task, size: int, *published: str, **options: Any):
+        kind = f"top-{task.m}-of" if isinstance(task, jb.TopM) else task.name.replace("_", "-")
+        name = f"{task.family.name}-{kind}-{size}{label}"
+        found.append(Problem(name, title, task, size, *published, options=options))
+
+    for size in (3, 4, 5, 7, 10, 30, 100):
+        add("", "Gaussian best arm", jb.BestArm(gaussian), size, goldberger(size))
+    for size in (3, 4, 5, 10):
+        published = f"{43 / 7 + 2 * sum(1 / j for j in range(1, size)):.4f} (KK)"
+        title = "Gaussian best arm, against H1"
+        add("-h1", title, jb.BestArm(gaussian), size, published, difficulty="h1")
+    for variance in (4, 100, 10000):
+        title = f"Gaussian best arm, variances 1, 1, {variance}"
+        add(f"-variance-{variance}", title, jb.BestArm(jb.Gaussian([1, 1, variance])), 3)
+    for size, low in ((2, 0.2), (2, 0.1), (2, 0.01), (2, 0.001), (2, 1e-6), (3, 0.01)):
+        title = f"Bernoulli best arm, means in [{low:g}, {1 - low:g}]"
+        published = "none above 1" if size == 2 else "open"
+        task = jb.BestArm(bernoulli)
+        add(f"-from-{low:g}", title, task, size, published, mean_range=(low, 1 - low))
+    for name, family in others.items():
+        published = "1.2228, as a limit (D)" if family is bernoulli else "open"
+        add("", f"{name} best arm", jb.BestArm(family), 2, published)
+        add("", f"{name} best arm", jb.BestArm(family), 3, goldberger(3))
+    for size in (2, 5, 10):
+        task = jb.Positivity(gaussian, 0.0)
+        add("", "Gaussian positivity", task, size, f"{size}, as a limit (D)")
+    for size, m in ((4, 2), (5, 2), (6, 3)):
+        add("", f"Gaussian top-{m}", jb.TopM(gaussian, m), size, "1 (D)")
+    for size in (2, 5, 10):
+        add("", "Gaussian thresholding", jb.Thresholding(gaussian, 0.0), size, "1 (D)")
+    for size in (2, 5):
+        for threshold in (0.5, 0.1):
+            title = f"Bernoulli thresholding at {threshold}"
+            add(f"-at-{threshold}", title, jb.Thresholding(bernoulli, threshold), size)
+    for name in ("Poisson", "Exponential"):
+        add("", f"{name} thresholding", jb.Thresholding(others[name], 1.0), 3)
+    title = "Gaussian half-space, normal (1, -2, 3)"
+    add("", title, jb.HalfSpace(gaussian, [1, -2, 3]), 3, "1 (D)")
+    add("", "Bernoulli half-space, sum above 1/2", jb.HalfSpace(bernoulli, [1, 1], 0.5), 2)
+    return found
+
+
+def table() -> str:
+    """The stored bounds, as Markdown. A search that stayed at or below 1 is shown as such."""
+    lines = ["| Problem | K | Proved | Best published | Certificate |", "|---|--:|---|---|---|"]
+    for name, title, _, size, published, _ in problems():
+        bound = load_certificate(name)["bound"]
+        proved = certificates.rounded_down(bound, 6) + ("" if bound > 1 else ": nothing above 1")
+        lines.append(f"| {title} | {size} | {proved} | {published} | `{name}` |")
+    return "\n".join(lines)
+
+
+def search(problem: Problem, seed: int, effort: int, save: bool) -> None:
+    times = [time.perf_counter()]
+    found = find_hard_instance(
+        jax.random.key(seed),
+        problem.task,
+        problem.num_arms,
+        num_rounds=effort * NUM_ROUNDS,
+        callback=lambda *_: times.append(time.perf_counter()),
+        **(problem.options or {}),
+    )
+    certificate = found.certificate()
+    proved = verify_certificate(certificate)
+    stored = load_certificate(problem.name)["bound"] if problem.name in certificate_names() else 0
+    saved = save and proved > stored
+    if saved:
+        path = Path(certificates.__file__).with_name(f"{problem.name}.json")
+        write_text(path, certificates.certificate_text(certificate))
+    print(
+        f"{problem.name:38} found {proved:.9f}, stored {stored:.9f}; {times[1] - times[0]:.1f} s "
+        f"to compile and run round 1, {times[-1] - times[1]:.1f} s more" + saved * "; saved",
+        flush=True,
+    )
+    jax.clear_caches()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("names", nargs="*", default=["*"], help="names or patterns")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--effort", type=int, default=1, help="multiplies the number of rounds")
+    parser.add_argument("--save", action="store_true", help="keep any better certificate")
+    parser.add_argument("--table", action="store_true", help="print the stored bounds and stop")
+    arguments = parser.parse_args()
+    if arguments.table:
+        print(table())
+        return
+    jax.config.update("jax_enable_x64", True)
+    chosen = [p for p in problems() if any(fnmatch.fnmatch(p.name, n) for n in arguments.names)]
+    if not chosen:
+        parser.error(f"no problem matches {' '.join(arguments.names)}")
+    for problem in chosen:
+        search(problem, arguments.seed, arguments.effort, arguments.save)
+
+
+if __name__ == "__main__":
+    main()
