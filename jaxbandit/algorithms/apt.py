@@ -36,5 +36,6 @@ class APT(Algorithm):
         counts = history.counts.astype(threshold.dtype)
         surplus = history.excess.astype(counts.dtype) + counts * (history.origin - threshold)
         # The square needs one rounded division, so equal indices such as 1/2 and 4/8 stay equal.
-        squared = (jnp.abs(surplus) + counts * self.epsilon) ** 2 / counts
-        return pick_largest(jnp.where(counts > 0, -squared, jnp.inf), problem.mask, random)
+        # An arm that was never pulled scores 1 / 0, and goes first.
+        scores = jnp.where(counts > 0, -((jnp.abs(surplus) + counts * self.epsilon) ** 2), 1)
+        return pick_largest(scores / counts, problem.mask, random)

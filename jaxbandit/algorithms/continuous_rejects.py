@@ -62,7 +62,7 @@ class ContinuousRejects(Algorithm):
         random: Stream,
     ) -> Array:
         counts, means, survivors = history.counts, history.means, arm_sum(state)
-        worst = one_hot(pick_largest(-means, state, random), len(state))
+        worst = one_hot(random.hold(pick_largest(-means, state, random)), len(state))
         others = state & ~worst
         if self.variant == "conservative":
             rival = -arm_max(-means, others)
@@ -77,7 +77,7 @@ class ContinuousRejects(Algorithm):
         drops = (survivors > 2) & (step + 1 >= problem.num_arms)
         drops &= arm_max(counts, worst) > arm_max(counts, ~state)
         drops &= rival - arm_max(means, worst) > 1 / jnp.sqrt(beta) - 1
-        return state & ~(worst & drops)
+        return state & ~(worst & random.hold(drops))
 
     def recommend(self, problem: Problem, state: Array, history: History, random: Stream) -> Array:
         return pick_largest(history.ranking(), state, random)

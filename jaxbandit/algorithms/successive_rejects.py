@@ -141,7 +141,7 @@ class SuccessiveRejects(Algorithm):
         random: Stream,
     ) -> Array:
         lowest_first = [-key for key in history.ranking(equal_counts=True)]
-        return state & ~one_hot(pick_largest(lowest_first, state, random), len(state))
+        return state & ~one_hot(random.hold(pick_largest(lowest_first, state, random)), len(state))
 
     def recommend(self, problem: Problem, state: Array, history: History, random: Stream) -> Array:
         return pick_any(state, random)

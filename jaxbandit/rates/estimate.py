@@ -1,10 +1,11 @@
 """Estimating an algorithm's probability of error by simulation."""
 
-import functools
+from collections.abc import Callable
 from typing import Any, Literal, get_args
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxbandit._pytree import Node
@@ -12,6 +13,7 @@ from jaxbandit.algorithms import Algorithm
 from jaxbandit.instances import as_dtype, unflatten
 from jaxbandit.simulation.arguments import Arguments, Instance, check_arguments, instances_of
 from jaxbandit.simulation.chunks import summarise_runs
+from jaxbandit.simulation.cores import over_cores
 from jaxbandit.simulation.driver import check_runs, raise_if_illegal, stream_of
 from jaxbandit.simulation.intervals import log_binomial_interval
 from jaxbandit.simulation.play import play
@@ -79,6 +81,7 @@ def estimate_error(
     mask: Any = None,
     first_run: Any = 0,
     chunk_size: int | None = None,
+    progress: Callable[[int], None] | None = None,
 ) -> ErrorEstimate:
     """Estimate the probability of a wrong answer, without keeping the runs.
 
@@ -86,6 +89,7 @@ def estimate_error(
 
     Args:
         method: "plain" counts errors, and "auto" does so too.
+        progress: called now and then, from any thread, with the number of further runs finished.
 
     Returns:
         An `ErrorEstimate`.
@@ -96,39 +100,55 @@ def estimate_error(
         raise NotImplementedError("importance sampling is not available; use method='plain'")
     arguments = check_arguments(task, means, algorithm, budget, mask)
     num_runs, first_run, chunk_size = check_runs(arguments, num_runs, first_run, chunk_size)
-    return _count_errors(key, arguments, first_run, num_runs, chunk_size)
+    tallies = over_cores(_tally, key, arguments, first_run, num_runs, chunk_size, progress)
+    return _from_tallies(arguments, tallies, np.int32(num_runs))
 
 
-@functools.partial(jax.jit, static_argnames=("num_runs", "chunk_size"))
-def _count_errors(
-    key: Array, arguments: Arguments, first_run: Array, num_runs: int, chunk_size: int
-) -> ErrorEstimate:
-    dtype = arguments.means.dtype
+def _tally(
+    key: Array,
+    arguments: Arguments,
+    first_run: Array,
+    num_wanted: Array,
+    num_runs: int,
+    chunk_size: int,
+) -> tuple[Array, Array]:
+    """How many runs were wrong, capped and illegal, `(B, 3)`, and their pulls, `(B, K)`."""
 
-    def tally(instance: Instance, runs: Array, wanted: Array) -> tuple[Array, ...]:
+    def chunk(instance: Instance, runs: Array, wanted: Array) -> tuple[Array, Array]:
         outcome = play(instance, stream_of(key, first_run, runs))
+        wanted &= runs < num_wanted
         flags = jnp.stack([~outcome.correct, outcome.capped, outcome.illegal])
-        pulls = jnp.where(wanted, outcome.history.counts, 0).astype(dtype)
+        pulls = jnp.where(wanted, outcome.history.counts, 0).astype(instance.means.dtype)
         return jnp.sum(flags & wanted, axis=-1, dtype=jnp.int32), jnp.sum(pulls, axis=-1)
 
-    batch = instances_of(arguments)
-    flags, pulls = summarise_runs(tally, batch, num_runs, chunk_size)
-    errors, capped, illegal = jnp.sum(flags, axis=1, dtype=jnp.int32).T
+    flags, pulls = summarise_runs(chunk, instances_of(arguments), num_runs, chunk_size)
+    return jnp.sum(flags, axis=1, dtype=jnp.int32), jnp.sum(pulls, axis=1)
+
+
+@jax.jit
+def _from_tallies(
+    arguments: Arguments, tallies: list[tuple[Array, Array]], num_runs: Array
+) -> ErrorEstimate:
+    batch, dtype = instances_of(arguments), arguments.means.dtype
+    flags, pulls = jax.tree.map(lambda *parts: sum(parts), *tallies)
+    errors, capped, illegal = flags.T
+    total = num_runs.astype(dtype)
     status = jnp.where(illegal > 0, Status.INVALID_INPUT.value, batch.status)
     usable = status == Status.CONVERGED.value
 
     seen = jnp.where(usable, errors.astype(dtype), jnp.nan)
-    interval = log_binomial_interval(errors, jnp.int32(num_runs), dtype)
+    interval = log_binomial_interval(errors, num_runs, dtype)
     interval = jnp.where(usable[:, None], interval, jnp.nan)
     was_run = (batch.problem.budget > 0) & (illegal == 0)
+    mean_counts = jnp.where(was_run[:, None], pulls / total, jnp.nan)
     estimate = ErrorEstimate(
-        log_probability=jnp.where(errors > 0, jnp.log(seen / num_runs), interval[:, 1]),
-        relative_error=jnp.sqrt((num_runs - errors).astype(dtype) / num_runs / seen),
+        log_probability=jnp.where(errors > 0, jnp.log(seen / total), interval[:, 1]),
+        relative_error=jnp.sqrt((num_runs - errors).astype(dtype) / total / seen),
         interval=interval,
         effective_sample_size=seen,
         reliable=seen >= _FEWEST_ERRORS,
-        mean_counts=jnp.where(was_run[:, None], jnp.sum(pulls, axis=1) / num_runs, jnp.nan),
-        capped=jnp.where(was_run, capped.astype(dtype) / num_runs, jnp.nan),
+        mean_counts=mean_counts,
+        capped=jnp.where(was_run, capped.astype(dtype) / total, jnp.nan),
         illegal=illegal > 0,
         budget=jnp.broadcast_to(arguments.budget, status.shape),
         status=status,

@@ -4,6 +4,7 @@ A narrow law is inverted term by term, and a wide one is drawn by transformed re
 with the distance from the mean, so that no large numbers are subtracted.
 """
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from jaxbandit.sampling.streams import Stream
 
 # The largest variance that is inverted. Where all runs share a law, they share its terms too.
 _SHARED_VARIANCE, _OWN_VARIANCE = 400.0, 12.0
-_SHARED_TERMS_A_PASS, _OWN_TERMS_A_PASS = 16, 4
+_SHARED_TERMS_A_PASS = 16
 _STIRLING_SERIES = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188)
 
 
@@ -58,7 +59,7 @@ class _Law(NamedTuple):
 
 def bernoulli(random: Stream, chance: Array) -> Array:
     """A draw of 0 or 1 from 64 random bits, so that a chance of 1e-12 is still right."""
-    high, low = lax.optimization_barrier(random.bits())
+    high, low = random.bits()
     flipped = chance > 0.5
     scaled = jnp.where(flipped, 1 - chance, chance) * 2.0**32
     first = jnp.floor(scaled)
@@ -111,33 +112,36 @@ def _invert(random: Stream, law: _Law, narrow: Array, shared: bool) -> Array:
     highest = highest if law.trials is None else jnp.minimum(highest, law.trials)
     highest = jnp.where(mean > 0, highest, -1)
     likeliest = (mean + law.chance).astype(integer)
-    terms = _SHARED_TERMS_A_PASS if shared else _OWN_TERMS_A_PASS
+    terms = _SHARED_TERMS_A_PASS if shared else 1
     passes = (jnp.max(highest - lowest) + terms) // terms
+    offsets = jnp.arange(terms, dtype=integer).reshape(terms, *[1] * lowest.ndim)
 
-    def advance(value: Array, mass: Array) -> tuple[Array, Array]:
-        return value + 1, jnp.where(value < highest, mass * law.next_ratio(value), 0)
+    def masses_of(index: Array, previous: Array) -> tuple[Array, Array]:
+        values = lowest + index * terms + offsets
+        ratios = jnp.where(values == lowest, 1, law.next_ratio(values - 1))
+        return values, previous * lax.cumprod(jnp.where(values <= highest, ratios, 0))
 
-    def add_mass(_: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        value, mass, total = carry
-        return *advance(value, mass), total + mass
+    def add_masses(index: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        masses = masses_of(index, carry[0])[1]
+        return masses[-1], functools.reduce(lax.add, masses, carry[1])
 
     ones = jnp.ones(lowest.shape, dtype)
-    total = lax.fori_loop(0, passes * terms, add_mass, (lowest, ones, 0 * ones))[2]
-
-    def add_slice(carry: tuple[Array, Array, Array], _: None) -> tuple[Any, Array]:
-        value, mass, edge = carry
-        edge += jnp.rint(jnp.where(value == likeliest, 0, mass)).astype(jnp.uint32)
-        return (*advance(value, mass), edge), edge
-
+    total = lax.fori_loop(jnp.zeros_like(passes), passes, add_masses, (ones, 0 * ones))[1]
     word = random.bits()[0]
 
-    def count_edges(_: Array, carry: tuple[Any, Array]) -> tuple[Any, Array]:
-        slices, edges = lax.scan(add_slice, carry[0], length=terms, unroll=not shared)
-        return slices, sum(((word >= edge).astype(jnp.int32) for edge in edges), carry[1])
+    def count_edges(index: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        previous, last_edge, passed = carry
+        values, masses = masses_of(index, previous)
+        slices = jnp.rint(jnp.where(values == likeliest, 0, masses)).astype(jnp.uint32)
+        edges = last_edge + lax.cumsum(slices)
+        edges = random.hold(edges) if shared else edges
+        passed = sum(((word >= edge).astype(jnp.int32) for edge in edges), passed)
+        return masses[-1], edges[-1], passed
 
-    slices = (lowest, 2.0**32 / jnp.maximum(total, 1), jnp.zeros(lowest.shape, jnp.uint32))
     passed = jnp.zeros(jnp.broadcast_shapes(word.shape, lowest.shape), jnp.int32)
-    values = lowest + lax.fori_loop(0, passes, count_edges, (slices, passed))[1].astype(integer)
+    start = (2.0**32 / jnp.maximum(total, 1), jnp.zeros(lowest.shape, jnp.uint32), passed)
+    passed = lax.fori_loop(jnp.zeros_like(passes), passes, count_edges, start)[2]
+    values = lowest + passed.astype(integer)
     return jnp.where(values <= highest, values, likeliest)
 
 

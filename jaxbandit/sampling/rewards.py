@@ -4,7 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxbandit._numerics import by_precision
 from jaxbandit._pytree import map_parameters
@@ -83,27 +83,31 @@ def draw_sums(
 
 
 def draw_pull(
-    family: Family, means: Array, pulled: Array, like: History, random: Stream
+    family: Family, means: Array, arm: Array, allowed: Array, like: History, random: Stream
 ) -> History:
-    """Pull once where `pulled` holds, at most one arm a run, with one draw a run."""
+    """Pull one arm a run, `(R,)`, if it is `allowed`, with one draw a run."""
     kind, dtype = _kind(family), means.dtype
+    pulled = (jnp.arange(len(means), dtype=arm.dtype)[:, None] == arm) & allowed
     counts = pulled.astype(jnp.int32)
-    # The barriers keep a run's one draw from being worked out again for every arm.
+
+    def own(values: Array) -> Array:
+        if values.shape[1] == 1:
+            return jnp.take(values[:, 0], arm, mode="clip")
+        return jnp.take_along_axis(values, arm[None], axis=0, mode="clip")[0]
+
     if kind is Bernoulli:
-        excess = discrete.bernoulli(random, means)
+        excess = discrete.bernoulli(random, own(means))
     elif kind is Gaussian:
-        noise = lax.optimization_barrier(continuous.normal(random, dtype))
-        excess = (means - like.origin) + jnp.sqrt(family.dispersion)[:, None] * noise
+        deviation = own(jnp.sqrt(family.dispersion)[:, None])
+        excess = own(means - like.origin) + deviation * continuous.normal(random, dtype)
     elif kind is Exponential:
-        excess = means * lax.optimization_barrier(continuous.exponential(random, dtype))
-        excess -= like.origin
+        excess = own(means) * continuous.exponential(random, dtype) - own(like.origin)
     elif kind is Poisson:
-        rate = jnp.sum(jnp.where(pulled, means, 0), axis=0)
-        once = jnp.ones(rate.shape, jnp.int32)
+        once, rate = jnp.ones(arm.shape, jnp.int32), own(means)
         excess = discrete.poisson(random, once, rate, rate > 0, like.excess.dtype, shared=False)
     else:
         excess = _own_sums(family, random, means, jnp.ones_like(counts))
-    return History(counts, jnp.where(pulled, excess, 0), like.origin)
+    return History(counts, jnp.where(pulled, random.hold(excess), 0), like.origin)
 
 
 def _own_sums(family: Family, random: Stream, means: Array, counts: Array) -> Array:

@@ -1,11 +1,13 @@
 """Random bits as a pure function of the key, the run's global index and the step."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+
+T = TypeVar("T")
 
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 
@@ -74,6 +76,19 @@ class Stream(NamedTuple):
     def bits(self) -> tuple[Array, Array]:
         """Two random 32-bit words a run."""
         return threefry(self.seed, (self.runs, self.step))
+
+    def hold(self, values: T) -> T:
+        """Return values that many arms will read, having worked them out just once.
+
+        The CPU compiler would repeat the work for every arm, and it ignores optimisation barriers.
+        It does respect a branch, here on a condition that it cannot see to be always true.
+        """
+        always = (self.step | np.uint32(1)) > 0
+
+        def through_branch(values: T) -> T:
+            return lax.cond(always, lambda: values, lambda: jax.tree.map(jnp.zeros_like, values))
+
+        return lax.platform_dependent(values, cpu=through_branch, default=lax.optimization_barrier)
 
     def key(self) -> Array:
         """A key a run, for the functions of `jax.random`."""

@@ -22,6 +22,7 @@ from jaxbandit.simulation.arguments import (
     instances_of,
 )
 from jaxbandit.simulation.chunks import default_chunk_size, map_runs
+from jaxbandit.simulation.cores import over_cores
 from jaxbandit.simulation.play import play
 from jaxbandit.status import SolveError, Status, raise_unless_converged
 from jaxbandit.tasks import Task
@@ -109,7 +110,8 @@ def simulate(
     """
     arguments = check_arguments(task, means, algorithm, budget, mask)
     num_runs, first_run, chunk_size = check_runs(arguments, num_runs, first_run, chunk_size)
-    return _simulate(key, arguments, first_run, num_runs, chunk_size)
+    parts = over_cores(_simulate, key, arguments, first_run, num_runs, chunk_size)
+    return parts[0] if len(parts) == 1 else _join(parts, num_runs)
 
 
 def check_runs(
@@ -129,9 +131,8 @@ def stream_of(key: Array, first_run: Array, runs: Array) -> Stream:
     return Stream.from_key(key, first_run.astype(jnp.uint32) + runs.astype(jnp.uint32))
 
 
-@functools.partial(jax.jit, static_argnames=("num_runs", "chunk_size"))
 def _simulate(
-    key: Array, arguments: Arguments, first_run: Array, num_runs: int, chunk_size: int
+    key: Array, arguments: Arguments, first_run: Array, _: Array, num_runs: int, chunk_size: int
 ) -> Runs:
     def chunk(instance: Instance, runs: Array) -> tuple[Array, ...]:
         answers, correct, history, capped, illegal, _ = play(
@@ -148,3 +149,15 @@ def _simulate(
     *fields, illegal = map_runs(chunk, batch, num_runs, chunk_size)
     status = jnp.where(illegal.any(axis=1), Status.INVALID_INPUT.value, batch.status)
     return Runs(*unflatten((*fields, illegal, status), arguments.shape))
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _join(parts: list[Runs], num_runs: int) -> Runs:
+    status = parts[0].status
+
+    def join(*pieces: Array) -> Array:
+        axis = status.ndim
+        return jax.lax.slice_in_dim(jnp.concatenate(pieces, axis), 0, num_runs, axis=axis)
+
+    runs = jax.tree.map(join, *(part.replace(status=None) for part in parts))
+    return runs.replace(status=jnp.where(runs.illegal.any(-1), Status.INVALID_INPUT.value, status))

@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from jaxbandit._pytree import Node
 from jaxbandit.algorithms import Phase
-from jaxbandit.algorithms.choice import arm_sum, one_hot
+from jaxbandit.algorithms.choice import arm_sum
 from jaxbandit.sampling import History, Stream
 from jaxbandit.sampling.rewards import draw_pull, draw_sums, empty_history
 from jaxbandit.simulation.arguments import Instance
@@ -109,8 +109,8 @@ def play(instance: Instance, random: Stream, proposal: Proposal | None = None) -
             source = proposal.means(carry.proposal, history, carry.step)
         choice, illegal = select(carry), carry.illegal
         if not isinstance(choice, Phase) and choice.ndim == 1:
-            pulled = one_hot(lax.optimization_barrier(choice.astype(jnp.int32)), means.size)
-            latest = draw_pull(family, source, pulled & allowed, empty, now.fold(_DRAW))
+            arm = now.hold(choice.astype(jnp.int32))
+            latest = draw_pull(family, source, arm, allowed, empty, now.fold(_DRAW))
             if not algorithm.vectorised:
                 missed = (arm_sum(latest.counts) == 0) | (arm_sum(carry.counts) >= problem.budget)
                 illegal |= missed if active is None else missed & active
@@ -125,7 +125,7 @@ def play(instance: Instance, random: Stream, proposal: Proposal | None = None) -
             stream = now.fold(_DRAW).fold(places)
             latest = draw_sums(family, source, pulls, choice.arms & allowed, empty, stream)
         counts, excess = carry.counts + latest.counts, carry.excess + latest.excess
-        history = History(*lax.optimization_barrier((counts, excess)), empty.origin)
+        history = History(counts, excess, empty.origin)
         arguments = (carry.state, history, latest, carry.step, now.fold(_UPDATE))
         state = call(algorithm.update, *arguments)
         if active is not None:

@@ -1,0 +1,139 @@
+"""The simulator's speed beside hand-written code, its compile time and its memory.
+
+Run `python -m scripts.benchmarks.simulation` from the repository's root. It needs Numba.
+"""
+
+import subprocess
+import sys
+import time
+
+import jax
+import numpy as np
+
+from jaxbandit.algorithms import APT, SuccessiveRejects, TrackAndStop
+from jaxbandit.families import Bernoulli
+from jaxbandit.simulation import simulate
+from jaxbandit.tasks import BestArm, Thresholding
+
+TWENTY_ARMS = np.array([0.5] + [0.4] * 19, np.float32)
+TEN_ARMS = np.linspace(0.275, 0.725, 10).astype(np.float32)
+
+_MEMORY_PROGRAM = """
+import resource, jax
+from scripts.benchmarks.simulation import TWENTY_ARMS, SuccessiveRejects, run_best_arm
+jax.block_until_ready(run_best_arm(TWENTY_ARMS, SuccessiveRejects(), 2000, {num_runs}))
+try:  # Linux lets a child's `ru_maxrss` start at its parent's.
+    print(next(1024 * int(line.split()[1]) for line in open("/proc/self/status") if "VmHWM" in line))
+except FileNotFoundError:
+    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+"""
+
+
+def run_best_arm(means, algorithm, budget, num_runs):
+    task = BestArm(Bernoulli())
+    return simulate(jax.random.key(0), task, means, algorithm, budget=budget, num_runs=num_runs)
+
+
+def timed(function):
+    start = time.perf_counter()
+    result = jax.block_until_ready(function())
+    return time.perf_counter() - start, result
+
+
+def race(ours, baselines, work, repeats=3):
+    """Work a second for each side at its best, once all are seen to give the same answers."""
+    sides = {"jaxbandit": ours, **baselines}
+    results = {name: function() for name, function in sides.items()}
+    runs = results.pop("jaxbandit")
+    for name, (wrong, counts) in results.items():
+        check_same(name, ~np.asarray(runs.correct), wrong)
+        check_same(name, np.asarray(runs.counts), counts)
+    rounds = [{name: timed(side)[0] for name, side in sides.items()} for _ in range(repeats)]
+    return {name: work / min(seconds[name] for seconds in rounds) for name in sides}
+
+
+def check_same(name, ours, theirs):
+    """Raise unless the means over the runs agree within five standard errors."""
+    error = np.sqrt(ours.var(axis=0) / len(ours) + theirs.var(axis=0) / len(theirs))
+    if np.any(np.abs(ours.mean(axis=0) - theirs.mean(axis=0)) > 5 * error):
+        raise AssertionError(f"{name} gives {theirs.mean(axis=0)}, not {ours.mean(axis=0)}")
+
+
+def successive_rejects_speed(num_runs=200_000):
+    """Runs a second: 20 Bernoulli arms, budget 2,000."""
+    from scripts.benchmarks.simulation_baselines import numpy_successive_rejects
+
+    pulls, means = SuccessiveRejects().phase_pulls(20, 2000), TWENTY_ARMS.astype(float)
+    baselines = {
+        name: lambda tables=tables: numpy_successive_rejects(
+            0, means, pulls, num_runs, tables=tables
+        )
+        for name, tables in (("NumPy, alias tables", True), ("NumPy, its binomial", False))
+    }
+    return race(
+        lambda: run_best_arm(TWENTY_ARMS, SuccessiveRejects(), 2000, num_runs), baselines, num_runs
+    )
+
+
+def apt_speed(num_runs=50_000):
+    """Pulls a second: 10 Bernoulli arms, budget 1,000."""
+    from scripts.benchmarks.simulation_baselines import numba_apt, numba_apt_lanes
+
+    key, task = jax.random.key(0), Thresholding(Bernoulli(), 0.5)
+    baselines = {
+        name: lambda kernel=kernel: kernel(0, TEN_ARMS, np.float32(0.5), 1000, num_runs)
+        for name, kernel in (("Numba, run by run", numba_apt), ("Numba, SIMD", numba_apt_lanes))
+    }
+    return race(
+        lambda: simulate(key, task, TEN_ARMS, APT(), budget=1000, num_runs=num_runs),
+        baselines,
+        1000 * num_runs,
+    )
+
+
+def track_and_stop_speed(num_runs=400):
+    """Pulls a second, each with one oracle solve: Garivier and Kaufmann's four Bernoulli arms."""
+    means = np.array([0.5, 0.45, 0.43, 0.4], np.float32)
+
+    def run():
+        return run_best_arm(means, TrackAndStop(0.1), 100_000, num_runs)
+
+    run()
+    seconds, runs = timed(run)
+    return int(np.sum(np.asarray(runs.stopping_times), dtype=np.int64)) / seconds
+
+
+def compile_seconds(num_arms, budget):
+    """What the first call of Successive Rejects takes beyond the second."""
+    means = np.linspace(0.3, 0.7, num_arms, dtype=np.float32)
+    jax.clear_caches()
+    first, second = (
+        timed(lambda: run_best_arm(means, SuccessiveRejects(), budget, 8))[0] for _ in range(2)
+    )
+    return first - second
+
+
+def peak_bytes(num_runs=1_000_000):
+    """The peak memory of a whole process that runs Successive Rejects on 20 arms."""
+    command = [sys.executable, "-c", _MEMORY_PROGRAM.format(num_runs=num_runs)]
+    return int(subprocess.run(command, capture_output=True, text=True, check=True).stdout)
+
+
+def main():
+    print(f"jax {jax.__version__} on {jax.devices()[0].device_kind}, float32")
+    races = {"Successive Rejects, runs/s": successive_rejects_speed, "APT, pulls/s": apt_speed}
+    for title, measure in races.items():
+        speeds = measure()
+        ours = speeds.pop("jaxbandit")
+        print(f"{title}: {ours:.2e}")
+        for name, speed in speeds.items():
+            print(f"  {name}: {speed:.2e}; jaxbandit is {ours / speed:.2f} times as fast")
+    print(f"Track-and-Stop, pulls/s: {track_and_stop_speed():.2e}")
+    for num_arms, budget in ((20, 2000), (1000, 10**5), (1000, 10**9)):
+        seconds = compile_seconds(num_arms, budget)
+        print(f"Compiling Successive Rejects, {num_arms} arms, budget {budget}: {seconds:.1f} s")
+    print(f"Peak memory of 1e6 runs with 20 arms: {peak_bytes() / 1e9:.2f} GB")
+
+
+if __name__ == "__main__":
+    main()
