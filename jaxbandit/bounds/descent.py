@@ -52,7 +52,7 @@ class _Column(NamedTuple):
 
 
 def descend(
-    problem: Problem, start: Start, rate: Array, num_steps: Array, drifts: bool
+    problem: Problem, start: Start, rate: Array, num_steps: Array | int, drifts: bool
 ) -> tuple[Start, Candidate]:
     """Take `num_steps` steps, at a learning rate that falls from `rate` to almost 0.
 
@@ -191,7 +191,7 @@ def _allocate(
     floor = by_precision(point, -14.0, -30.0)
     log_allocation = _rebased(log_allocation + 0.25 * jnp.clip(ascent, -4, 4), floor)
     multipliers = multipliers - 0.75 * jnp.where(exists, jnp.minimum(excess, 1), 1)
-    safe = 1 / game.least(response.proved_costs)
+    safe = 1 / game.least(response.costs - response.slack)
     return -jnp.sum(shares * log_costs), safe, log_allocation, _rebased(multipliers, floor - 4)
 
 

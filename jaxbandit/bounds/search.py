@@ -179,7 +179,7 @@ def _for_one_instance(task: Task, num_arms: int, dtype: np.dtype) -> Task:
     )
     finite = all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(task))
     positive = np.all(task.family.dispersion > 0)
-    if not (finite and positive and task.is_valid(means, np.ones(num_arms, bool))):
+    if not (finite and positive and task.is_valid(means, jnp.ones(num_arms, bool))):
         raise ValueError(f"the task is invalid: {Status.INVALID_INPUT.advice}")
     return task
 

@@ -51,7 +51,7 @@ def finite_budget_bound(
         difficulty: H, as in `ratio_lower_bound`.
 
     Returns:
-        `(...)`, NaN for invalid input.
+        `(...)`, NaN for invalid input or a difficulty that the float type cannot hold.
     """
     means = as_means(means)
     alternative, proportions, budget, error = (
@@ -64,6 +64,7 @@ def finite_budget_bound(
     values, divergences, _ = _terms(task, means, alternative[..., None, :], difficulty)
     information = jnp.sum(proportions * divergences[..., 0, :], axis=-1) + math.log(2) / budget
     valid = _on_simplex(proportions) & (budget >= 1) & (error >= 0) & (error <= 1)
+    valid &= jnp.isfinite(values[..., 0])
     return jnp.where(valid, (1 - error) / (values[..., 0] * information), jnp.nan)
 
 
@@ -81,10 +82,12 @@ def one_arm_bound(
         difficulty: H, as in `ratio_lower_bound`.
 
     Returns:
-        `(...)`, NaN for invalid input, such as an arm that two alternatives move.
+        `(...)`, NaN for invalid input, such as an arm that two alternatives move, or for a
+        difficulty that the float type cannot hold.
     """
     values, divergences, moved = _terms(task, means, alternatives, difficulty)
     valid = jnp.all(moved.sum(axis=-1) == 1, axis=-1) & jnp.all(moved.sum(axis=-2) <= 1, axis=-1)
+    valid &= jnp.isfinite(values).all(axis=-1)
     return jnp.where(valid, jnp.sum(1 / (values * divergences.sum(axis=-1)), axis=-1), jnp.nan)
 
 
