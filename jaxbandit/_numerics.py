@@ -104,19 +104,25 @@ def _exp_and_expm1_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
 
 
 def accurate_margin(normal: Array, point: Array, offset: Array) -> Array:
-    """normal . point - offset for vectors `(K,)`, as if computed with twice the digits."""
+    """normal . point - offset for vectors `(K,)`, as if computed with three times the digits."""
     plain = jnp.sum(normal * point) - offset
     # The barrier stops the compiler from regrouping the sums when an input is a constant.
     normal, point, offset = lax.optimization_barrier(lax.stop_gradient((normal, point, offset)))
     products = [left * right for left in _halves(normal) for right in _halves(point)]
-    terms = jnp.concatenate([*products, -offset[None]])
-    errors = jnp.zeros_like(offset)
+    total, errors = _sum_with_errors(jnp.concatenate([*products, -offset[None]]))
+    correction, rest = _sum_with_errors(errors)
+    return (total + correction) + jnp.sum(rest) + (plain - lax.stop_gradient(plain))
+
+
+def _sum_with_errors(terms: Array) -> tuple[Array, Array]:
+    """A pairwise sum, and the exact rounding error of each of its additions."""
+    errors = [jnp.zeros_like(terms[:1])]
     while terms.size > 1:
         left, right = jnp.pad(terms, (0, terms.size % 2)).reshape(2, -1)
         terms = left + right
         taken = terms - left
-        errors += jnp.sum((left - (terms - taken)) + (right - taken))
-    return terms[0] + errors + (plain - lax.stop_gradient(plain))
+        errors.append((left - (terms - taken)) + (right - taken))
+    return terms[0], jnp.concatenate(errors)
 
 
 def _halves(x: Array) -> tuple[Array, Array]:

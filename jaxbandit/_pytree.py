@@ -5,8 +5,11 @@ from collections.abc import Callable
 from typing import Any, Self, TypeVar, dataclass_transform
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array, lax
 
+T = TypeVar("T")
 N = TypeVar("N", bound="Node")
 
 
@@ -85,3 +88,13 @@ def map_parameters(function: Callable[[str, Any, bool], Any], node: N) -> N:
         elif not field.metadata.get("static"):
             changes[field.name] = function(field.name, value, field.metadata.get("per_arm", False))
     return node.replace(**changes)
+
+
+def detach_unless(keep: Array, tree: T) -> T:
+    """Stop all derivatives, NaNs included, where `keep`, over the leading axes, is false."""
+
+    def detach(leaf: Array) -> Array:
+        lanes = keep.reshape(keep.shape + (1,) * (leaf.ndim - keep.ndim))
+        return jnp.where(lanes, leaf, lax.stop_gradient(leaf))
+
+    return jax.tree.map(detach, tree)

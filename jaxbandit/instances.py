@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxbandit._pytree import map_parameters
+from jaxbandit._pytree import detach_unless, map_parameters
 from jaxbandit.families import Setting
 from jaxbandit.status import Status
 from jaxbandit.tasks import Task
@@ -139,16 +139,6 @@ def flatten_array(value: Any, shape: tuple[int, ...], *trailing: int) -> Array:
 def unflatten(tree: T, shape: tuple[int, ...]) -> T:
     """Give each array's leading axis the batch axes `shape` again."""
     return jax.tree.map(lambda leaf: leaf.reshape((*shape, *leaf.shape[1:])), tree)
-
-
-def detach_unless(keep: Array, tree: T) -> T:
-    """Stop the derivatives of the instances where `keep`, `(B,)`, is false."""
-
-    def detach(leaf: Array) -> Array:
-        lanes = keep.reshape(keep.shape + (1,) * (leaf.ndim - keep.ndim))
-        return jnp.where(lanes, leaf, lax.stop_gradient(leaf))
-
-    return jax.tree.map(detach, tree)
 
 
 def blank_unusable(status: Array, values: Array, tied: float = math.inf) -> Array:

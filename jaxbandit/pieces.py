@@ -31,7 +31,7 @@ class Closest(NamedTuple):
     Attributes:
         points: `(J, S)`, the new means of the arms that each piece moves.
         divergences: `(J, S)`, the price of each of those moves for a weight of 1.
-        slack: `(J,)`, by how much each cost may exceed its piece's true minimum, when the points
+        slack: `(J,)`, by how much each cost may miss its piece's true minimum, when the points
             come from an iteration. None if they are exact.
     """
 

@@ -49,8 +49,8 @@ _ADVICE = {
         "or ask for a wider tolerance"
     ),
     Status.NOT_CERTIFIED: (
-        "the search for the closest alternative is not convex here, and its result could not be "
-        "proved global. Rely on `lower` and `upper` only"
+        "the closest alternative could not be proved closest, as when the search for it is not "
+        "convex. Rely on `lower` and `upper` only"
     ),
 }
 

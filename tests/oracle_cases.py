@@ -51,3 +51,38 @@ def solve_all(cases, dtype, **options):
             own = {name: value[index] for name, value in fields.items()}
             own["weights"] = own["weights"][: len(case["means"])]
             yield case, result.replace(**own)
+
+
+def random_batch(seed, family_name, task_name, size, num_arms=8):
+    """Awkward instances, exact in float32: tiny and widely spread gaps, ties, extreme means."""
+    rng = np.random.default_rng(seed)
+    shape, column = (size, num_arms + 1), (size, 1)
+    width = 10 ** rng.uniform(-4, 1, column)
+    offsets = rng.normal(size=shape) * width
+    offsets *= np.where(rng.random(column) < 0.3, 10 ** rng.uniform(-3, 0, shape), 1)
+    offsets[:, 2] = np.where(rng.random(size) < 0.2, offsets[:, 1], offsets[:, 2])
+    position = np.clip(offsets, -14, 14) + rng.uniform(-10, 10, column) * rng.integers(
+        2, size=column
+    )
+    to_mean = {"gaussian": lambda x: x, "bernoulli": lambda x: 1 / (1 + np.exp(-np.minimum(x, 15)))}
+    points = single(to_mean.get(family_name, np.exp)(position))
+    means, threshold = points[:, :-1], points[:, -1:]
+    mask = np.arange(num_arms) < rng.integers(4, num_arms + 1, column)
+
+    family, task = {"name": family_name}, {"name": task_name}
+    if family_name == "gaussian":
+        family["variance"] = single(
+            10 ** (rng.uniform(-1, 1, means.shape) * rng.choice([0, 1, 3], column))
+        )
+    if task_name == "top_m":
+        task["m"] = 3
+    elif task_name in ("thresholding", "positivity"):
+        task["threshold"] = threshold
+    elif task_name == "half_space":
+        task["normal"] = single(rng.normal(size=means.shape)) * (rng.random(means.shape) > 0.1)
+        task["offset"] = single((task["normal"] * mask * np.roll(points, 1, 1)[:, :-1]).sum(axis=1))
+    return task_of({"family": family, "task": task}), means, mask
+
+
+def single(values):
+    return values.astype(np.float32).astype(float)

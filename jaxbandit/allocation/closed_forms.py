@@ -10,7 +10,8 @@ from jaxbandit.families import Gaussian, Move
 from jaxbandit.maxmin import Solution, project
 from jaxbandit.status import Status
 from jaxbandit.tasks import HalfSpace
-from jaxbandit.tasks.hyperplane import Crossing, least_cost
+from jaxbandit.tasks.crossing import Crossing
+from jaxbandit.tasks.hyperplane import LARGEST_ROUNDING, least_cost
 
 
 def solve_threshold_task(game: AllocationGame) -> Solution:
@@ -50,7 +51,11 @@ def solve_half_space(game: AllocationGame) -> Solution:
             covered = crossing.covered(move)
             return jnp.log(covered / crossing.distance), rate * jnp.sum(reaches) / covered
 
-        rate = find_root(excess, rate)
+        # No arm pays more than it would for covering the whole distance alone.
+        alone = crossing.distance / jnp.abs(crossing.direction)
+        solo_rates = crossing.divergences(crossing.advance(alone))
+        ceiling = jnp.min(jnp.where(alone < crossing.room, solo_rates, jnp.inf))
+        rate = find_root(excess, jnp.fmin(rate, ceiling))
 
     move, reaches = _move_at_rate(crossing, rate)
     multiplier = 1 / jnp.sum(reaches)
@@ -58,8 +63,8 @@ def solve_half_space(game: AllocationGame) -> Solution:
     # What the two root searches left over, priced at first order.
     missed = jnp.abs(crossing.distance - crossing.covered(move))
     leftover = jnp.sum(weights * jnp.abs(crossing.divergences(move) - rate))
-    leftover += multiplier * (missed + 4 * epsilon(rate) * crossing.distance)
-    upper = rate + leftover
+    leftover += multiplier * missed + crossing.rounding(multiplier)
+    upper = jnp.where(leftover < LARGEST_ROUNDING * rate, rate + 1.1 * leftover, jnp.inf)
     lower = least_cost(crossing, weights, multiplier, move, upper)
     unproved = lower < rate - 4 * leftover - 64 * epsilon(rate) * rate
     shortfall = jnp.where(unproved, Status.NOT_CERTIFIED.value, Status.PRECISION_LIMIT.value)

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbandit._numerics import epsilon
-from jaxbandit._pytree import Node
+from jaxbandit._pytree import Node, detach_unless
 from jaxbandit.allocation.game import make_game
 from jaxbandit.allocation.tuned import solve_games
 from jaxbandit.families import Setting
@@ -19,7 +19,6 @@ from jaxbandit.instances import (
     blank_unusable,
     check_setting,
     checked,
-    detach_unless,
     flatten,
     flatten_array,
     unflatten,

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbandit._numerics import epsilon, negligible_weight, tiny
-from jaxbandit._pytree import Node
+from jaxbandit._pytree import Node, detach_unless
 from jaxbandit.allocation.game import AllocationGame, make_game
 from jaxbandit.families import Setting
 from jaxbandit.instances import (
@@ -17,7 +17,6 @@ from jaxbandit.instances import (
     blank_unusable,
     check_setting,
     checked,
-    detach_unless,
     flatten,
     flatten_array,
     unflatten,

@@ -7,15 +7,16 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxbandit._numerics import at_least, tiny
+from jaxbandit._numerics import at_least, epsilon, tiny
 from jaxbandit._pytree import Node
 
 Setting = Literal["fixed_budget", "fixed_confidence"]
 
 _QUADRATURE_NODES = 10
+_SLIDE_CORRECTIONS = 8
 
 
 class Point(NamedTuple):
@@ -46,7 +47,8 @@ class Family(Node, abc.ABC):
     name: ClassVar[str] = "custom"
     lower: ClassVar[float] = -math.inf
     upper: ClassVar[float] = math.inf
-    #: Whether KL(mean, x) is known to be convex in x. It spares half-spaces a global search.
+    #: Whether KL(mean, x) is known to be convex in x. If not, it may have one inflection, and
+    #: half-spaces at fixed confidence need a global search.
     convex_in_second_mean: ClassVar[bool] = False
 
     @abc.abstractmethod
@@ -151,8 +153,8 @@ class Family(Node, abc.ABC):
     def slide(self, start: Point, slope: Array) -> Move:
         """The shortest move with shift = slope * variance(end); NaN if there is none.
 
-        This default is exact if the variance is quadratic in the mean, as in the six classical
-        families. For any other it only seeds a search whose result is checked.
+        This default solves for a variance that is quadratic in the mean, as it is in the six
+        classical families, and corrects for any other by Newton's method.
         """
 
         def variance_and_slope(mean: Array) -> tuple[Array, Array]:
@@ -164,7 +166,15 @@ class Family(Node, abc.ABC):
         )
         linear = 1 - slope * first
         divisor = linear + jnp.sqrt(linear**2 - 2 * slope**2 * variance * second)
-        return self.move_by(start, jnp.where(divisor > 0, 2 * slope * variance / divisor, jnp.nan))
+
+        def correct(_: int, shift: Array) -> Array:
+            at_end, derivative = variance_and_slope(start.mean + shift)
+            return shift - (shift - slope * at_end) / (1 - slope * derivative)
+
+        seed = jnp.where(divisor > 0, 2 * slope * variance / divisor, jnp.nan)
+        shift = lax.fori_loop(0, _SLIDE_CORRECTIONS, correct, seed)
+        settled = jnp.abs(correct(0, shift) - shift) <= epsilon(shift) ** 0.5 * jnp.abs(shift)
+        return self.move_by(start, jnp.where(settled, shift, jnp.nan))
 
     def _quadrature(self, start: Point, shift: Array) -> tuple[Array, Array, Array]:
         """Whether a move is short, and Gauss-Legendre nodes and masses of dx / variance over it."""

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.flatten_util import ravel_pytree
 
 from jaxbandit._numerics import by_precision
 from jaxbandit.maxmin.game import Game, Solution
@@ -41,18 +42,9 @@ def _envelope(game: Game, weights: Array, mixture: Array, values: Any) -> Any:
 
 @_envelope.defjvp
 def _envelope_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
-    """At a saddle point, only the game's own change moves the value: no system is solved."""
-    game, weights, mixture, values = primals
-
-    def mixed_cost(changed: Game) -> tuple[Array, Array]:
-        response = changed.respond(weights)
-        return jnp.sum(mixture * response.costs), response.prices
-
-    _, slope, prices = jax.jvp(mixed_cost, (game,), (tangents[0],), has_aux=True)
-    if game.floor is not None:
-        gains = game.gains(prices, mixture)
-        slope += tangents[0].floor * jnp.sum(gains - gains[jnp.argmax(gains)], where=game.mask)
-    return _envelope(*primals), (slope,) * len(values)
+    game, weights, mixture, _ = primals
+    values = _envelope(*primals)
+    return values, (game.value_change(tangents[0], weights, mixture, values[0]),) * len(values)
 
 
 @jax.custom_jvp
@@ -84,15 +76,20 @@ def _saddle_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
     point = _Saddle(weights, mixture, jnp.ones_like(level), level)
     pushed = jax.jvp(lambda changed: residuals(changed, point), (game,), (tangents[0],))[1]
 
-    def jacobian(direction: _Saddle) -> _Saddle:
-        return jax.jvp(lambda moved: residuals(game, moved), (point,), (direction,))[1]
+    # One vector, since JAX cannot transpose a solve some of whose right sides are constant.
+    right, unravel = ravel_pytree(pushed)
+
+    def jacobian(direction: Array) -> Array:
+        _, change = jax.jvp(lambda moved: residuals(game, moved), (point,), (unravel(direction),))
+        return ravel_pytree(change)[0]
 
     # The matrix is built inside `solve`, so that it is skipped when only the value is wanted.
-    def solve(_: Any, right: _Saddle) -> _Saddle:
-        return _solve_conditions(*frozen, free, active, scale, level, right)
+    def solve(_: Any, right: Array) -> Array:
+        solved = _solve_conditions(*frozen, free, active, scale, level, unravel(right))
+        return ravel_pytree(solved)[0]
 
-    change = lax.custom_linear_solve(jacobian, pushed, solve, symmetric=True)
-    return (weights, mixture), (-change.weights, -change.mixture)
+    change = unravel(-lax.custom_linear_solve(jacobian, right, solve, symmetric=True))
+    return (weights, mixture), (change.weights, change.mixture)
 
 
 def _binding_constraints(

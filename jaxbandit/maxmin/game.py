@@ -1,8 +1,9 @@
 """The game max_w min_j g_j(w), and the bracket that any weights and mixture put on its value."""
 
 import abc
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -21,12 +22,17 @@ class Response(NamedTuple):
     Attributes:
         prices: `(J, S)`, the gradient of each piece's cost in the weights of its arms.
         costs: `(J,)`, g_j.
-        proved_costs: `(J,)`, lower bounds on g_j that allow for an inexact inner minimum.
+        slack: `(J,)`, the most by which an inexact inner minimum leaves each cost off.
     """
 
     prices: Array
     costs: Array
-    proved_costs: Array
+    slack: Array
+
+    @property
+    def proved_costs(self) -> Array:
+        """`(J,)`, lower bounds on the costs."""
+        return jnp.maximum(self.costs - self.slack, 0)
 
 
 class Solution(NamedTuple):
@@ -109,7 +115,7 @@ class Game(Node, abc.ABC):
         costs = jnp.sum(weights[self.pieces.arms] * prices, axis=-1)
         if self.pieces.joint is not None:
             costs = jnp.where(self.pieces.joint, jnp.sum(costs), costs)
-        return Response(prices, costs, costs if slack is None else costs - slack)
+        return Response(prices, costs, jnp.zeros_like(costs) if slack is None else slack)
 
     def least(self, costs: Array) -> Array:
         """The minimum over the pieces that exist."""
@@ -135,6 +141,7 @@ class Game(Node, abc.ABC):
         upper = jnp.max(gains)
         if self.floor is not None:
             upper = self.floor * jnp.sum(gains) + self.spare_weight(gains.dtype) * upper
+        upper += jnp.sum(mixture * response.slack)
         lower = self.least(response.proved_costs)
         # An inner minimum that is open by more than rounding is the first thing to report.
         unproved = lower < self.least(response.costs) * (1 - epsilon(lower) ** 0.5)
@@ -143,6 +150,22 @@ class Game(Node, abc.ABC):
         return Solution(
             weights, mixture, value, lower, upper, jnp.int32(0), shortfall.astype(jnp.int32)
         )
+
+    def value_change(self, change: Self, weights: Array, mixture: Array, value: Array) -> Array:
+        """The derivative of the value along a tangent of the game, at its saddle point.
+
+        By the envelope theorem only the game's own change counts, so no system is solved.
+        """
+
+        def mixed_cost(changed: Game) -> tuple[Array, Array]:
+            response = changed.respond(weights)
+            return jnp.sum(mixture * response.costs), response.prices
+
+        _, slope, prices = jax.jvp(mixed_cost, (self,), (change,), has_aux=True)
+        if change.floor is None:
+            return slope
+        gains = self.gains(prices, mixture)
+        return slope + change.floor * jnp.sum(gains - gains[jnp.argmax(gains)], where=self.mask)
 
     def unsolved(self, dtype: Any) -> Solution:
         """Uniform weights and mixture, with the empty claim 0 <= value <= infinity."""

@@ -11,7 +11,8 @@ from jaxbandit._pytree import parameter
 from jaxbandit.families import Setting
 from jaxbandit.pieces import Closest, Pieces
 from jaxbandit.tasks.base import Task
-from jaxbandit.tasks.hyperplane import Crossing, cheapest_crossing
+from jaxbandit.tasks.crossing import Crossing
+from jaxbandit.tasks.hyperplane import cheapest_crossing
 
 
 class HalfSpace(Task):

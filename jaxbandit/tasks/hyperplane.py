@@ -4,104 +4,44 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbandit._numerics import at_least, epsilon, negligible_weight, tiny
-from jaxbandit._pytree import Node, static_field
-from jaxbandit._roots import differentiable_root, find_root
-from jaxbandit.families import Family, Move, Point, Setting
+from jaxbandit._numerics import at_least, epsilon, tiny
+from jaxbandit._pytree import detach_unless
+from jaxbandit._roots import differentiable_root
+from jaxbandit.families import Move
+from jaxbandit.tasks.crossing import Crossing
 
+#: Rounding is priced at first order, which holds only up to this share of the cost.
+LARGEST_ROUNDING = 1e-3
 _GRID_POINTS = 96
 _LEAPERS_REFINED = 3
 
 
-class Crossing(Node):
-    """Find shifts of the means with direction . shifts = distance, a positive number.
-
-    At the optimum for weights w, arm k's divergence has the slope multiplier * direction_k / w_k.
-    """
-
-    family: Family
-    start: Point
-    direction: Array
-    distance: Array
-    setting: Setting = static_field()
-
-    @property
-    def convex(self) -> bool:
-        """Whether every divergence is convex in the shift."""
-        return self.setting == "fixed_budget" or self.family.convex_in_second_mean
-
-    @property
-    def deviations(self) -> Array:
-        """The standard deviation `(K,)` of one sample of each arm."""
-        return jnp.sqrt(self.family.unit_variance(self.start) * self.family.dispersion)
-
-    def divergences(self, move: Move) -> Array:
-        """The price `(K,)` of each arm's move."""
-        return self.family.divergence(self.start, move, self.setting) / self.family.dispersion
-
-    def slopes(self, move: Move) -> Array:
-        """The derivatives `(K,)` of `divergences` in the shifts."""
-        slopes = self.family.divergence_slope(self.start, move, self.setting)
-        return slopes / self.family.dispersion
-
-    def covered(self, move: Move) -> Array:
-        """How much of the distance a move covers."""
-        return jnp.sum(self.direction * move.shift)
-
-    @property
-    def room(self) -> Array:
-        """How far `(K,)` each arm can go in its direction."""
-        family, mean = self.family, self.start.mean
-        return jnp.where(self.direction > 0, family.upper - mean, mean - family.lower)
-
-    def advance(self, lengths: Array) -> Move:
-        """Move each arm this far in its direction."""
-        return self.family.move_by(self.start, jnp.sign(self.direction) * lengths)
-
-    def lengths_at_price(self, prices: Array, longest: Array) -> tuple[Array, Array]:
-        """How far each arm gets for a divergence of `prices`, and where `longest` stopped it."""
-
-        def excess(lengths: Array) -> tuple[Array, Array]:
-            move = self.advance(lengths)
-            divergences = self.divergences(move)
-            slopes = jnp.abs(self.slopes(move)) * lengths / divergences
-            return jnp.where(lengths <= longest, jnp.log(divergences / prices), jnp.nan), slopes
-
-        longest = jnp.where(self.direction == 0, 0, longest)
-        cut_short = self.divergences(self.advance(longest)) <= prices
-        guess = jnp.minimum(jnp.sqrt(2 * prices) * self.deviations, longest / 2)
-        lengths = find_root(excess, jnp.where(cut_short, 0, guess))
-        return jnp.where(cut_short, longest, lengths), cut_short
-
-    def stationary_move(self, weights: Array, multiplier: Array) -> Move:
-        """The shortest move that is stationary for this multiplier."""
-        least = negligible_weight(weights)
-        # Powers of a negligible weight would overflow in the derivatives.
-        inverse = jnp.where(weights > least, 1 / jnp.where(weights > least, weights, 1), 1 / least)
-        slopes = multiplier * self.direction * self.family.dispersion * inverse
-        return self.family.move_to_slope(
-            self.start, jnp.clip(slopes, -1 / least, 1 / least), self.setting
-        )
-
-
 def cheapest_crossing(crossing: Crossing, weights: Array) -> tuple[Move, Array]:
-    """The cheapest move for positive weights `(K,)`, and how far its cost may be from the least."""
+    """The cheapest move for positive weights `(K,)`, and how far its cost may be from the least.
+
+    The move is NaN where rounding leaves its cost in doubt.
+    """
     spread = jnp.sum((crossing.direction * crossing.deviations) ** 2 / weights)
-
-    def excess(multiplier: Array) -> Array:
-        move = crossing.stationary_move(weights, multiplier)
-        return jnp.log(crossing.covered(move) / crossing.distance)
-
-    multiplier = differentiable_root(excess, crossing.distance / spread)
-    stationary = crossing.stationary_move(weights, multiplier)
-    move = _land(crossing, weights, multiplier, stationary)
-    if not crossing.convex:
-        move = _cheaper_leap(crossing, weights, multiplier, move)
+    start = crossing.distance / spread
+    if crossing.convex:
+        multiplier, stationary, move = _stationary_crossing(crossing, weights, start)
+    else:
+        frozen = lax.stop_gradient((crossing, weights, start))
+        multiplier, stationary, move = _stationary_crossing(*frozen)
+        leaps, leaper, seed = _best_leap(*frozen[:2], multiplier, move)
+        # Only the winner is differentiated: the other may hold NaNs.
+        leap = _refined_leap(*detach_unless(leaps, (crossing, weights)), leaper, seed)
+        move = _stationary_crossing(*detach_unless(~leaps, (crossing, weights)), multiplier)[2]
+        move = jax.tree.map(lambda a, b: jnp.where(leaps, a, b), leap, move)
     crossing, weights, multiplier, stationary, found = lax.stop_gradient(
         (crossing, weights, multiplier, stationary, move)
     )
     cost = jnp.sum(weights * crossing.divergences(found))
-    return move, jnp.abs(cost - least_cost(crossing, weights, multiplier, stationary, cost))
+    rounding = crossing.rounding(multiplier)
+    slack = jnp.abs(cost - least_cost(crossing, weights, multiplier, stationary, cost)) + rounding
+    error = slack if crossing.convex else rounding
+    sound = (error <= LARGEST_ROUNDING * cost) & crossing.lands(found)
+    return jax.tree.map(lambda part: jnp.where(sound, part, jnp.nan), move), slack
 
 
 def least_cost(
@@ -117,9 +57,8 @@ def least_cost(
         return paid - multiplier * crossing.direction * move.shift
 
     def dual(terms: Array) -> Array:
-        # Near the ends of the range, a rounding of the distance moves the cost by far more.
-        reward = multiplier * crossing.distance * (1 - 4 * epsilon(terms))
-        return jnp.clip(jnp.sum(terms) + reward, 0, known_cost)
+        reward = multiplier * crossing.distance - crossing.rounding(multiplier)
+        return jnp.maximum(jnp.sum(terms) + reward, 0)
 
     if crossing.convex:
         return dual(lagrangian(stationary))
@@ -134,14 +73,24 @@ def least_cost(
     local = jax.tree.map(lambda a, b: jnp.where(rising, a, b), stationary, shortest)
     longest = jnp.minimum(crossing.distance / jnp.abs(crossing.direction), crossing.room)
     farthest = crossing.advance(crossing.lengths_at_price(known_cost / weights, longest)[0])
-    # A family whose `slide` is not exact proves nothing this way.
-    pull = multiplier * crossing.direction
-    error = jnp.abs(weights * crossing.slopes(local) - pull)
-    exact = (error <= epsilon(pull) ** 0.5 * jnp.abs(pull)) | (weights == 0)
-    terms = jnp.where(exact, jnp.fmin(lagrangian(local), lagrangian(farthest)), -jnp.inf)
+    terms = jnp.minimum(lagrangian(local), lagrangian(farthest))
     # In any crossing some arm goes at least as far as it does in one that falls just short.
     paid = jnp.where(crossing.direction == 0, jnp.inf, weights * crossing.divergences(stationary))
     return jnp.fmax(dual(terms), jnp.min(paid) * (1 - epsilon(paid) ** 0.5))
+
+
+def _stationary_crossing(
+    crossing: Crossing, weights: Array, start: Array
+) -> tuple[Array, Move, Move]:
+    """The multiplier whose stationary move covers the distance, that move, and the move landed."""
+
+    def excess(multiplier: Array) -> Array:
+        move = crossing.stationary_move(weights, multiplier)
+        return jnp.log(crossing.covered(move) / crossing.distance)
+
+    multiplier = differentiable_root(excess, start)
+    stationary = crossing.stationary_move(weights, multiplier)
+    return multiplier, stationary, _land(crossing, weights, multiplier, stationary)
 
 
 def _land(crossing: Crossing, weights: Array, multiplier: Array, move: Move) -> Move:
@@ -152,55 +101,55 @@ def _land(crossing: Crossing, weights: Array, multiplier: Array, move: Move) -> 
     )
     missing = frozen.distance - jnp.sum(frozen.direction * shifts)
     nudge = missing * response / jnp.sum(frozen.direction * response)
-    nudge = jnp.where(jnp.abs(missing) > 8 * epsilon(missing) * frozen.distance, nudge, 0)
+    nudge = jnp.where(jnp.abs(missing) > 4 * epsilon(missing) * frozen.distance, nudge, 0)
     return Move(crossing.family.move_by(move.end, nudge).end, move.shift + nudge)
 
 
-def _cheaper_leap(crossing: Crossing, weights: Array, multiplier: Array, move: Move) -> Move:
-    """Search the crossings in which one arm leaps past its inflection, and keep the cheapest.
+def _best_leap(
+    crossing: Crossing, weights: Array, multiplier: Array, rival: Move
+) -> tuple[Array, Array, Array]:
+    """Search the crossings in which one arm leaps past its inflection.
 
     At a minimum at most one arm lies where its divergence is concave. The others are stationary
-    for a multiplier no larger than the given one, and the leaper covers what they leave.
+    for a multiplier no larger than the given one, and the leaper covers what they leave. Return
+    whether the best leap is cheaper than `rival`, its arm, and a start for its multiplier.
     """
     family, start = crossing.family, crossing.start
-    indices = jnp.arange(weights.size)
-    reach = jnp.where(crossing.direction == 0, 1, crossing.direction)
-
-    def leap(leaper: Array, value: Array) -> Move:
-        leaps = indices == leaper
-        others = crossing.stationary_move(weights, jnp.where(leaps, 0, value))
-        rest = jnp.where(leaps, (crossing.distance - crossing.covered(others)) / reach, 0)
-        return Move(family.move_by(others.end, rest).end, others.shift + rest)
 
     def cost(candidate: Move) -> Array:
         total = jnp.sum(weights * crossing.divergences(candidate))
-        mean = start.mean + candidate.shift
-        possible = jnp.all((mean >= family.lower) & (mean <= family.upper))
-        lands = jnp.abs(crossing.covered(candidate) / crossing.distance - 1) < 1e3 * epsilon(total)
-        return jnp.where(possible & lands & jnp.isfinite(total), total, jnp.inf)
+        forwards = jnp.all(crossing.direction * candidate.shift >= 0)
+        return jnp.where(forwards & crossing.lands(candidate) & (total > 0), total, jnp.inf)
 
     def costs_of_all_leapers(value: Array) -> Array:
         others = crossing.stationary_move(weights, value)
         paid = weights * crossing.divergences(others)
-        shifts = others.shift + (crossing.distance - crossing.covered(others)) / reach
+        shifts = others.shift + (crossing.distance - crossing.covered(others)) / crossing.direction
         total = paid.sum() - paid + weights * crossing.divergences(family.move_by(start, shifts))
-        usable = (crossing.direction != 0) & family.contains(start.mean + shifts)
-        return jnp.where(usable & jnp.isfinite(total), total, jnp.inf)
-
-    def refine(leaper: Array, value: Array) -> Move:
-        def imbalance(value: Array) -> Array:
-            pull = (weights * crossing.slopes(leap(leaper, value)) / reach)[leaper]
-            return jnp.log(value / at_least(pull, tiny(pull)))
-
-        return leap(leaper, differentiable_root(imbalance, value))
+        return jnp.where(family.contains(start.mean + shifts) & (total > 0), total, jnp.inf)
 
     shares = (jnp.arange(_GRID_POINTS, dtype=weights.dtype) + 0.5) / _GRID_POINTS
-    grid = lax.stop_gradient(multiplier) * shares**2
-    table = lax.stop_gradient(jax.vmap(costs_of_all_leapers)(grid))
+    grid = multiplier * shares**2
+    table = jax.vmap(costs_of_all_leapers)(grid)
     leapers = lax.top_k(-table.min(axis=0), min(_LEAPERS_REFINED, weights.size))[1]
     seeds = grid[table.argmin(axis=0)[leapers]]
-    costs = lax.stop_gradient(jax.vmap(lambda *seed: cost(refine(*seed)))(leapers, seeds))
+    costs = jax.vmap(lambda *seed: cost(_refined_leap(crossing, weights, *seed)))(leapers, seeds)
     best = jnp.argmin(costs)
-    # Only the winner is differentiated: a failed candidate would spread its NaNs.
-    wins = costs[best] < lax.stop_gradient(cost(move)) * (1 - 64 * epsilon(costs))
-    return lax.cond(wins, lambda: refine(leapers[best], seeds[best]), lambda: move)
+    return costs[best] < cost(rival) * (1 - 64 * epsilon(costs)), leapers[best], seeds[best]
+
+
+def _refined_leap(crossing: Crossing, weights: Array, leaper: Array, seed: Array) -> Move:
+    """The crossing near the multiplier `seed` in which the leaper is stationary too."""
+    leaps = jnp.arange(weights.size) == leaper
+    reach = crossing.direction[leaper]
+
+    def leap(multiplier: Array) -> Move:
+        others = crossing.stationary_move(weights, jnp.where(leaps, 0, multiplier))
+        rest = jnp.where(leaps, (crossing.distance - crossing.covered(others)) / reach, 0)
+        return Move(crossing.family.move_by(others.end, rest).end, others.shift + rest)
+
+    def imbalance(multiplier: Array) -> Array:
+        pull = (weights * crossing.slopes(leap(multiplier)))[leaper] / reach
+        return jnp.log(multiplier / at_least(pull, tiny(pull)))
+
+    return leap(differentiable_root(imbalance, seed))
