@@ -55,8 +55,8 @@ class Static(Proportions):
     at least once. So weights equal to counts / budget give exactly those counts.
 
     Args:
-        weights: `(..., K)`, not negative and summing to 1 over the arms that exist. For the oracle's
-            proportions pass `oracle(task, means).weights`.
+        weights: `(..., K)`, not negative and summing to 1 over the arms that exist. For the
+            oracle's proportions pass `oracle(task, means).weights`.
     """
 
     weights: Any = parameter(per_arm=True)
@@ -81,7 +81,9 @@ class Static(Proportions):
         if mask is None or isinstance(self.weights, jax.core.Tracer):
             return
         weights = np.where(mask, np.asarray(self.weights), 0).reshape(-1, num_arms)
-        # One bad row of a batch gets a status instead.
+        # In a batch, one bad row gets a status instead, as do the oracle's NaNs for a tie.
+        if self.weights.ndim > 1 and np.isnan(weights).any():
+            return
         if weights.size and not np.any(_are_proportions(weights)):
             first = weights[0]
             fault = f"include {first.min():g}" if first.min() < 0 else f"sum to {first.sum():g}"
@@ -101,7 +103,7 @@ class Static(Proportions):
 
 
 class Uniform(Proportions):
-    """`Static` with equal weights: floor(T / K) pulls an arm, and the rest to arms drawn at random."""
+    """`Static` with equal weights: floor(T / K) pulls an arm, and the rest at random."""
 
     name = "uniform"
 

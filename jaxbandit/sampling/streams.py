@@ -83,7 +83,7 @@ class Stream(NamedTuple):
         The CPU compiler would repeat the work for every arm, and it ignores optimisation barriers.
         It does respect a branch, here on a condition that it cannot see to be always true.
         """
-        always = (self.step | np.uint32(1)) > 0
+        always = (self.runs.ravel()[0] | np.uint32(1)) > 0
 
         def through_branch(values: T) -> T:
             return lax.cond(always, lambda: values, lambda: jax.tree.map(jnp.zeros_like, values))

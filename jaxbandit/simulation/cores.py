@@ -75,7 +75,17 @@ def over_cores(
 
 @functools.cache
 def _jitted(program: Callable[..., Any], *, tuned: bool) -> Any:
-    return jax.jit(program, static_argnums=(4, 5), compiler_options=_CPU_OPTIONS if tuned else None)
+    return jax.jit(program, static_argnums=(4, 5), compiler_options=_options() if tuned else None)
+
+
+@functools.cache
+def _options() -> dict[str, Any] | None:
+    """XLA's options are no stable interface, and only speed depends on them."""
+    try:
+        jax.jit(jnp.negative, compiler_options=_CPU_OPTIONS).lower(np.int32(0)).compile()
+    except jax.errors.JaxRuntimeError:
+        return None
+    return _CPU_OPTIONS
 
 
 def _is_eager(inputs: Any) -> bool:

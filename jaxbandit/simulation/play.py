@@ -1,4 +1,4 @@
-"""One chunk of runs on one instance. The arms lie along the first axis and the runs along the last."""
+"""One chunk of runs on one instance. Arms lie along the first axis, runs along the last."""
 
 import abc
 from typing import Any, NamedTuple

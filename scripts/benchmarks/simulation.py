@@ -23,7 +23,7 @@ import resource, jax
 from scripts.benchmarks.simulation import TWENTY_ARMS, SuccessiveRejects, run_best_arm
 jax.block_until_ready(run_best_arm(TWENTY_ARMS, SuccessiveRejects(), 2000, {num_runs}))
 try:  # Linux lets a child's `ru_maxrss` start at its parent's.
-    print(next(1024 * int(line.split()[1]) for line in open("/proc/self/status") if "VmHWM" in line))
+    print(next(1024 * int(row.split()[1]) for row in open("/proc/self/status") if "VmHWM" in row))
 except FileNotFoundError:
     print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 """

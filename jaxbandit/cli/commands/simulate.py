@@ -47,7 +47,11 @@ def command(
     ] = None,
     runs: Annotated[
         int,
-        typer.Option(parser=parse_budget, metavar="INTEGER", help="The runs behind each result."),
+        typer.Option(
+            parser=lambda text: parse_budget(str(text)),
+            metavar="INTEGER",
+            help="The runs behind each result.",
+        ),
     ] = 10_000,
     seed: SeedOption = 0,
     out: OutOption = None,
@@ -104,8 +108,7 @@ def _simulate(
     shared = {"runs": runs, "seed": seed, "format": FORMAT}
     with progress_bar("Simulating", len(batches) * len(choices) * len(budgets) * runs) as advance:
         for batch, choice in itertools.product(batches, choices):
-            answerable = any(np.isfinite(solutions[at].weights).all() for at in batch.positions)
-            algorithm = choice.for_batch(batch) if answerable else choice.algorithm
+            algorithm = choice.for_batch(batch)
             for budget in budgets:
                 advance(0, f"{choice.label}, budget {budget:,}")
                 estimate = estimate_error(
@@ -131,6 +134,8 @@ def _record(
     experiment: Experiment, solution: Solution, choice: Choice, estimate: ErrorEstimate
 ) -> dict[str, Any]:
     status = Status(int(estimate.status))
+    if choice.label == "oracle" and not np.isfinite(solution.weights).all():
+        status = solution.status
     problem = solution.problem if solution.status == status else status.advice
     counts = np.asarray(estimate.mean_counts)[: len(experiment.arms)]
     # With no error seen there is only an upper bound. A stopping rule has no fixed-budget ratio.
