@@ -1,6 +1,7 @@
 """The random streams, exact arithmetic on counts, and the samplers' tails."""
 
 import functools
+import math
 from fractions import Fraction
 
 import jax
@@ -127,27 +128,44 @@ def test_gamma_normal_and_exponential_tails(precision, dtype, rounds):
     assert_tails(draw, [*laws, stats.norm(), stats.expon()], rounds)
 
 
+@jax.jit
+def law_at(trials, chance, values, scores):
+    law = discrete._Law(*split_product(trials, chance, jnp.int32), trials, chance)
+    logs = law.log_mass(values - law.whole) - law.log_mass(jnp.floor(law.rest + chance))
+    return logs, law.whole + law.quantile_offset(scores)
+
+
 @pytest.mark.parametrize("trials", [49, 1700, 10**5, 10**9])
 def test_the_rejection_envelope_covers_the_law(trials):
     """No proposal is accepted with a chance above 1, which sampling could hardly show."""
-    chance = np.array([0.5, 0.3, 12.5 / trials])[:, None]
+    chance = np.minimum(0.5, np.array([12.5, 50, 400])[:, None] / trials)
     deviation = np.sqrt(trials * chance * (1 - chance))
     slope = 1.15 + 2.53 * deviation
-    tail = -0.0873 + 0.0248 * slope + 0.01 * chance
+    tail, height = -0.0873 + 0.0248 * slope + 0.01 * chance, (2.83 + 5.1 / slope) * deviation
     centred = np.linspace(-0.5, 0.5, 20001)[1:-1]
     edge = 0.5 - np.abs(centred)
     values = np.floor((2 * tail / edge + slope) * centred + trials * chance + 0.5)
     law = stats.binom(trials, chance)
-    exact = law.logpmf(values) - law.logpmf(np.floor((trials + 1) * chance))
-    assert np.all(
-        exact + np.log((tail / edge**2 + slope) / (2.83 * deviation + 5.1 * deviation / slope)) <= 0
-    )
+    with np.errstate(divide="ignore"):
+        exact = np.log(law.pmf(values) / law.pmf(np.floor((trials + 1) * chance)))
+    assert np.all(exact + np.log((tail / edge**2 + slope) / height) <= 0)
+    logs = np.asarray(law_at(np.int32(trials), chance, values, values)[0])
+    np.testing.assert_allclose(logs[exact > -25], exact[exact > -25], atol=2e-6)
 
-    n, p = jnp.int32(trials), jnp.asarray(chance)
-    ours = discrete._Law(*split_product(n, p, jnp.int32), n, p)
-    offsets = np.clip(values - np.asarray(ours.whole), -1e6, 1e6)
-    logs = ours.log_mass(jnp.asarray(offsets)) - ours.log_mass(jnp.floor(ours.rest + p))
-    np.testing.assert_allclose(np.asarray(logs)[exact > -25], exact[exact > -25], atol=2e-5)
+
+@pytest.mark.parametrize("variance", [400, 10**4, 10**8])
+@pytest.mark.parametrize("chance", [0.5, 0.3, 0.1, 1e-6])
+def test_the_expansion_of_wide_laws_is_as_accurate_as_it_says(variance, chance):
+    trials = min(math.ceil(variance / chance / (1 - chance)), 2 * 10**9)
+    law = stats.binom(trials, chance)
+    values = np.round(law.mean() + law.std() * np.linspace(-7, 7, 281))
+    below, above = law.cdf(values - 1), law.sf(values - 1)
+    tails = np.minimum(below, above)
+    scores = np.sign(above - below) * stats.norm.ppf(tails)
+    quantiles = law_at(np.int32(trials), np.float64(chance), values, scores)[1]
+    errors = np.abs(quantiles - values) / law.std() * stats.norm.pdf(scores) / tails
+    assert errors[tails >= 1e-3].max() < 2e-5
+    assert errors[tails >= 1e-10].max() < 1e-3
 
 
 def test_events_too_rare_to_draw(x64_off):

@@ -9,7 +9,6 @@ import pytest
 from scipy import special, stats
 
 import jaxbandit as jb
-from jaxbandit._pytree import parameter
 from jaxbandit.algorithms import (
     APT,
     UCB,
@@ -23,6 +22,7 @@ from jaxbandit.algorithms import (
     SuccessiveRejects,
     TrackAndStop,
     Uniform,
+    parameter,
     pick_largest,
 )
 from jaxbandit.rates.estimate import estimate_error

@@ -1,5 +1,6 @@
 """Bandit algorithms, a file each, and what a new one is written with."""
 
+from jaxbandit._pytree import parameter
 from jaxbandit.algorithms.apt import APT
 from jaxbandit.algorithms.base import Algorithm, Phase, Problem
 from jaxbandit.algorithms.choice import pick_largest, pick_top
@@ -32,6 +33,7 @@ __all__ = [
     "TrackAndStop",
     "Uniform",
     "halving_rounds",
+    "parameter",
     "pick_largest",
     "pick_top",
 ]

@@ -49,6 +49,7 @@ class TrackAndStop(Algorithm):
         if (self.delta is None) == (self.log_delta is None):
             raise ValueError("TrackAndStop needs one of delta and log_delta, such as delta=0.01")
         given = self.log_delta if self.delta is None else self.delta
+        log_delta: Any
         if isinstance(given, jax.core.Tracer):
             log_delta = given if self.delta is None else jnp.log(given)
         else:

@@ -92,7 +92,7 @@ def _is_eager(inputs: Any) -> bool:
     # Under an outer `jit` even a constant input gives a tracer.
     leaves = [jnp.negative(np.int32(0)), *jax.tree.leaves(inputs)]
     traced = any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
-    return not traced and not jax.config.jax_disable_jit
+    return not traced and not jax.config.values["jax_disable_jit"]
 
 
 def _num_cores() -> int:

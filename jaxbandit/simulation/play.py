@@ -117,7 +117,9 @@ def play(instance: Instance, random: Stream, proposal: Proposal | None = None) -
         else:
             if not isinstance(choice, Phase):
                 choice = choice.astype(jnp.int32)
-                illegal |= active & ~_is_legal(choice, real, problem.budget - arm_sum(carry.counts))
+                illegal |= jnp.any(allowed, axis=0) & ~_is_legal(
+                    choice, real, problem.budget - arm_sum(carry.counts)
+                )
                 choice = Phase(choice, (choice > 0) & ~illegal)
             pulls = jnp.broadcast_to(
                 choice.pulls, jnp.broadcast_shapes(choice.pulls.shape, real.shape)
