@@ -1,0 +1,56 @@
+"""An estimated probability of error."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandit._pytree import Node
+from jaxbandit.instances import as_dtype
+from jaxbandit.simulation.driver import raise_if_illegal
+from jaxbandit.status import raise_unless_converged
+
+
+class ErrorEstimate(Node):
+    """The probability p that an algorithm answers wrongly. NaN unless the status is CONVERGED.
+
+    Attributes:
+        log_probability: `(...)`, log p. If no error was seen, the upper end of `interval`.
+        relative_error: `(...)`, the standard error of p over p. Infinite if no error was seen.
+        interval: `(..., 2)`, a 95% interval for log p. For counted errors it is exact.
+        effective_sample_size: `(...)`, the number of errors, or what weighted ones are worth.
+        reliable: `(...)`, false if the estimate should not be trusted, as with under 10 errors.
+        weighted: `(...)`, whether it comes from importance sampling rather than from counting.
+        mean_counts: `(..., K)`, the mean pulls of each arm, under the true means.
+        capped: `(...)`, the share of the runs that the budget ended before a stopping rule did.
+        illegal: `(...)`, whether the algorithm asked for pulls that could not be made.
+        budget: `(...)`.
+        status: `(...)`, a `Status`.
+    """
+
+    log_probability: Array
+    relative_error: Array
+    interval: Array
+    effective_sample_size: Array
+    reliable: Array
+    weighted: Array
+    mean_counts: Array
+    capped: Array
+    illegal: Array
+    budget: Array
+    status: Array
+
+    def difficulty_ratio(self, difficulty: Any) -> Array:
+        """T / (H log(1 / p)), the ratio at this budget T to a difficulty H `(...)`.
+
+        H is usually `oracle(task, means).difficulty` (Degenne 2023, section 2).
+        """
+        dtype = self.log_probability.dtype
+        exponent = as_dtype(difficulty, dtype) * jnp.abs(self.log_probability)
+        return self.budget.astype(dtype) / exponent
+
+    def check(self) -> "ErrorEstimate":
+        """Raise `SolveError` unless every instance was valid and has one answer."""
+        raise_if_illegal(self.illegal)
+        raise_unless_converged(self.status)
+        return self

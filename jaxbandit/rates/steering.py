@@ -1,0 +1,184 @@
+"""Drawing runs in which many arms end above a level at once.
+
+Tilting each of them to the level is not enough: only a sliver of an arm's draws lands just above
+it, where the probability is, and the loss multiplies over the arms. But the arms are independent.
+So each draws a few candidates and keeps one, chosen by its weight, and carries their mean weight
+(Rosenbluth and Rosenbluth, 1955). The estimate stays unbiased, and the loss no longer multiplies.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxbandit.algorithms.choice import arm_max, arm_sum, pick_subset
+from jaxbandit.families import Family
+from jaxbandit.rates.weights import WeightedRuns, dispersions, log_odds_beyond, tilt_between
+from jaxbandit.sampling import History, Stream
+from jaxbandit.sampling.rewards import draw_sums, empty_history
+from jaxbandit.simulation.arguments import Instance
+
+#: The share of the runs that are left untilted, to measure the mean pulls.
+UNTILTED_SHARE = 0.03
+_MOST_CANDIDATES = 32
+_BISECTIONS = 12
+
+
+class Window(NamedTuple):
+    """The pulls of some consecutive phases.
+
+    Attributes:
+        pulls: `(P, K or 1, R)`; 0 after a run's last phase.
+        depth: how many of the P phases any run needs.
+    """
+
+    pulls: Array
+    depth: Array
+
+    def draw(
+        self, family: Family, source: Array, arms: Array, empty: History, random: Stream
+    ) -> tuple[Array, History]:
+        """The excess of each phase `(P, K, R)`, and the total. `random` has a row an arm."""
+
+        def add_phase(phase: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            pulls = self.pulls[phase]
+            drawn = draw_sums(family, source, pulls, arms & (pulls > 0), empty, random.at(phase))
+            return carry[0].at[phase].set(drawn.excess), carry[1] + drawn.excess
+
+        table = jnp.zeros((len(self.pulls), *empty.excess.shape), empty.excess.dtype)
+        table, excess = lax.fori_loop(jnp.int32(0), self.depth, add_phase, (table, empty.excess))
+        return table, History(jnp.where(arms, self.total, 0), excess, empty.origin)
+
+    @property
+    def total(self) -> Array:
+        """The pulls of the whole window, `(K or 1, R)`."""
+        return jnp.sum(self.pulls, axis=0, dtype=jnp.int32)
+
+
+def odds_above(family: Family, means: Array, counts: Array, levels: Array) -> tuple[Array, Array]:
+    """Roughly the log-odds `(K, R)` that each arm ends above a level, and Chernoff's exponent."""
+    weights = counts.astype(means.dtype) / dispersions(family, means)[:, None]
+    levels, means = jnp.broadcast_arrays(levels, means[:, None])
+    exponents = weights * family.point_kl(family.point(levels), family.point(means), levels - means)
+    odds = log_odds_beyond(jnp.maximum(exponents, 0))
+    return jnp.where(levels > means, odds, -odds), jnp.where(levels > means, exponents, 0)
+
+
+def log_boost(odds: Array, among: Array, needed: Array) -> Array:
+    """What must be added to the log-odds `(K, R)` for about `needed` arms to be above. At least 0.
+
+    Given that so many of the arms `among` are above, that is how likely each of them is to be.
+    """
+    wanted = needed.astype(odds.dtype) - 0.1
+
+    def search(
+        too_few: Callable[[Array], Array], low: Array, high: Array, steps: Array | int
+    ) -> tuple[Array, Array]:
+        def halve(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
+            middle = (ends[0] + ends[1]) / 2
+            raised = too_few(middle)
+            return jnp.where(raised, middle, ends[0]), jnp.where(raised, ends[1], middle)
+
+        return lax.fori_loop(0, steps, halve, (low, high))
+
+    # Counting finds the last arm that is needed, over any range, and the chances then settle it.
+    depth = jnp.maximum(arm_max(-odds, among), 0)
+    zero, reach = (
+        jnp.zeros_like(depth),
+        3 + jnp.log(jnp.maximum(arm_sum(among), 1).astype(odds.dtype)),
+    )
+    _, last = search(
+        lambda x: arm_sum(among & (odds + x > 0)) < needed, zero, depth, 2 * _BISECTIONS
+    )
+    return search(
+        lambda x: arm_sum(jnp.where(among, jax.nn.sigmoid(odds + x), 0)) < wanted,
+        jnp.maximum(last - reach, 0),
+        last + reach,
+        _BISECTIONS // 2,
+    )[0]
+
+
+def steer(
+    instance: Instance,
+    window: Window,
+    levels: Array,
+    is_above: Callable[[History], Array],
+    among: Array,
+    needed: Array,
+    random: Stream,
+) -> tuple[Array, Array]:
+    """Draw a window for the arms `among`, `(K, R)`, so that about `needed` end above `levels`.
+
+    Returns:
+        The excess of each phase `(P, K, R)`, and the log-weights `(R,)`. A run that needs no arm
+        is drawn from the true means.
+    """
+    family, means, counts = instance.problem.task.family, instance.means, window.total
+    empty, column = empty_history(family, means, among.shape[1]), means[:, None]
+    random = random.fold(jnp.cumsum(instance.problem.mask[:, None], axis=0, dtype=jnp.int32))
+    odds, exponents = random.hold(odds_above(family, means, counts, levels))
+    boost = jnp.where(needed > 0, log_boost(odds, among, needed), 0)
+    if empty.discrete:  # No tilt reaches the end of the range, though an empirical mean may.
+        levels = jnp.minimum(
+            levels, family.upper - 0.2 / jnp.maximum(counts, 1).astype(means.dtype)
+        )
+    lifted = jnp.where(among & (levels > column) & (boost > 0), levels, column)
+    tilt = tilt_between(family, column, lifted, dispersions(family, means)[:, None])
+    # Either choice keeps a little of the other, so that no rough guess can hide a way to err.
+    chances = jnp.clip(jax.nn.sigmoid(odds + boost), 1e-3, 1 - 1e-3)
+    tilt, chances = random.hold((tilt, chances))
+
+    # An arm that is lifted by z deviations loses a factor of about 2 + z; one loss is affordable.
+    losses = (chances - jax.nn.sigmoid(odds)) * (1 + jnp.sqrt(2 * exponents))
+    loss = arm_sum(jnp.where(among, losses, 0)) * (
+        1 - 1 / jnp.maximum(needed, 1).astype(odds.dtype)
+    )
+    tries = 1 + jnp.clip(jnp.nan_to_num(loss / 2), 0, _MOST_CANDIDATES - 1).astype(jnp.int32)
+
+    def consider(index: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        kept, kept_boost, total = carry
+        stream, open_ = random.fold(index), among & (index < tries)
+        source = jnp.where(stream.fold(0).uniform(means.dtype) <= chances, lifted, column)
+        table, drawn = window.draw(family, source, open_, empty, stream.fold(1))
+        ratio = tilt.log_ratio(drawn.counts, drawn.surplus(column))
+        own_boost = jnp.where(is_above(drawn), boost, 0)
+        weight = own_boost - jnp.logaddexp(jnp.log1p(-chances), jnp.log(chances) + ratio)
+        total = jnp.where(open_, jnp.logaddexp(total, weight), total)
+        keep = open_ & (stream.fold(2).uniform(means.dtype) <= jnp.exp(weight - total))
+        keep = stream.hold(keep | (open_ & (index == 0)))
+        return jnp.where(keep, table, kept), jnp.where(keep, own_boost, kept_boost), total
+
+    table = jnp.zeros((len(window.pulls), *among.shape), empty.excess.dtype)
+    first = (table, jnp.zeros_like(odds), jnp.full_like(odds, -jnp.inf))
+    table, kept_boost, total = lax.fori_loop(jnp.int32(0), tries.max(), consider, first)
+    log_weights = total - kept_boost - jnp.log(tries.astype(means.dtype))
+    return table, arm_sum(jnp.where(among, log_weights, 0))
+
+
+def sample_all_above(instance: Instance, random: Stream) -> WeightedRuns:
+    """Runs of a static allocation on positivity, where it errs if every arm ends above."""
+    problem, means, algorithm, _ = instance
+    empty = empty_history(problem.task.family, means, random.runs.size)
+    among = jnp.broadcast_to(problem.mask[:, None], empty.counts.shape) & (problem.budget > 0)
+    rounding = algorithm.init(problem, empty)
+    lucky = pick_subset(among & rounding.tied[:, None], rounding.spare, random.fold(0))
+    counts = jnp.where(among, rounding.counts[:, None] + lucky.astype(jnp.int32), 0)
+    untilted = random.fold(1).uniform(means.dtype) <= UNTILTED_SHARE
+    level = problem.task.threshold[:, None]  # type: ignore[attr-defined]
+    table, log_weights = steer(
+        instance,
+        Window(counts[None], jnp.int32(1)),
+        jnp.broadcast_to(level, among.shape),
+        lambda drawn: drawn.side(level) >= 0,
+        among,
+        jnp.where(untilted, 0, problem.num_arms),
+        random.fold(2),
+    )
+    history = History(counts, table[0], empty.origin)
+    wrong = algorithm.recommend(problem, rounding, history, random.fold(3))
+    log_weights -= jnp.log1p(jnp.asarray(-UNTILTED_SHARE, means.dtype))
+    log_weights = jnp.where(wrong & ~untilted, log_weights, -jnp.inf)
+    never = jnp.zeros_like(wrong)
+    return WeightedRuns(log_weights, untilted, wrong, never, never, counts)
