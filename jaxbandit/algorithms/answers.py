@@ -39,7 +39,7 @@ def empirical_answer(task: Task, mask: Array, history: History, random: Stream) 
 
 
 def _above(side: Array, random: Stream) -> Array:
-    return jnp.where(side == 0, (random.bits()[0] >> 31) == 1, side > 0)
+    return random.hold(jnp.where(side == 0, (random.bits()[0] >> 31) == 1, side > 0))
 
 
 def _margin(task: HalfSpace, mask: Array, history: History) -> Array:

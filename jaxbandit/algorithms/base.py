@@ -74,6 +74,8 @@ class Algorithm(Node, abc.ABC):
 
     name: ClassVar[str] = "custom"
     vectorised: ClassVar[bool] = False
+    #: How many runs a CPU should hold at a time, if the usual thousands would be slower.
+    cpu_chunk_size: ClassVar[int | None] = None
     #: The tasks that the algorithm can answer.
     tasks: ClassVar[tuple[type[Task], ...]] = (Task,)
     #: Checked at once for a single number, and by a status for a batch or a traced one.

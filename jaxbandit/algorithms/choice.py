@@ -65,7 +65,7 @@ def pick_largest(scores: Array | Sequence[Array], among: Array, random: Stream) 
     """
     for key in scores if isinstance(scores, Sequence) else [scores]:
         among = by_arm(among, key)
-        among = among & ~(key < arm_max(key, among))
+        among = among & ~(key < random.hold(arm_max(key, among)))
     return pick_any(among, random)
 
 

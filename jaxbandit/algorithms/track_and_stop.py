@@ -43,6 +43,7 @@ class TrackAndStop(Algorithm):
 
     name = "track_and_stop"
     vectorised = True
+    cpu_chunk_size = 64  # A chunk lasts as long as its longest run.
     tasks = (BestArm,)
 
     def __post_init__(self) -> None:
@@ -72,7 +73,9 @@ class TrackAndStop(Algorithm):
     ) -> Array:
         means, real = _inside(problem, history), problem.mask[:, None]
         pulls, num_arms = step.astype(means.dtype), problem.num_arms.astype(means.dtype)
-        solved = oracle(problem.task, means.T, setting="fixed_confidence", mask=problem.mask)
+        # NaN means cost the solver nothing, so runs that have stopped hold up no other.
+        unsolved = jnp.where(state, jnp.nan, means).T
+        solved = oracle(problem.task, unsolved, setting="fixed_confidence", mask=problem.mask)
         weights = solved.weights.T
         weights = jnp.where(jnp.all(jnp.isfinite(weights) | ~real, axis=0), weights, 1 / num_arms)
         counts = history.counts.astype(means.dtype)

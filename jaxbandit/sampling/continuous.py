@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxbandit._numerics import _polynomial, by_precision, entropy_gap, log_ratio
+from jaxbandit._numerics import by_precision, entropy_gap, log_ratio, polynomial
 from jaxbandit.sampling.streams import Stream, to_uniform
 
 _ANGLE_BITS = 22
@@ -47,7 +47,7 @@ def normal(random: Stream, dtype: Any) -> Array:
     angle = (turn + (0.5 - 2 ** (_ANGLE_BITS - 1))) * (math.pi / 2**_ANGLE_BITS)
     terms = range(by_precision(dtype, 7, 11))
     sine = [(-1) ** term / math.factorial(2 * term + 1) for term in terms]
-    return radius * angle * _polynomial(angle * angle, sine)
+    return radius * angle * polynomial(angle * angle, sine)
 
 
 def exponential(random: Stream, dtype: Any) -> Array:

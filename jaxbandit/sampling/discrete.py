@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbandit._numerics import _polynomial, entropy_gap
+from jaxbandit._numerics import entropy_gap, polynomial
 from jaxbandit.sampling.continuous import log, normal, until_accepted
 from jaxbandit.sampling.exact import split_product
 from jaxbandit.sampling.streams import Stream
@@ -188,7 +188,7 @@ def _propose(random: Stream, law: _Law) -> tuple[Array, Array]:
 def _log_poisson_mass(value: Array, mean: Array, gap: Array) -> Array:
     """log(sqrt(2 pi mean) P(value)) in Loader's (2000) saddle-point form; gap = value - mean."""
     size = jnp.maximum(value, 1).astype(gap.dtype)
-    stirling = _polynomial(1 / size**2, _STIRLING_SERIES) / size
+    stirling = polynomial(1 / size**2, _STIRLING_SERIES) / size
     stirling = jnp.where(value == 1, 1 - math.log(2 * math.pi) / 2, stirling)
     mass = -entropy_gap(size, mean, gap) - stirling - log(size / mean) / 2
     mass = jnp.where(value == 0, log(2 * math.pi * mean) / 2 - mean, mass)

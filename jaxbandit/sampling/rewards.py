@@ -73,7 +73,8 @@ def draw_sums(
         excess = discrete.poisson(random, pulls, means, arms, like.excess.dtype, shared=shared)
     elif kind is Gaussian:
         deviation = jnp.sqrt(size * family.dispersion[:, None])
-        excess = size * (means - like.origin) + deviation * continuous.normal(random, dtype)
+        noise = random.hold(continuous.normal(random, dtype))
+        excess = size * (means - like.origin) + deviation * noise
     elif kind is Exponential:
         noise = continuous.gamma_excess(random, pulls, arms, dtype)
         excess = size * (means - like.origin) + means * noise

@@ -78,12 +78,12 @@ class Stream(NamedTuple):
         return threefry(self.seed, (self.runs, self.step))
 
     def hold(self, values: T) -> T:
-        """Return values that many arms will read, having worked them out just once.
+        """Return values that will be read many times, having worked them out just once.
 
-        The CPU compiler would repeat the work for every arm, and it ignores optimisation barriers.
+        The CPU compiler would repeat the work for every read, and fuses through barriers.
         It does respect a branch, here on a condition that it cannot see to be always true.
         """
-        always = (self.runs.ravel()[0] | np.uint32(1)) > 0
+        always = (lax.optimization_barrier(self.runs.ravel()[0]) | np.uint32(1)) > 0
 
         def through_branch(values: T) -> T:
             return lax.cond(always, lambda: values, lambda: jax.tree.map(jnp.zeros_like, values))

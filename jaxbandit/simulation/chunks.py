@@ -7,21 +7,24 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbandit.simulation.arguments import Instance
+from jaxbandit.algorithms import Algorithm
 
 # Arms times runs in a chunk: what stays in a CPU's cache, and what fills an accelerator.
-_CPU_ENTRIES, _ACCELERATOR_ENTRIES = 2**15, 2**24
+_CPU_ENTRIES, _ACCELERATOR_ENTRIES = 2**16, 2**24
 _FEWEST_RUNS = 32
 
 
-def default_chunk_size(num_arms: int) -> int:
+def default_chunk_size(algorithm: Algorithm, num_arms: int) -> int:
     """How many runs to hold at a time on the default device."""
-    entries = _CPU_ENTRIES if jax.default_backend() == "cpu" else _ACCELERATOR_ENTRIES
+    on_cpu = jax.default_backend() == "cpu"
+    if on_cpu and algorithm.cpu_chunk_size:
+        return algorithm.cpu_chunk_size
+    entries = _CPU_ENTRIES if on_cpu else _ACCELERATOR_ENTRIES
     return max(entries // num_arms // _FEWEST_RUNS, 1) * _FEWEST_RUNS
 
 
 def map_runs(
-    function: Callable[[Any, Array], Any], batch: Instance | Any, num_runs: int, chunk_size: int
+    function: Callable[[Any, Array], Any], batch: Any, num_runs: int, chunk_size: int
 ) -> Any:
     """Gather `function(instance, runs)`, whose arrays are `(C, ...)`, into `(B, num_runs, ...)`.
 

@@ -122,7 +122,7 @@ def check_runs(
     if not isinstance(first_run, jax.core.Tracer):
         first_run = np.uint32(check_count("first_run", first_run, 2**32 - num_runs, least=0))
     if chunk_size is None:
-        chunk_size = default_chunk_size(arguments.means.shape[-1])
+        chunk_size = default_chunk_size(arguments.algorithm, arguments.means.shape[-1])
     return num_runs, first_run, check_count("chunk_size", chunk_size, MAX_RUNS)
 
 

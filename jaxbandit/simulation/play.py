@@ -147,6 +147,7 @@ def play(instance: Instance, random: Stream, proposal: Proposal | None = None) -
 
     history, stopped = history_of(last), finished(last)
     answers = call(algorithm.recommend, last.state, history, random.fold(_RECOMMEND), out_axes=0)
+    answers = random.hold(answers)
     truth = problem.task.answer(means, problem.mask)
     if answers.shape[1:] != truth.shape:
         raise ValueError(

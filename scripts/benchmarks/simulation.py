@@ -19,13 +19,11 @@ TWENTY_ARMS = np.array([0.5] + [0.4] * 19, np.float32)
 TEN_ARMS = np.linspace(0.275, 0.725, 10).astype(np.float32)
 
 _MEMORY_PROGRAM = """
-import resource, jax
+import resource, sys, jax
 from scripts.benchmarks.simulation import TWENTY_ARMS, SuccessiveRejects, run_best_arm
 jax.block_until_ready(run_best_arm(TWENTY_ARMS, SuccessiveRejects(), 2000, {num_runs}))
-try:  # Linux lets a child's `ru_maxrss` start at its parent's.
-    print(next(1024 * int(row.split()[1]) for row in open("/proc/self/status") if "VmHWM" in row))
-except FileNotFoundError:
-    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+unit = 1 if sys.platform == "darwin" else 1024
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit)
 """
 
 
@@ -91,7 +89,7 @@ def apt_speed(num_runs=50_000):
     )
 
 
-def track_and_stop_speed(num_runs=400):
+def track_and_stop_speed(num_runs=512):
     """Pulls a second, each with one oracle solve: Garivier and Kaufmann's four Bernoulli arms."""
     means = np.array([0.5, 0.45, 0.43, 0.4], np.float32)
 
@@ -114,13 +112,17 @@ def compile_seconds(num_arms, budget):
 
 
 def peak_bytes(num_runs=1_000_000):
-    """The peak memory of a whole process that runs Successive Rejects on 20 arms."""
+    """The peak memory of a whole process that runs Successive Rejects on 20 arms.
+
+    Call it early: Linux counts this process's own peak so far as the child's too.
+    """
     command = [sys.executable, "-c", _MEMORY_PROGRAM.format(num_runs=num_runs)]
     return int(subprocess.run(command, capture_output=True, text=True, check=True).stdout)
 
 
 def main():
     print(f"jax {jax.__version__} on {jax.devices()[0].device_kind}, float32")
+    print(f"Peak memory of 1e6 runs with 20 arms: {peak_bytes() / 1e9:.2f} GB")
     races = {"Successive Rejects, runs/s": successive_rejects_speed, "APT, pulls/s": apt_speed}
     for title, measure in races.items():
         speeds = measure()
@@ -132,7 +134,6 @@ def main():
     for num_arms, budget in ((20, 2000), (1000, 10**5), (1000, 10**9)):
         seconds = compile_seconds(num_arms, budget)
         print(f"Compiling Successive Rejects, {num_arms} arms, budget {budget}: {seconds:.1f} s")
-    print(f"Peak memory of 1e6 runs with 20 arms: {peak_bytes() / 1e9:.2f} GB")
 
 
 if __name__ == "__main__":
