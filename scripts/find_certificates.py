@@ -59,7 +59,7 @@ def problems() -> list[Problem]:
         add("-h1", title, jb.BestArm(gaussian), size, published, difficulty="h1")
     for variance in (4, 100, 10000):
         title = f"Gaussian best arm, variances 1, 1, {variance}"
-        add(f"-variance-{variance}", title, jb.BestArm(jb.Gaussian([1, 1, variance])), 3)
+        add(f"-variance-{variance}", title, jb.BestArm(jb.Gaussian([1, 1, variance])), 3, "1 (D)")
     for size, low in ((2, 0.2), (2, 0.1), (2, 0.01), (2, 0.001), (2, 1e-6), (3, 0.01)):
         title = f"Bernoulli best arm, means in [{low:g}, {1 - low:g}]"
         published = "none above 1" if size == 2 else "open"
@@ -76,12 +76,16 @@ def problems() -> list[Problem]:
         add("", f"Gaussian top-{m}", jb.TopM(gaussian, m), size, "1 (D)")
     for size in (2, 5, 10):
         add("", "Gaussian thresholding", jb.Thresholding(gaussian, 0.0), size, "1 (D)")
-    for size in (2, 5):
+    for size in (2, 3, 5):
         for threshold in (0.5, 0.1):
             title = f"Bernoulli thresholding at {threshold}"
             add(f"-at-{threshold}", title, jb.Thresholding(bernoulli, threshold), size)
     for name in ("Poisson", "Exponential"):
-        add("", f"{name} thresholding", jb.Thresholding(others[name], 1.0), 3)
+        add("", f"{name} thresholding at 1", jb.Thresholding(others[name], 1.0), 3)
+    title = "Bernoulli thresholding at 0.1, means in [1e-06, 0.999999]"
+    add(
+        "-at-0.1-from-1e-06", title, jb.Thresholding(bernoulli, 0.1), 3, mean_range=(1e-6, 1 - 1e-6)
+    )
     title = "Gaussian half-space, normal (1, -2, 3)"
     add("", title, jb.HalfSpace(gaussian, [1, -2, 3]), 3, "1 (D)")
     add("", "Bernoulli half-space, sum above 1/2", jb.HalfSpace(bernoulli, [1, 1], 0.5), 2)

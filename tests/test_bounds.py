@@ -108,15 +108,22 @@ def test_a_custom_difficulty_scales_the_bound_and_has_no_certificate():
         result.certificate()
 
 
-def test_found_alternatives_reach_the_ladder_and_never_pass_what_is_attained():
+def test_found_alternatives_reach_the_ladder_and_give_the_right_gradient():
     rng = np.random.default_rng(1)
-    means = np.array(
-        [[-1e6, -1e-6, 0], *rng.normal(size=(7, 3)) * 10 ** rng.uniform(-3, 3, (7, 3))]
-    )
-    result = jax.vmap(lambda row: ratio_lower_bound(GAUSSIAN, row))(means)
-    assert result.bound[0] > 1.206
+    scattered = rng.normal(size=(5, 3)) * 10 ** rng.uniform(-3, 3, (5, 3))
+    nearby = np.array([1, 0.9, -3]) + np.array([[0], [1e-4], [-1e-4]]) * [1, 2, 30]
+    means = np.array([[-1e6, -1e-6, 0], *scattered, *nearby])
+
+    def bound(row):
+        result = ratio_lower_bound(GAUSSIAN, row)
+        return result.bound, result
+
+    gradients, result = jax.jit(jax.vmap(jax.grad(bound, has_aux=True)))(means)
+    assert result.bound[0] > 1.207
     # From far enough away all instances look alike, and that view alone gives 0.7231.
     assert np.all((result.bound > 0.723) & (result.bound < 1.2574))
+    slope = float(result.bound[-2] - result.bound[-1]) / 2e-4
+    assert np.dot(gradients[-3], [1, 2, 30]) == pytest.approx(slope, rel=1e-3)
     for index in range(len(means)):
         assert_proved(result, index=index)
 

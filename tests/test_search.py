@@ -79,6 +79,14 @@ def test_float32_warns_and_two_gaussian_arms_stay_below_one(x64_off):
         find_hard_instance(KEY, GAUSSIAN, 2, dtype=jnp.float64)
 
 
+@pytest.mark.full
+def test_float32_can_be_asked_for_with_x64_on():
+    with pytest.warns(UserWarning, match="float32"):
+        found = find_hard_instance(KEY, BERNOULLI, 3, dtype=jnp.float32, num_rounds=3)
+    assert found.bound.dtype == found.alternatives.dtype == np.float32
+    assert 1.2 < proved(found) <= 3
+
+
 @pytest.mark.parametrize(("size", "floor"), [full(3, 9.14), full(4, 9.87)])
 def test_against_h1(size, floor):
     found = find_hard_instance(KEY, GAUSSIAN, size, difficulty=jb.h1)
@@ -95,6 +103,8 @@ def test_against_h1(size, floor):
         full(jb.Positivity(jb.Bernoulli(), 0.3), 5, 4.95, 5),
         full(jb.Positivity(jb.Exponential(), 2.0), 10, 9.9, 10),
         full(jb.Thresholding(jb.Gaussian(), [1.0, -2.0, 0.0]), 3, 0.9999, 3),
+        # Corollary 4 gives 1.48 with both means at 1e-138 and one of them lifted to 0.98.
+        full(jb.Thresholding(jb.Bernoulli(), 0.1), 2, 1.48, 2),
         full(jb.TopM(jb.Gaussian(), 2), 3, 1.207, 1.2574),
         full(jb.HalfSpace(jb.Gaussian([1, 4]), [1.0, 2.0], 3.0), 2, 0.9999, 1),
     ],

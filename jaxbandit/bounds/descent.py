@@ -18,7 +18,6 @@ from jaxbandit._numerics import by_precision, tiny
 from jaxbandit.allocation.game import make_game
 from jaxbandit.bounds.variables import (
     Candidate,
-    Columns,
     Placement,
     Problem,
     Start,
@@ -37,7 +36,7 @@ _WEIGHT_RATE = 0.25
 _MIXTURE_RATE = 0.12
 _LEAST_LOG_SHARE = -14.0
 _SCALE_SPEED = 5.0
-_FINAL_RATE = 1e-4
+_FINAL_RATE = 1e-6
 _WARM_UP_STEPS = 40
 
 
@@ -86,10 +85,13 @@ def _step(
     chart, task = problem.chart, problem.task
     means, to_placement = jax.vjp(lambda p: instance_of(chart, p), placement)
 
+    def origins(means: Array) -> Array:
+        return jnp.where(columns.pinned, columns.crossings, means)
+
     def evaluate(copies: Array, log_scales: Array, shapes: Array) -> tuple[tuple, _Column]:
         state = columns.log_allocations, columns.piece_multipliers
-        found = jax.vmap(_column, (None, 0, 0, 0, 0, 0))(
-            problem, copies, log_scales, shapes, *state
+        found = jax.vmap(_column, (None, 0, 0, 0, 0, 0, 0))(
+            problem, copies, origins(copies), log_scales, shapes, *state
         )
         return (found.divergences, found.log_difficulty), found
 
@@ -121,12 +123,16 @@ def _step(
     )
     if isinstance(placement, Placement):
         placement = confine(chart, placement._replace(drift=own[0], log_gaps=own[1]))
-    log_scales, shapes = confine_columns(chart, means, log_scales, shapes)
+    log_scales, shapes = confine_columns(chart, origins(means), log_scales, shapes)
 
     log_mixture = columns.log_mixture - _MIXTURE_RATE * jnp.clip(jnp.log(advantage), -1, 1)
     log_mixture = _rebased(jnp.where(usable, log_mixture, -1e4), _LEAST_LOG_SHARE)
-    columns = Columns(
-        log_scales, shapes, log_mixture, found.log_allocation, found.piece_multipliers
+    columns = columns._replace(
+        log_scales=log_scales,
+        shapes=shapes,
+        log_mixture=log_mixture,
+        log_allocations=found.log_allocation,
+        piece_multipliers=found.piece_multipliers,
     )
     multipliers = _rebased(multipliers + _WEIGHT_RATE * log_loads, _LEAST_LOG_SHARE)
 
@@ -152,6 +158,7 @@ def _step(
 def _column(
     problem: Problem,
     means: Array,
+    origin: Array,
     log_scale: Array,
     shape: Array,
     log_allocation: Array,
@@ -161,7 +168,7 @@ def _column(
     task = problem.task
     scale = jnp.exp(log_scale)
     handle = lax.stop_gradient(scale) * shape
-    point = bounded_move(problem.chart, means, scale * jnp.sinh(shape), handle)
+    point = bounded_move(problem.chart, origin, scale * jnp.sinh(shape), handle)
     divergences = task.family.kl(means, point)
     if problem.difficulty is None:
         log_difficulty, safe, log_allocation, multipliers = _allocate(

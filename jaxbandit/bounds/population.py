@@ -80,12 +80,8 @@ def run_round(
         orderly = restarts & ((rank == 0) | (uniform[0, 1] < 0.4))
 
         # Moving an arm's gap far lets it change its place in the ladder.
-        jumps = (
-            4
-            * normal[1, :num_arms]
-            * (uniform[2, :num_arms] < 0.3)
-            * (mutates & (uniform[0, 2] < 0.5))
-        )
+        jumping = mutates & (uniform[0, 2] < 0.5) & (uniform[2, :num_arms] < 0.3)
+        jumps = jnp.where(jumping, 4 * normal[1, :num_arms], 0)
         placement = start.placement._replace(log_gaps=start.placement.log_gaps + jumps)
         drawn = draw_placement(keys[1], problem, num_arms, orderly)
         placement = confine(problem.chart, _choose(restarts, drawn, placement))
@@ -97,9 +93,8 @@ def run_round(
             _choose(restarts, fresh, columns),
             jnp.where(restarts, 0, start.arm_multipliers),
         )
-        boldness = jnp.where(
-            restarts, 0.65, jnp.where(is_last | (rank == 0), 0.3, 1) * uniform[0, 3]
-        )
+        careful = is_last | (rank == 0)
+        boldness = jnp.where(restarts, 0.65, jnp.where(careful, 0.3, 1) * uniform[0, 3])
         rate = _GENTLE_RATE * (_BOLD_RATE / _GENTLE_RATE) ** boldness
         return Population(*descend(problem, start, rate, num_steps, drifts))
 
@@ -108,8 +103,8 @@ def run_round(
     return jax.tree.map(lambda leaf: leaf[ranking], moved)
 
 
-def find_alternatives(problem: Problem, means: Array) -> Array:
-    """Alternatives `(M, K)` that make the bound at one instance large. It can be traced."""
+def find_alternatives(problem: Problem, means: Array) -> tuple[Array, Array]:
+    """Alternatives `(M, K)` for one instance, and the weights `(K,)` that they respond to."""
 
     def one_round(carry: tuple[Start, Candidate, Candidate], step: tuple[Array, Array]) -> Any:
         (start, candidate, best), (key, rate) = carry, step
@@ -127,7 +122,7 @@ def find_alternatives(problem: Problem, means: Array) -> Array:
     start = Start(means, columns, jnp.zeros_like(means))
     blank = no_candidate(start)
     (_, _, best), _ = lax.scan(one_round, (start, blank, blank), (keys, rates))
-    return best.alternatives[rows_in_use(best)]
+    return best.alternatives[rows_in_use(best)], best.weights
 
 
 def rows_in_use(candidate: Candidate) -> Array:

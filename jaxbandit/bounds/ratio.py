@@ -67,7 +67,8 @@ def ratio_lower_bound(
         task: the question.
         means: `(..., K)`, the instance mu. Results follow its float type.
         alternatives: `(..., M, K)`, instances with another answer than mu's. If None, K + 4 are
-            found by a local gradient search, and derivatives hold them fixed.
+            found by a local gradient search. The bound then has first derivatives only, as
+            accurate as that search.
         difficulty: H, as a JAX function from means `(K,)` to a scalar, or "h1", "h2" or "h_delta".
             The default is the static oracle's. Each new function compiles again.
         solver: a `ProjectedGradient` for the weights. The default is one with a second-order
@@ -130,9 +131,10 @@ def _ratio_lower_bound(
     first = None if alternatives is None else alternatives[..., 0, :]
     shape = batch_shape(task, means, alternatives=first)
     task, means, _, status = flatten(task, means, None, shape)
+    proposed = None
     if alternatives is None:
         search = functools.partial(_search_alternatives, difficulty=difficulty)
-        alternatives = jax.vmap(search)(*lax.stop_gradient((task, means)))
+        alternatives, proposed = jax.vmap(search)(*lax.stop_gradient((task, means)))
     else:
         alternatives = flatten_array(alternatives, shape, *alternatives.shape[-2:])
     differs = jax.vmap(jax.vmap(is_alternative, (None, None, 0)))(task, means, alternatives)
@@ -144,8 +146,8 @@ def _ratio_lower_bound(
     assess = functools.partial(difficulties_of, difficulty=difficulty)
     values, allocations, statuses = jax.vmap(assess)(task, alternatives)
     divergences = jax.vmap(lambda t, mu, points: t.family.kl(mu, points))(task, means, alternatives)
-    solve = jax.vmap(solve_ratio_game, (0, 0, 0, None))
-    bound, weights, mixture, outcome = solve(values, divergences, statuses, solver)
+    solve = jax.vmap(solve_ratio_game, (0, 0, 0, 0, None))
+    bound, weights, mixture, outcome = solve(values, divergences, statuses, proposed, solver)
     status = jnp.where(usable, outcome, status).astype(jnp.int32)
     bound, weights, mixture = (
         blank_unusable(status, x, jnp.nan) for x in (bound, weights, mixture)
@@ -156,16 +158,27 @@ def _ratio_lower_bound(
     return unflatten(result, shape)
 
 
-def _search_alternatives(task: Task, means: Array, *, difficulty: Difficulty | None) -> Array:
+def _search_alternatives(
+    task: Task, means: Array, *, difficulty: Difficulty | None
+) -> tuple[Array, Array]:
     chart = make_chart(task.family, means.dtype, cubes=difficulty is not None)
     low, high = jnp.minimum(chart.low, means.min()), jnp.maximum(chart.high, means.max())
     return find_alternatives(Problem(task, chart.replace(low=low, high=high), difficulty), means)
 
 
 def solve_ratio_game(
-    values: Array, divergences: Array, statuses: Array, solver: ProjectedGradient | None
+    values: Array,
+    divergences: Array,
+    statuses: Array,
+    proposed: Array | None,
+    solver: ProjectedGradient | None,
 ) -> tuple[Array, Array, Array, Array]:
-    """The bound, weights, mixture and status, from `difficulties_of` and divergences `(M, K)`."""
+    """The bound, weights, mixture and status, from `difficulties_of` and divergences `(M, K)`.
+
+    With fewer alternatives than arms, many weights do equally well against them. Only those that
+    the alternatives were found against, `proposed`, also resist their neighbours, and only those
+    give the right derivative.
+    """
     dtype, (count, num_arms) = values.dtype, divergences.shape
     # An alternative whose payoffs floats cannot hold is left out, which only weakens the bound.
     largest = values * divergences.max(axis=-1)
@@ -184,7 +197,14 @@ def solve_ratio_game(
     status = jnp.where(statuses.any(), statuses.max(), status)
     status = jnp.where(sound.all(), status, Status.PRECISION_LIMIT.value)
     invalid = jnp.any(statuses == Status.INVALID_INPUT.value)
-    solution = with_derivatives(game, solution)
+    if proposed is None:
+        solution = with_derivatives(game, solution)
+    else:
+        attained = game.least(jnp.sum(payoffs * proposed, axis=-1))
+        weights = jnp.where(attained > 0.999 * solution.upper, proposed, solution.weights)
+        mixed = jnp.sum(solution.mixture[:, None] * payoffs * weights)
+        upper = solution.upper + (mixed - lax.stop_gradient(mixed))
+        solution = solution._replace(weights=weights, upper=upper)
     bound = jnp.where(sound.any(), (1 - _ROUNDING_MARGIN * epsilon(dtype)) / solution.upper, 0)
     status = jnp.where(invalid, Status.INVALID_INPUT.value, status)
     return bound, solution.weights, solution.mixture, status

@@ -115,7 +115,9 @@ def _polished(candidate: Candidate, problem: Problem, name: str) -> RatioBound:
         values = jnp.where(exact, values, candidate.difficulties[rows])
         allocations = jnp.where(exact[:, None], allocations, candidate.allocations[rows])
     divergences = task.family.kl(means, alternatives)
-    bound, weights, mixture, status = solve_ratio_game(values, divergences, statuses, None)
+    bound, weights, mixture, status = solve_ratio_game(
+        values, divergences, statuses, candidate.weights, None
+    )
     return RatioBound(bound, means, weights, alternatives, mixture, allocations, status, task, name)
 
 

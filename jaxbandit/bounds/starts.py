@@ -6,7 +6,7 @@ from jax import Array
 
 from jaxbandit._numerics import by_precision
 from jaxbandit.bounds.variables import Columns, Placement, Problem
-from jaxbandit.tasks import BestArm, Task, TopM
+from jaxbandit.tasks import BestArm, Positivity, Task, TopM
 from jaxbandit.tasks.thresholding import ThresholdTask
 
 SPARE_COLUMNS = 4
@@ -24,12 +24,13 @@ def ranks_arms(task: Task) -> bool:
 def draw_placement(key: Array, problem: Problem, num_arms: int, orderly: Array) -> Placement:
     """A random instance whose gaps to the boundary form a ladder.
 
-    An `orderly` ladder is as wide as floats allow; the others have any spacing, down to none.
+    An `orderly` ladder is as wide as floats allow. The others have any spacing, down to none, and
+    some lie far from the boundary, where the two directions of a divergence differ most.
     """
     task, chart = problem.task, problem.chart
     dtype = chart.low.dtype
     uniform, normal = noise(key, (4, num_arms), dtype)
-    level, height, spread, balance = noise(jax.random.fold_in(key, 1), (4,), dtype)[0]
+    level, height, spread, balance, kind = noise(jax.random.fold_in(key, 1), (5,), dtype)[0]
     centre = jnp.full(num_arms, chart.centre())
     lowest, highest = (room[0] for room in chart.room(centre))
     drift = jnp.zeros((), dtype)
@@ -45,7 +46,7 @@ def draw_placement(key: Array, problem: Problem, num_arms: int, orderly: Array) 
     else:
         nearby = chart.move(centre, jnp.clip(2 * normal[0], lowest / 2, highest / 2))
         anchor = _boundary_point(task, nearby)
-        above = uniform[0] < 2 * balance
+        above = (uniform[0] < 3 * balance - 1) | (orderly & isinstance(task, Positivity))
         rungs = jnp.argsort(uniform[1]).astype(dtype)
 
     finest = jnp.log(chart.resolution(chart.move(anchor, jnp.sinh(drift))).max())
@@ -60,6 +61,9 @@ def draw_placement(key: Array, problem: Problem, num_arms: int, orderly: Array) 
     else:
         first = finest + jnp.sqrt(height) * (coarsest - width - finest)
     log_gaps = first + spacing * rungs + jnp.where(orderly, 0.1, 0.7) * normal[1]
+    if not chart.is_linear:
+        remote = coarsest - 3 * height + 0.2 * normal[1]
+        log_gaps = jnp.where(~orderly & (kind < 0.35), remote, log_gaps)
 
     # The arms' roles matter only if their parameters differ.
     alike = jnp.stack([jnp.all(x == x.ravel()[0]) for x in (centre, *jax.tree.leaves(task))]).all()
@@ -81,7 +85,7 @@ def draw_columns(key: Array, problem: Problem, means: Array, orderly: Array) -> 
     uniform, normal = noise(key, (count + 1, max(num_pieces, num_arms) + 1), means.dtype)
     shuffled = jnp.argsort(jnp.where(pieces.exists, uniform[-1, :num_pieces], 2))
 
-    def draw(index: Array, uniform: Array, normal: Array) -> tuple[Array, Array]:
+    def draw(index: Array, uniform: Array, normal: Array) -> tuple[Array, ...]:
         tidy = orderly & (index < pieces.exists.sum())
         weights = jnp.exp(jnp.where(tidy, 0.1, 1.5) * normal[:num_arms])
         closest = task.closest(means, mask, pieces.arms, weights[pieces.arms], "fixed_budget")
@@ -97,13 +101,26 @@ def draw_columns(key: Array, problem: Problem, means: Array, orderly: Array) -> 
         widest = jnp.where(tidy & (not chart.is_linear), jnp.minimum(widest, 1), widest)
         span = jnp.minimum(jnp.log(widest / distance), by_precision(means, 16, 32))
         overshoot = jnp.maximum(span * jnp.where(tidy, 0.65, uniform[0]), 0.7 + uniform[1])
-        return jnp.log(distance) + overshoot, jnp.arcsinh(step / distance)
+        log_scale = jnp.log(distance) + overshoot
+        remote = (distance > 1) & (not chart.is_linear)
+        pinned = isinstance(task, ThresholdTask) | (remote & (normal[-1] > 0))
+        log_scale = jnp.where(pinned & remote, 2 * uniform[0], log_scale)
+        return (
+            pinned & (step != 0),
+            chart.move(means, step),
+            log_scale,
+            jnp.arcsinh(step / distance),
+        )
 
-    log_scales, shapes = jax.vmap(draw)(jnp.arange(count), uniform[:-1], normal[:-1])
+    pinned, crossings, log_scales, shapes = jax.vmap(draw)(
+        jnp.arange(count), uniform[:-1], normal[:-1]
+    )
     multipliers = jnp.zeros((count, num_pieces), means.dtype)
     spare = orderly & (jnp.arange(count) >= pieces.exists.sum())
     log_mixture = jnp.where(spare, NEWCOMER_LOG_SHARE, jnp.zeros_like(log_scales))
-    return Columns(log_scales, shapes, log_mixture, jnp.zeros_like(shapes), multipliers)
+    return Columns(
+        pinned, crossings, log_scales, shapes, log_mixture, jnp.zeros_like(shapes), multipliers
+    )
 
 
 def _boundary_point(task: Task, means: Array) -> Array:

@@ -34,8 +34,14 @@ class Placement(NamedTuple):
 
 
 class Columns(NamedTuple):
-    """M alternatives: arm k lies a step of exp(log_scales[i]) * sinh(shapes[i, k]) from mu_k."""
+    """M alternatives: arm k lies a step of exp(log_scales[i]) * sinh(shapes[i, k]) from mu_k.
 
+    Where `pinned[i, k]`, that step is taken from `crossings[i, k]`, a point of the boundary,
+    instead. An instance far from the boundary can then have alternatives just across it.
+    """
+
+    pinned: Array
+    crossings: Array
     log_scales: Array
     shapes: Array
     log_mixture: Array
@@ -116,10 +122,10 @@ def confine(chart: Chart, placement: Placement) -> Placement:
 
 
 def confine_columns(
-    chart: Chart, means: Array, log_scales: Array, shapes: Array
+    chart: Chart, origins: Array, log_scales: Array, shapes: Array
 ) -> tuple[Array, Array]:
     """Keep the alternatives' variables from drifting far past the ends of the range."""
-    lowest, highest = chart.room(means)
+    lowest, highest = chart.room(origins)
     log_scales = jnp.minimum(log_scales, jnp.log(jnp.max(highest - lowest)))
     scales, steps = jnp.exp(log_scales)[:, None], jnp.sinh(shapes)
     # Shrinking by a few percent a step holds an arm just past the end, with no logarithm to pay.
