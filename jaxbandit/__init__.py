@@ -1,5 +1,18 @@
 """Batched, differentiable and certified solvers for bandit identification."""
 
+from jaxbandit.algorithms import (
+    APT,
+    UCB,
+    UCBE,
+    Algorithm,
+    ContinuousRejects,
+    EpsilonGreedy,
+    SequentialHalving,
+    Static,
+    SuccessiveRejects,
+    TrackAndStop,
+    Uniform,
+)
 from jaxbandit.allocation import (
     ProjectedGradient,
     closest_alternatives,
@@ -9,13 +22,22 @@ from jaxbandit.allocation import (
     oracle,
     static_difficulty,
 )
+from jaxbandit.bounds import find_hard_instance, ratio_lower_bound, verify_certificate
 from jaxbandit.families import Bernoulli, Exponential, Family, Gaussian, Poisson
+from jaxbandit.rates import asymptotic_difficulty, estimate_error, exact_log_error
+from jaxbandit.simulation import simulate
 from jaxbandit.status import SolveError, Status
 from jaxbandit.tasks import BestArm, HalfSpace, Positivity, Task, Thresholding, TopM
 
 __all__ = [
+    "APT",
+    "UCB",
+    "UCBE",
+    "Algorithm",
     "Bernoulli",
     "BestArm",
+    "ContinuousRejects",
+    "EpsilonGreedy",
     "Exponential",
     "Family",
     "Gaussian",
@@ -23,15 +45,27 @@ __all__ = [
     "Poisson",
     "Positivity",
     "ProjectedGradient",
+    "SequentialHalving",
     "SolveError",
+    "Static",
     "Status",
+    "SuccessiveRejects",
     "Task",
     "Thresholding",
     "TopM",
+    "TrackAndStop",
+    "Uniform",
+    "asymptotic_difficulty",
     "closest_alternatives",
+    "estimate_error",
+    "exact_log_error",
+    "find_hard_instance",
     "h1",
     "h2",
     "h_delta",
     "oracle",
+    "ratio_lower_bound",
+    "simulate",
     "static_difficulty",
+    "verify_certificate",
 ]

@@ -34,7 +34,8 @@ def at_least(x: Array, floor: Any) -> Array:
     return jnp.where(x < floor, floor, x)
 
 
-def _polynomial(x: Array, coefficients: Sequence[float]) -> Array:
+def polynomial(x: Array, coefficients: Sequence[float]) -> Array:
+    """Horner's rule, the constant term first."""
     total = jnp.full_like(x, coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = total * x + coefficient
@@ -54,7 +55,7 @@ def _reduce_ratio(x: Array, y: Array, difference: Array) -> tuple[Array, Array, 
     scaled = lax.bitcast_convert_type(y_bits + (octaves << digits), x.dtype)
     z = jnp.where(octaves == 0, difference, x - scaled) / (x + scaled)
     series = [1 / (2 * term + 3) for term in range(by_precision(x, 5, 11))]
-    return octaves.astype(jnp.int32).astype(x.dtype), z, z * (z * z) * _polynomial(z * z, series)
+    return octaves.astype(jnp.int32).astype(x.dtype), z, z * (z * z) * polynomial(z * z, series)
 
 
 @jax.custom_jvp
@@ -93,7 +94,7 @@ def exp_and_expm1(x: Array) -> tuple[Array, Array]:
     """exp(x) and exp(x) - 1, for the price of one exponential."""
     power = jnp.exp(x)
     series = [1 / math.factorial(term + 1) for term in range(by_precision(x, 7, 13))]
-    return power, jnp.where(jnp.abs(x) < 0.35, x * _polynomial(x, series), power - 1)
+    return power, jnp.where(jnp.abs(x) < 0.35, x * polynomial(x, series), power - 1)
 
 
 @exp_and_expm1.defjvp
@@ -130,3 +131,6 @@ def _halves(x: Array) -> tuple[Array, Array]:
     info = jnp.finfo(x.dtype)
     high = lax.reduce_precision(x, info.nexp, (info.nmant - 1) // 2)
     return high, x - high
+
+
+_polynomial = polynomial

@@ -160,12 +160,11 @@ def test_two_gaussians_have_the_closed_form_derivatives_to_third_order():
 def test_float32_derivatives_match_float64():
     def outputs(means):
         result = jb.oracle(jb.BestArm(jb.Bernoulli()), means)
-        return jnp.append(result.weights, jnp.log(result.difficulty))
+        return jnp.log(jnp.append(result.weights, result.difficulty))
 
     means = np.array([0.5, 0.499, 0.3, 0.001, 0.45], np.float32)
     expected = differences(lambda x: np.asarray(outputs(x)), means.astype(float), step=1e-6)
     with jax.enable_x64(False):
         jacobian = jax.jit(jax.jacrev(outputs))(means)
     assert jacobian.dtype == np.float32
-    for row, expected_row in zip(np.asarray(jacobian), expected, strict=True):
-        np.testing.assert_allclose(row, expected_row, atol=1e-3 * np.abs(expected_row).max())
+    assert_close(jacobian, expected, 2e-5)

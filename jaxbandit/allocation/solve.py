@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from jaxbandit._numerics import epsilon
 from jaxbandit._pytree import Node, detach_unless
+from jaxbandit.allocation.best_arm_slopes import SlopedGame
 from jaxbandit.allocation.game import make_game
 from jaxbandit.allocation.tuned import solve_games
 from jaxbandit.families import Setting
@@ -125,6 +126,7 @@ def _oracle(
     shape = batch_shape(
         task, means, mask=mask, min_weight=None if floor is None else floor[..., None]
     )
+    masked = mask is not None
     task, means, mask, screened = flatten(task, means, mask, shape)
     if floor is not None:
         floor = flatten_array(floor, shape)
@@ -134,16 +136,19 @@ def _oracle(
     usable = screened == Status.CONVERGED.value
 
     make_games = jax.vmap(functools.partial(make_game, setting=setting))
-    # NaN means stop a solver at once, so that an unusable instance holds up no other.
-    solvable = jnp.where(usable[:, None], means, jnp.nan)
-    games, solver = lax.stop_gradient((make_games(task, solvable, mask, floor), solver))
-    solution = solve_games(games, solver).widened()
+    games = make_games(*lax.stop_gradient((task, means, mask, floor)))
+    solver = lax.stop_gradient(solver)
+    solution, slopes = solve_games(games, usable, solver, masked=masked)
+    solution = solution.widened()
     tolerance = (ProjectedGradient() if solver is None else solver).tolerance_for(means.dtype)
     status = jnp.where(usable, solution_status(solution, tolerance), screened)
 
     sound = usable & is_representable(solution)
     task, means, floor = detach_unless(sound, (task, means, floor))
-    solution = jax.vmap(with_derivatives)(make_games(task, means, mask, floor), solution)
+    games = make_games(task, means, mask, floor)
+    if slopes is not None:
+        games = SlopedGame(**vars(games), slopes=slopes)
+    solution = jax.vmap(with_derivatives)(games, solution)
     # Short of the tolerance, report what the weights are known to attain.
     rate = jnp.where(solution.gap <= tolerance, solution.value, solution.lower)
 

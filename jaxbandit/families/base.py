@@ -121,6 +121,12 @@ class Family(Node, abc.ABC):
             return self.natural_difference(move.end, start, move.shift)
         return move.shift / self.unit_variance(move.end)
 
+    def start_slope(self, start: Point, move: Move, setting: Setting) -> Array:
+        """The derivative of `divergence` in the start's mean, with the end held."""
+        if setting == "fixed_budget":
+            return -move.shift / self.unit_variance(start)
+        return -self.natural_difference(move.end, start, move.shift)
+
     def move_to_slope(self, start: Point, slope: Array, setting: Setting) -> Move:
         """The shortest move whose `divergence_slope` is `slope`."""
         return self.tilt(start, slope) if setting == "fixed_budget" else self.slide(start, slope)

@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
+from jaxbandit._reductions import arm_max
 from jaxbandit.families import Setting
 from jaxbandit.pieces import Closest, Pieces
 from jaxbandit.tasks.base import Task
@@ -25,7 +26,7 @@ class BestArm(Task):
         return jnp.argmax(jnp.where(mask, means, -jnp.inf)).astype(jnp.int32)
 
     def is_tied(self, means: Array, mask: Array) -> Array:
-        return jnp.sum(mask & (means == jnp.max(jnp.where(mask, means, -jnp.inf)))) > 1
+        return jnp.sum(mask & (means == arm_max(jnp.where(mask, means, -jnp.inf), 0))) > 1
 
     def pieces(self, means: Array, mask: Array) -> Pieces:
         best = self.answer(means, mask)

@@ -34,12 +34,12 @@ def make_pair(family: Family, first_mean: Array, second_mean: Array) -> Pair:
     return Pair(first, second, gap, family.natural_difference(first, second, gap))
 
 
-def meet(
+def meeting_moves(
     family: Family, pair: Pair, first_weight: Array, second_weight: Array, setting: Setting
-) -> Meeting:
-    """Minimise the weighted unit divergences of two arms to a common mean. Elementwise.
+) -> tuple[Move, Move]:
+    """The moves to a common mean that minimise the weighted unit divergences. Elementwise.
 
-    The point averages the natural parameters at fixed budget and the means at fixed confidence.
+    That mean averages the natural parameters at fixed budget and the means at fixed confidence.
     It is reached from the heavier arm, whose move is the short one and would otherwise cancel.
     """
     from_first = first_weight >= second_weight
@@ -49,10 +49,19 @@ def meet(
         end, shift = family.tilt(start, share * pair.natural_gap)
     else:
         end, shift = family.move_by(start, share * pair.gap)
-    first = Move(end, jnp.where(from_first, shift, shift - pair.gap))
-    second = Move(end, jnp.where(from_first, shift + pair.gap, shift))
+    return (
+        Move(end, jnp.where(from_first, shift, shift - pair.gap)),
+        Move(end, jnp.where(from_first, shift + pair.gap, shift)),
+    )
+
+
+def meet(
+    family: Family, pair: Pair, first_weight: Array, second_weight: Array, setting: Setting
+) -> Meeting:
+    """Price the `meeting_moves`."""
+    first, second = meeting_moves(family, pair, first_weight, second_weight, setting)
     return Meeting(
-        end,
+        first.end,
         family.divergence(pair.first, first, setting),
         family.divergence(pair.second, second, setting),
     )
