@@ -107,7 +107,7 @@ def test_a_new_task_is_solved_and_differentiated():
     value, gradient = run(MEANS)
     assert value == pytest.approx(direct_difficulty([[3, 0], [0, 2], [2, 1]]), rel=1e-7)
     slope = (run(MEANS + 1e-5 * direction)[0] - run(MEANS - 1e-5 * direction)[0]) / 2e-5
-    assert gradient @ direction == pytest.approx(slope, rel=1e-6)
+    assert gradient @ direction == pytest.approx(float(slope), rel=1e-6)
 
 
 @pytest.mark.full

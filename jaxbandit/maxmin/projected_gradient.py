@@ -16,6 +16,8 @@ _DEFAULT_OPTIMIZER = optax.chain(optax.clip(4.0), optax.sgd(0.25))
 # The mixture is damped as in an augmented Lagrangian: a penalty now, and a slower multiplier.
 _PENALTY = 3.0
 _MULTIPLIER_RATE = 0.75
+# Momentum makes the weights lag, and a multiplier that outruns them circles the optimum for ever.
+_CAUTIOUS_MULTIPLIER_RATE = 0.1
 _LARGEST_GRADIENT = 30.0
 
 
@@ -38,7 +40,8 @@ class ProjectedGradient(Node):
 
     Args:
         optimizer: any optax transformation, applied to the log-weights. The default clips at 4
-            and takes SGD steps of 0.25. Create it once: each new object compiles again.
+            and takes SGD steps of 0.25. With any other, u falls by 0.1 min(r, 1), which is
+            stable under momentum. Create it once: each new object compiles again.
         tolerance: the relative width of the bracket: 1e-9 in float64 and 3e-5 in float32 if None.
         max_steps: when to give up, with the status "step_limit".
     """
@@ -67,6 +70,7 @@ class ProjectedGradient(Node):
     def solve(self, game: Game, dtype: Any) -> Solution:
         """Run on one game. The result has no derivatives: see `with_derivatives`."""
         optimizer = _DEFAULT_OPTIMIZER if self.optimizer is None else self.optimizer
+        rate = _MULTIPLIER_RATE if self.optimizer is None else _CAUTIOUS_MULTIPLIER_RATE
         tolerance = self.tolerance_for(dtype)
         exists = game.pieces.exists
 
@@ -88,7 +92,7 @@ class ProjectedGradient(Node):
             scores = state.weights * jnp.exp(updates.astype(dtype))
             weights = project(jnp.maximum(scores, tiny(dtype) ** 0.9), game.mask, game.floor)
 
-            multipliers = state.multipliers - _MULTIPLIER_RATE * jnp.minimum(excess, 1)
+            multipliers = state.multipliers - rate * jnp.minimum(excess, 1)
             multipliers -= jnp.max(jnp.where(exists, multipliers, -jnp.inf))
             broken = ~((least > 0) & jnp.all(jnp.isfinite(weights)))
             return _State(weights, multipliers, optimizer_state, best, broken)

@@ -1,5 +1,6 @@
 """Identification tasks: the question asked about the means, and the ways to get it wrong."""
 
+from jaxbandit._pytree import parameter, static_field
 from jaxbandit.pieces import Closest, Pieces
 from jaxbandit.tasks.base import Task
 from jaxbandit.tasks.best_arm import BestArm
@@ -24,4 +25,6 @@ __all__ = [
     "Thresholding",
     "TopM",
     "closest_swaps",
+    "parameter",
+    "static_field",
 ]
