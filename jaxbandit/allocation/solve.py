@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbandit._numerics import epsilon
-from jaxbandit._pytree import Node, detach_unless
+from jaxbandit._pytree import detach_unless
 from jaxbandit.allocation.best_arm_slopes import SlopedGame
 from jaxbandit.allocation.game import make_game
 from jaxbandit.allocation.tuned import solve_games
@@ -26,11 +26,12 @@ from jaxbandit.instances import (
 )
 from jaxbandit.maxmin import ProjectedGradient, solution_status, with_derivatives
 from jaxbandit.maxmin.game import is_representable
+from jaxbandit.results import Result
 from jaxbandit.status import Status, raise_unless_converged
 from jaxbandit.tasks import Task
 
 
-class OracleResult(Node):
+class OracleResult(Result):
     """The difficulty of each instance, the weights that attain it, and the proof.
 
     An invalid instance has NaN everywhere. A tied one has an infinite difficulty and NaN weights.

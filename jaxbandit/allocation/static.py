@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbandit._numerics import epsilon, negligible_weight, tiny
-from jaxbandit._pytree import Node, detach_unless
+from jaxbandit._pytree import detach_unless
 from jaxbandit.allocation.game import AllocationGame, make_game
 from jaxbandit.families import Setting
 from jaxbandit.instances import (
@@ -21,6 +21,7 @@ from jaxbandit.instances import (
     flatten_array,
     unflatten,
 )
+from jaxbandit.results import Result
 from jaxbandit.status import Status
 from jaxbandit.tasks import Task
 
@@ -28,7 +29,7 @@ from jaxbandit.tasks import Task
 _SUM_TOLERANCE = 0.01
 
 
-class Alternatives(Node):
+class Alternatives(Result):
     """The closest instance with another answer in each of the J pieces of a task.
 
     Attributes:

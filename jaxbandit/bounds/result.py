@@ -7,11 +7,12 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxbandit._pytree import Node, static_field
+from jaxbandit._pytree import static_field
 from jaxbandit.allocation import h1, h2, h_delta
 from jaxbandit.bounds.variables import Difficulty
 from jaxbandit.bounds.verifier import FORMAT
 from jaxbandit.families import FAMILIES
+from jaxbandit.results import Result
 from jaxbandit.status import SolveError, Status, raise_unless_converged
 from jaxbandit.tasks import TASKS, BestArm, Task
 
@@ -23,7 +24,7 @@ DIFFICULTIES: dict[str, Difficulty | None] = {
 }
 
 
-class RatioBound(Node):
+class RatioBound(Result):
     """Every consistent algorithm has a difficulty ratio of at least `bound` on some alternative.
 
     The bound is 1 / max_k sum_i mixture_i H(alternatives_i) KL(means_k, alternatives_ik), rounded

@@ -24,7 +24,7 @@ from jaxbandit.status import Status
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_IN_LEGEND = 6
+_MOST_IN_LEGEND = 5
 #: Distances that span more decades than this get a logarithmic scale.
 _LINEAR_DECADES = 2
 
@@ -94,15 +94,17 @@ def plot_hard_instance(bound: RatioBound | Mapping[str, Any], *, ax: Axes | None
     ylabel = "mean"
     if np.ptp(exponents) > _LINEAR_DECADES:
         points = _signed_log_scale(ax, points - origin, exponents.min(), exponents.max())
-        ylabel += " minus the " + ("instance's best" if threshold is None else "threshold")
+        best = f"instance's best, {means.max():.3g}"
+        ylabel += " minus the\n" + (best if threshold is None else "threshold")
     arms = np.arange(means.size)
-    marked = {} if means.size <= 12 else {"marker": ""}
-    black = {"color": "black", "marker": "o", "linewidth": 2, "zorder": 3}
+    marked: dict[str, Any] = {} if means.size <= 12 else {"marker": ""}
+    black: dict[str, Any] = {"color": "black", "marker": "o", "linewidth": 2, "zorder": 3}
     ax.plot(arms, points[0], label="instance", **(black | marked))
     if len(mixture) <= _MOST_IN_LEGEND:
         for index, (point, share) in enumerate(zip(points[1:], mixture, strict=True)):
-            style = series_style(index) | {"linestyle": "--", "markerfacecolor": "white"} | marked
-            ax.plot(arms, point, label=f"alternative, {100 * share:.3g}%", **style)
+            style = series_style(index) | marked
+            name = f"alternative, {100 * share:.3g}%"
+            ax.plot(arms, point, linestyle="--", markerfacecolor="white", label=name, **style)
     else:
         lines = ax.plot(arms, points[1:].T, color=COLOURS[0], linewidth=0.7, alpha=0.6)
         lines[0].set_label(f"{len(mixture)} alternatives")
@@ -157,7 +159,7 @@ def _signed_log_scale(ax: Axes, values: np.ndarray, least: float, most: float) -
     Matplotlib's "symlog" overflows on the hundreds of decades that a certificate can span.
     """
     least, most = np.floor(least), np.ceil(most)
-    bottom = least - (most - least) / 5
+    bottom = least - (most - least) / 4
     with np.errstate(divide="ignore"):
         heights = np.sign(values) * np.maximum(np.log10(np.abs(values)) - bottom, 0)
     ticks = {0.0: "0"}

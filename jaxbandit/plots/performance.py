@@ -80,9 +80,8 @@ def plot_error(
         dotted = {"color": style["color"], "linestyle": ":", "linewidth": 1.2}
         _draw_keyed(ax, ends, -ends / float(difficulty) / _LOG_TEN, _LIMIT, dotted)
 
-    ax.locator_params(axis="y", integer=True, steps=[1, 2, 5, 10], nbins=7)
+    _tick_probabilities(ax)
     ax.locator_params(axis="x", nbins=5)
-    ax.yaxis.set_major_formatter(_probability)
     # The keys come after all the algorithms' names, in whatever order the calls came.
     entries = zip(*ax.get_legend_handles_labels(), strict=True)
     ranked = sorted(entries, key=lambda entry: entry[0].get_gid() == "key")
@@ -146,13 +145,35 @@ def _draw_keyed(ax: Axes, x: np.ndarray, y: np.ndarray, key: str, style: dict[st
         return
     ax.plot(x, y, **style)
     if key not in ax.get_legend_handles_labels()[1]:
-        ax.plot([], [], label=key, gid="key", **(style | {"color": GREY}))
+        ax.plot([], [], label=key, gid="key", **style)[0].set_color(GREY)
 
 
-def _probability(exponent: float, _position: int) -> str:
-    if exponent == round(exponent):
-        return power_of_ten(exponent)
+def _tick_probabilities(ax: Axes) -> None:
+    """Tick whole decades, or round probabilities if too few decades are in view."""
+    from matplotlib.ticker import MaxNLocator
+
+    low, high = ax.get_ylim()
+    if high - low >= 2.5:
+        ax.yaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10], integer=True))
+    else:
+        decades = np.arange(math.floor(low), math.ceil(high))[:, None]
+        for digits in (
+            [1, 2, 5],
+            np.arange(1, 10),
+            np.arange(10, 100) / 10,
+            np.arange(100, 1000) / 100,
+        ):
+            ticks = (decades + np.log10(digits)).ravel()
+            if (ticks := ticks[(low <= ticks) & (ticks <= high)]).size >= 3:
+                break
+        ax.set_yticks(ticks[:: ticks.size // 9 + 1])
+    ax.yaxis.set_major_formatter(_probability)
+
+
+def _probability(exponent: float, _position: float) -> str:
     whole = math.floor(exponent)
-    if whole >= -3:
+    if -3 <= whole <= 0:
         return f"{10**exponent:.3g}"
+    if exponent == whole:
+        return power_of_ten(exponent)
     return rf"{10 ** (exponent - whole):.3g}$\times${power_of_ten(whole)}"

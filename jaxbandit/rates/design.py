@@ -9,13 +9,14 @@ import numpy as np
 import optax
 from jax import Array, lax
 
-from jaxbandit._pytree import Node, map_parameters
+from jaxbandit._pytree import map_parameters
 from jaxbandit.algorithms import Algorithm, SequentialHalving, Static, SuccessiveRejects, Uniform
 from jaxbandit.algorithms.schedules import halving_rounds
 from jaxbandit.families import Gaussian
 from jaxbandit.rates.asymptotic import check_algorithm
 from jaxbandit.rates.overtaking import overtaking_cost, ranked
 from jaxbandit.rates.worst_case import ascend, check_search
+from jaxbandit.results import Result
 from jaxbandit.simulation.arguments import check_count
 from jaxbandit.tasks import BestArm, Task
 
@@ -23,7 +24,7 @@ _DESIGN_STEPS = 4000
 _MOST_ARMS = 200
 
 
-class ScheduleDesign(Node):
+class ScheduleDesign(Result):
     """A schedule for Successive Rejects, and the instances that it was balanced against.
 
     Attributes:

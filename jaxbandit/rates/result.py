@@ -5,13 +5,13 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit._pytree import Node
 from jaxbandit.instances import as_dtype
+from jaxbandit.results import Result
 from jaxbandit.simulation.driver import raise_if_illegal
 from jaxbandit.status import raise_unless_converged
 
 
-class ErrorEstimate(Node):
+class ErrorEstimate(Result):
     """The probability p that an algorithm answers wrongly. NaN unless the status is CONVERGED.
 
     Attributes:

@@ -12,12 +12,12 @@ import optax
 from jax import Array, lax
 
 from jaxbandit._numerics import by_precision
-from jaxbandit._pytree import Node
 from jaxbandit.algorithms import Algorithm
 from jaxbandit.allocation import oracle
 from jaxbandit.families import Family
 from jaxbandit.instances import batch_shape, checked
 from jaxbandit.rates.asymptotic import asymptotic_difficulty, check_algorithm
+from jaxbandit.results import Result
 from jaxbandit.simulation.arguments import check_count
 from jaxbandit.tasks import Task, TopM
 from jaxbandit.tasks.thresholding import ThresholdTask
@@ -28,7 +28,7 @@ _MOST_STARTS, _MOST_STEPS = 10**5, 10**6
 MAX_SEARCH_ARMS = 1000
 
 
-class WorstCase(Node):
+class WorstCase(Result):
     """The hardest instance that a search found for an algorithm.
 
     A search gives only a lower estimate: the algorithm's worst ratio is at least `ratio`, and may

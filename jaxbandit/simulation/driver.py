@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandit._pytree import Node
 from jaxbandit.algorithms import Algorithm
 from jaxbandit.algorithms.choice import arm_max, arm_sum
 from jaxbandit.instances import unflatten
+from jaxbandit.results import Result
 from jaxbandit.sampling import Stream
 from jaxbandit.simulation.arguments import (
     MAX_RUNS,
@@ -28,7 +28,7 @@ from jaxbandit.status import SolveError, Status, raise_unless_converged
 from jaxbandit.tasks import Task
 
 
-class Runs(Node):
+class Runs(Result):
     """R simulated runs of each instance.
 
     Attributes:
@@ -49,6 +49,8 @@ class Runs(Node):
     capped: Array
     illegal: Array
     status: Array
+
+    row_field = "correct"
 
     @property
     def stopping_times(self) -> Array:

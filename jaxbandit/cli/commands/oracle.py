@@ -1,5 +1,6 @@
 """`jaxbandit oracle`: the difficulty of each experiment, and the best split of its samples."""
 
+import functools
 from collections.abc import Iterator
 from typing import Annotated, Any
 
@@ -11,8 +12,10 @@ from jaxbandit.cli.errors import NO_RESULT, InputError, note
 from jaxbandit.cli.experiments import Experiment, describe, read_experiments
 from jaxbandit.cli.options import JsonOption, MinWeightOption, OutOption, SettingOption, Source
 from jaxbandit.cli.output import check_out, figure, print_json, print_table, save, say, shorten
+from jaxbandit.cli.plotting import Panel, PlotOption, check_plot, save_plot
 from jaxbandit.cli.question import Question
 from jaxbandit.cli.solving import Solution, solve_experiments
+from jaxbandit.plots import plot_allocation
 from jaxbandit.status import Status
 
 FORMAT = "jaxbandit-oracle/1"
@@ -40,6 +43,7 @@ def command(
         ),
     ] = None,
     out: OutOption = None,
+    plot: PlotOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Find how hard each experiment is, and how best to split its samples.
@@ -49,6 +53,7 @@ def command(
     jaxbandit oracle pilot.csv --group test --successes clicks --trials views
     """
     check_out(out, source.path)
+    check_plot(plot, source.path)
     experiments = read_experiments(source, question)
     largest = max(experiments, key=lambda experiment: len(experiment.arms))
     if budget is not None and budget < len(largest.arms):
@@ -64,6 +69,8 @@ def command(
     ]
     if out is not None:
         save(out, records, _rows(records))
+    if plot is not None:
+        save_plot(plot, [_panel(record) for record in records if record["weights"] is not None])
 
     summary, *remarks = describe(experiments[0])
     floor = f" Every weight is at least {min_weight:g}." if min_weight else ""
@@ -107,6 +114,12 @@ def _rows(records: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
         for arm in range(len(record["arms"])):
             own = {name: None if cells is None else cells[arm] for name, cells in per_arm.items()}
             yield {"group": record["group"], **own, **per_group}
+
+
+def _panel(record: dict[str, Any]) -> Panel:
+    unproved = "" if record["status"] == Status.CONVERGED.label else f" ({record['status']})"
+    draw = functools.partial(plot_allocation, record["weights"], labels=record["arms"])
+    return shorten(record["group"], 20) + unproved, draw
 
 
 def _print_groups(records: list[dict[str, Any]]) -> None:
