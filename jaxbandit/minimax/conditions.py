@@ -7,14 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandit._pytree import Node
+from jaxbandit.results import Result
 from jaxbandit.status import SolveError, Status
 
 T = TypeVar("T")
 _INDICES_SHOWN = 8
 
 
-class Flagged(Node):
+class Flagged(Result):
     """A result with a `status` for each case. Its numbers are NaN where the status is a failure."""
 
     status: Array
