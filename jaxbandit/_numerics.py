@@ -109,7 +109,7 @@ def accurate_margin(normal: Array, point: Array, offset: Array) -> Array:
     plain = jnp.sum(normal * point) - offset
     # The barrier stops the compiler from regrouping the sums when an input is a constant.
     normal, point, offset = lax.optimization_barrier(lax.stop_gradient((normal, point, offset)))
-    products = [left * right for left in _halves(normal) for right in _halves(point)]
+    products = [left * right for left in split_halves(normal) for right in split_halves(point)]
     total, errors = _sum_with_errors(jnp.concatenate([*products, -offset[None]]))
     correction, rest = _sum_with_errors(errors)
     return (total + correction) + jnp.sum(rest) + (plain - lax.stop_gradient(plain))
@@ -126,11 +126,8 @@ def _sum_with_errors(terms: Array) -> tuple[Array, Array]:
     return terms[0], jnp.concatenate(errors)
 
 
-def _halves(x: Array) -> tuple[Array, Array]:
+def split_halves(x: Array) -> tuple[Array, Array]:
     """Split into two floats so short that their products are exact, with or without FMA."""
     info = jnp.finfo(x.dtype)
     high = lax.reduce_precision(x, info.nexp, (info.nmant - 1) // 2)
     return high, x - high
-
-
-_polynomial = polynomial

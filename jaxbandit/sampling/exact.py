@@ -5,14 +5,14 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbandit._numerics import _halves
+from jaxbandit._numerics import split_halves
 
 
 def split_product(count: Array, value: Array, integer: Any) -> tuple[Array, Array]:
     """count * value as a whole number of type `integer` and a rest of at most 1/2. Elementwise."""
     digits = [(count & (0xFFF << shift)).astype(value.dtype) for shift in (0, 12)]
     digits.append((count & (0x7F << 24)).astype(value.dtype))
-    products = [digit * half for digit in digits for half in _halves(value)]  # All are exact.
+    products = [digit * half for digit in digits for half in split_halves(value)]  # All are exact.
     wholes = [jnp.rint(product) for product in products]
     rest = sum(product - whole for product, whole in zip(products, wholes, strict=True))
     carry = jnp.rint(rest)
