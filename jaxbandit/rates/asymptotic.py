@@ -26,7 +26,7 @@ from jaxbandit.rates.overtaking import (
     MAX_REJECTS_ARMS,
     Ranked,
     halving_sizes,
-    halving_way_cost,
+    halving_way_costs,
     halving_ways,
     has_own_dispersions,
     overtaking_cost,
@@ -163,5 +163,5 @@ def _cheapest_phase(arms: Ranked, shares: Array, rivals: Array, own_dispersions:
 
 def _cheapest_way(arms: Ranked, shares: Array, masked: bool) -> Array:
     ways = jnp.asarray(halving_ways(arms.means.size, masked))
-    costs, _ = jax.vmap(halving_way_cost, (None, 0, None))(lax.stop_gradient(arms), ways, shares)
-    return halving_way_cost(arms, ways[jnp.argmin(costs)], shares)[0]
+    costs, _ = jax.vmap(halving_way_costs, (None, 0, None))(lax.stop_gradient(arms), ways, shares)
+    return halving_way_costs(arms, ways[jnp.argmin(costs.sum(axis=1))], shares)[0].sum()

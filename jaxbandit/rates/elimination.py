@@ -12,11 +12,12 @@ from jax import Array, lax
 from jaxbandit._pytree import map_parameters
 from jaxbandit.algorithms import SuccessiveRejects
 from jaxbandit.algorithms.choice import arm_sum
+from jaxbandit.rates.halving import Approach, earlier_rounds
 from jaxbandit.rates.levels import Ways
-from jaxbandit.rates.steering import UNTILTED_SHARE, Window, steer
-from jaxbandit.rates.weights import WeightedRuns, dispersions, log_shares_of, tilt_between
+from jaxbandit.rates.steering import UNTILTED_SHARE, Goal, Window, steer
+from jaxbandit.rates.weights import WeightedRuns, dispersions, log_shares_of, pick_row, tilt_between
 from jaxbandit.sampling import History, Stream
-from jaxbandit.sampling.rewards import draw_sums, empty_history
+from jaxbandit.sampling.rewards import empty_history
 from jaxbandit.simulation.arguments import Instance
 
 _WAY, _BEST, _RIVALS, _EARLIER, _TIES = range(5)
@@ -30,7 +31,7 @@ def sample_eliminations(
     The work is that of the latest phase among them, so neighbouring runs should have like ones.
     """
     problem, means, algorithm, _ = instance
-    family, dtype = problem.task.family, means.dtype
+    family = problem.task.family
     empty = empty_history(family, means, positions.size)
     best = problem.task.answer(means, problem.mask)
     is_best = (jnp.arange(means.size, dtype=jnp.int32) == best)[:, None]
@@ -39,18 +40,19 @@ def sample_eliminations(
     edges = ways.phases * (1 - UNTILTED_SHARE)
     untilted = positions > edges[-1]
     last = jnp.maximum(jnp.sum(ways.rivals > 0, dtype=jnp.int32) - 1, 0)
-    aim = jnp.minimum(arm_sum(edges[:, None] < positions), last)
-    way = arm_sum(ways.cumulative.T[:, aim] < random.fold(_WAY).uniform(dtype))
-    aim, way = random.hold((aim, way))
+    aim = random.hold(jnp.minimum(arm_sum(edges[:, None] < positions), last))
+    start = Approach(alive, empty.counts, log_shares_of(ways.cumulative).T[:, aim], 0 * positions)
 
     cumulative = isinstance(algorithm, SuccessiveRejects)
     if cumulative:
         fresh = jnp.diff(ways.pulls, prepend=jnp.int32(0))[:, None]
         fresh = jnp.where(jnp.arange(len(fresh), dtype=jnp.int32)[:, None] <= aim, fresh, 0)
-        window, counts, ratios = Window(fresh[:, None], aim.max() + 1), empty.counts, 0.0
+        window = Window(fresh[:, None], aim.max() + 1)
     else:
         window = Window(ways.pulls[aim][None, None], jnp.int32(1))
-        alive, counts, ratios = _earlier_rounds(instance, ways, aim, way, untilted, alive, random)
+        start = earlier_rounds(instance, ways.detours, start, aim, untilted, random.fold(_EARLIER))
+    alive, counts, log_shares, log_weights = start
+    way = pick_row(log_shares, random.fold(_WAY))
 
     own_family = map_parameters(lambda _, x, per_arm: x[best][None] if per_arm else x, family)
     own_table, own = window.draw(
@@ -62,8 +64,8 @@ def sample_eliminations(
     )
     tilt = tilt_between(family, means[best], ways.levels, dispersions(family, means)[best])
     tilt = jax.tree.map(lambda leaf: leaf.T[:, aim], tilt)
-    ratios += tilt.log_ratio(own.counts, own.surplus(means[best]))
-    log_weights = -jax.nn.logsumexp(ratios + log_shares_of(ways.cumulative).T[:, aim], axis=0)
+    ratios = tilt.log_ratio(own.counts, own.surplus(means[best]))
+    log_weights -= jax.nn.logsumexp(ratios + log_shares, axis=0)
 
     def is_above(drawn: History) -> Array:
         if drawn.discrete:
@@ -71,9 +73,12 @@ def sample_eliminations(
         return drawn.surplus(own.origin) >= own.excess
 
     needed = jnp.where(untilted | ~alive[best], 0, ways.rivals[aim])
-    table, steered = steer(
-        instance, window, own.means, is_above, alive & ~is_best, needed, random.fold(_RIVALS)
-    )
+    targets = own.means
+    if empty.discrete:  # One level for a whole phase lets its runs share their laws.
+        window, targets = window._replace(groups=aim), ways.anchors[aim][None]
+    tries = jnp.where(untilted, 1, ways.tries[aim])
+    goal = Goal(alive & ~is_best, needed, own.means, targets, is_above, tries)
+    table, steered = steer(instance, window, goal, random.fold(_RIVALS))
     table = jnp.where(is_best, own_table, table)
 
     def replay(index: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
@@ -97,38 +102,3 @@ def sample_eliminations(
     log_weights += steered - log_shares_of(edges)[aim]
     log_weights = jnp.where(entered & wrong & ~untilted, log_weights, -jnp.inf)
     return WeightedRuns(log_weights, untilted, wrong, never, never, counts + pulls)
-
-
-def _earlier_rounds(
-    instance: Instance,
-    ways: Ways,
-    aim: Array,
-    way: Array,
-    untilted: Array,
-    alive: Array,
-    random: Stream,
-) -> tuple[Array, Array, Array]:
-    """Halve up to each run's aim: the survivors, the pulls, and each way's log-ratio `(G, R)`."""
-    problem, means, algorithm, _ = instance
-    family, column = problem.task.family, means[:, None]
-    empty = empty_history(family, means, aim.size)
-    places = jnp.cumsum(problem.mask[:, None], axis=0, dtype=jnp.int32)
-
-    def halve(step: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        alive, counts, ratios = carry
-        now, source = random.fold(_EARLIER).at(step), jnp.broadcast_to(column, alive.shape)
-        if ways.detours is not None:
-            source = jnp.where(untilted, column, ways.detours[aim, way, step].T)
-        pulls, pulled = jnp.full((1, 1), ways.pulls[step]), alive & (step < aim)
-        latest = draw_sums(family, source, pulls, pulled, empty, now.fold(0).fold(places))
-        if ways.detours is not None:
-            tilt = tilt_between(family, means, ways.detours[:, :, step], dispersions(family, means))
-            terms = jnp.concatenate([latest.surplus(column), -latest.counts.astype(means.dtype)])
-            every = jnp.matmul(jnp.concatenate(tilt, axis=-1), terms, precision="highest")
-            ratios += jnp.take_along_axis(every, aim[None, None], axis=0)[0]
-        left = algorithm.update(problem, alive, latest, latest, step, now.fold(1))
-        return jnp.where(step < aim, left, alive), counts + latest.counts, ratios
-
-    rows = 1 if ways.detours is None else ways.levels.shape[1]
-    first = (alive, empty.counts, jnp.zeros((rows, aim.size), means.dtype))
-    return lax.fori_loop(jnp.int32(0), aim.max(), halve, first)

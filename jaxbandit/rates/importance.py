@@ -188,6 +188,6 @@ def _magnitude(instance: Instance, proposal: Mixture | Ways) -> Array:
         )
     family, best = problem.task.family, problem.task.answer(means, problem.mask)
     phase = jnp.argmax(jnp.diff(proposal.phases, prepend=0.0))
-    level = proposal.levels[phase, jnp.argmax(jnp.diff(proposal.cumulative[phase], prepend=0.0))]
+    level = proposal.anchors[phase]
     tilt = tilt_between(family, means[best], level, dispersions(family, means)[best])
     return proposal.pulls[phase].astype(means.dtype) * tilt.price

@@ -9,25 +9,21 @@ from jax import Array, lax
 from jaxbandit.algorithms import SuccessiveRejects
 from jaxbandit.algorithms.choice import arm_sum
 from jaxbandit.algorithms.schedules import array_pulls
+from jaxbandit.rates.halving import Detours, plan_detours
 from jaxbandit.rates.overtaking import (
     Ranked,
     halving_sizes,
-    halving_way_cost,
-    halving_ways,
     ranked,
 )
-from jaxbandit.rates.steering import log_boost, odds_above
-from jaxbandit.rates.weights import cumulative_shares
+from jaxbandit.rates.steering import log_boost, num_candidates, odds_above
+from jaxbandit.rates.weights import blended_shares, cumulative_shares
 from jaxbandit.sampling.rewards import empty_history
 from jaxbandit.simulation.arguments import Instance
 
 _LEVELS = 24
 _ZOOMS = 5
-_DETOURS = 96
-# A phase's probability is known only roughly, so its share blends these powers of it.
-_BLEND = {1.0: 0.75, 0.5: 0.2, 0.0: 0.05}
 # The share of a phase's runs in which the best arm keeps its true mean.
-_DEFENSIVE = 0.02
+_DEFENSIVE = 0.03
 
 
 class Ways(NamedTuple):
@@ -39,7 +35,9 @@ class Ways(NamedTuple):
         phases: `(P,)`, the running sums of the phases' shares.
         levels: `(P, G)`, the best arm's tilted means.
         cumulative: `(P, G)`, the running sums of their shares within a phase.
-        detours: `(P, G, P, K)`, the means in the rounds before, or None if they are the true ones.
+        anchors: `(P,)`, the likeliest level of each phase.
+        tries: `(P,)`, how many candidates each rival draws.
+        detours: how the rounds before are tilted, or None if they are not.
         complete: whether the cheapest way is sure to be among these.
     """
 
@@ -48,15 +46,16 @@ class Ways(NamedTuple):
     phases: Array
     levels: Array
     cumulative: Array
-    detours: Array | None
+    anchors: Array
+    tries: Array
+    detours: Detours | None
     complete: Array
 
 
 def plan_ways(instance: Instance, *, detours: bool) -> Ways:
     """The ways of Successive Rejects or Sequential Halving on one instance.
 
-    With unequal variances, halving may err most cheaply by first letting a noisy low arm through.
-    `detours` lists its orders of elimination to find those.
+    With `detours`, halving's orders of elimination are listed, as unequal variances need.
     """
     problem, means, algorithm, _ = instance
     arms = ranked(problem.task.family, means, problem.mask)
@@ -73,28 +72,30 @@ def plan_ways(instance: Instance, *, detours: bool) -> Ways:
         pulls, complete = problem.plan[: rivals.size], alike | detours
     pulls = jnp.where((rivals > 0) & (problem.budget > 0), pulls, 0)
 
-    levels, scores = lax.map(lambda each: _levels(arms, *each), (pulls, rivals, entering))
+    levels, scores, anchors, tries = lax.map(
+        lambda each: _levels(arms, *each), (pulls, rivals, entering)
+    )
     odds = scores.max(axis=1)
-    shares = jax.nn.softmax(scores) * (1 - _DEFENSIVE)
+    shares = blended_shares(scores) * (1 - _DEFENSIVE)
     shares = jnp.pad(shares, ((0, 0), (0, 1)), constant_values=_DEFENSIVE)
     levels = jnp.pad(levels, ((0, 0), (0, 1)), constant_values=arms.means[0])
     before = None
     if detours:
-        own_levels, own_shares, own_odds, before = _detours(arms, pulls.astype(means.dtype))
-        direct = jnp.broadcast_to(means, (*levels.shape, *before.shape[2:]))
-        before = jnp.concatenate([direct, before[..., jnp.argsort(arms.order)]], axis=1)
+        before, own_levels, own_shares, own_odds = plan_detours(
+            arms, pulls.astype(means.dtype), levels.shape[1]
+        )
+        before = before._replace(tries=jnp.where(alike, 1, before.tries))
         levels = jnp.concatenate([levels, own_levels], axis=1)
-        shares = jnp.concatenate([shares, jnp.where(alike, 0, own_shares)], axis=1)
+        # Where a detour is far cheaper than the direct ways, it gets most of the runs.
+        lead = jnp.clip(jnp.exp(own_odds - odds), 0.3, 10)[:, None]
+        shares = jnp.concatenate([shares, jnp.where(alike, 0, lead * own_shares)], axis=1)
         odds = jnp.where(alike, odds, jnp.maximum(odds, own_odds))
-    phases = sum(
-        part * jax.nn.softmax(power * odds, where=rivals > 0) for power, part in _BLEND.items()
-    )
-    phases, shares = cumulative_shares(jnp.asarray(phases)), cumulative_shares(shares)
-    return Ways(pulls, rivals, phases, levels, shares, before, complete)
+    phases, shares = cumulative_shares(blended_shares(odds, rivals > 0)), cumulative_shares(shares)
+    return Ways(pulls, rivals, phases, levels, shares, anchors, tries, before, complete)
 
 
-def _levels(arms: Ranked, pulls: Array, rivals: Array, entering: Array) -> tuple[Array, Array]:
-    """A grid of the best arm's means, and roughly the log-density of losing it at each."""
+def _levels(arms: Ranked, pulls: Array, rivals: Array, entering: Array) -> tuple[Array, ...]:
+    """One phase's `levels`, roughly the log-density of an error at each, `anchors` and `tries`."""
     family, means, dtype = arms.family, arms.means, arms.means.dtype
     places = jnp.arange(means.size, dtype=jnp.int32)
     among = arms.mask & (places > 0) & (places < entering)
@@ -134,23 +135,6 @@ def _levels(arms: Ranked, pulls: Array, rivals: Array, entering: Array) -> tuple
 
     slacks = 0.1 / 30 ** jnp.arange(_ZOOMS, dtype=dtype)
     levels, scores = lax.scan(zoom, (lowest, jnp.zeros_like(lowest)), slacks)[1]
-    return levels[-1], scores[-1]
-
-
-def _detours(arms: Ranked, pulls: Array) -> tuple[Array, Array, Array, Array]:
-    """For each round, a sample of the orders of elimination that lose the best arm in it."""
-    ways = jnp.asarray(halving_ways(arms.means.size, True))
-    costs, means = jax.vmap(halving_way_cost, (None, 0, None))(arms, ways, pulls)
-    rounds = jnp.arange(pulls.size, dtype=jnp.int32)
-
-    def one_round(now: Array) -> tuple[Array, Array, Array, Array]:
-        odds = jnp.where(ways[:, 0] == now, -costs, -jnp.inf)
-        odds = jnp.where(odds.max() > -jnp.inf, odds, 0)
-        # Picked by the square root of its probability, a way's share makes up the other root.
-        marks = (jnp.arange(_DETOURS, dtype=costs.dtype) + 0.5) / _DETOURS
-        picked = jnp.searchsorted(cumulative_shares(jax.nn.softmax(odds / 2)), marks)
-        before = jnp.where((rounds < now)[:, None], means[picked], arms.means)
-        shares = (jax.nn.softmax(odds[picked] / 2) + 1 / _DETOURS) / 2
-        return means[picked, now, 0], shares, odds.max() - jnp.log1p(-odds.max()), before
-
-    return jax.vmap(one_round)(rounds)
+    anchor = levels[-1, jnp.argmax(scores[-1])]
+    tries = num_candidates(family, means, size, anchor[None, None], among, rivals)
+    return levels[-1], scores[-1], anchor, tries

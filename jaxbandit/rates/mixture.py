@@ -8,6 +8,7 @@ from jaxbandit.allocation.game import make_game
 from jaxbandit.rates.weights import (
     Tilt,
     WeightedRuns,
+    blended_shares,
     cumulative_shares,
     dispersions,
     log_odds_beyond,
@@ -21,8 +22,6 @@ from jaxbandit.simulation.play import Proposal, play
 
 # The share of the runs that are not tilted, which bounds every weight by its inverse.
 _DEFENSIVE_IF_STATIC, _DEFENSIVE_OTHERWISE = 0.05, 0.25
-# A way's probability is known only roughly, so its share blends these powers of it.
-_BLEND = {1.0: 0.7, 0.5: 0.2, 0.0: 0.1}
 
 
 class Mixture(Proposal):
@@ -119,10 +118,7 @@ def plan_mixture(instance: Instance, counts: Array, *, static: bool) -> Mixture:
     points = jnp.where(drawable & mask[arms], points, means[arms])
     usable = drawable.all(axis=-1) & (exponents >= 0) & (exponents < jnp.inf)
 
-    odds = log_odds_beyond(jnp.where(usable, exponents, 0))
-    shares = sum(
-        part * jax.nn.softmax(power * odds, where=exists & usable) for power, part in _BLEND.items()
-    )
+    shares = blended_shares(log_odds_beyond(jnp.where(usable, exponents, 0)), exists & usable)
     defensive = _DEFENSIVE_IF_STATIC if static else _DEFENSIVE_OTHERWISE
     shares = jnp.append(jnp.ravel(shares) * (1 - defensive) / len(points), defensive)
     return Mixture(

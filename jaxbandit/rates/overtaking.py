@@ -130,10 +130,10 @@ def halving_ways(num_arms: int, masked: bool) -> np.ndarray:
     return np.array(ways, np.int32)
 
 
-def halving_way_cost(arms: Ranked, way: Array, pulls: Array) -> tuple[Array, Array]:
-    """The price of one of `halving_ways` for the rounds' pulls `(P,)`, and its means `(P, K)`.
+def halving_way_costs(arms: Ranked, way: Array, pulls: Array) -> tuple[Array, Array]:
+    """Each round's cost `(P,)` in one of `halving_ways`, given its pulls, and its means `(P, K)`.
 
-    It is infinite for a way that is meant for another number of arms.
+    The costs are infinite for a way that is meant for another number of arms.
     """
 
     def one_round(now: Array) -> tuple[Array, Array]:
@@ -141,7 +141,7 @@ def halving_way_cost(arms: Ranked, way: Array, pulls: Array) -> tuple[Array, Arr
         return separation(arms, played & (way > now), played & (way == now))
 
     costs, means = jax.vmap(one_round)(jnp.arange(pulls.size, dtype=jnp.int32))
-    return jnp.where(jnp.all((way >= 0) == arms.mask), jnp.sum(pulls * costs), jnp.inf), means
+    return jnp.where(jnp.all((way >= 0) == arms.mask), pulls * costs, jnp.inf), means
 
 
 def halving_sizes(mask: Array) -> tuple[Array, Array]:

@@ -32,20 +32,60 @@ class Window(NamedTuple):
     Attributes:
         pulls: `(P, K or 1, R)`; 0 after a run's last phase.
         depth: how many of the P phases any run needs.
+        groups: `(R,)` or None. Runs of one group have the same pulls, and lift arms to the same
+            level. Discrete sums are drawn several times faster for knowing that.
     """
 
     pulls: Array
     depth: Array
+    groups: Array | None = None
 
     def draw(
         self, family: Family, source: Array, arms: Array, empty: History, random: Stream
     ) -> tuple[Array, History]:
         """The excess of each phase `(P, K, R)`, and the total. `random` has a row an arm."""
 
+        def draw_phase(phase: Array) -> Array:
+            pulls, stream = self.pulls[phase], random.at(phase)
+            return draw_sums(family, source, pulls, arms & (pulls > 0), empty, stream).excess
+
+        return self._gather(draw_phase, arms, empty)
+
+    def draw_by_group(
+        self,
+        family: Family,
+        source: Array,
+        means: Array,
+        arms: Array,
+        empty: History,
+        random: Stream,
+    ) -> tuple[Array, History]:
+        """As `draw`, where each arm of a group has its true mean or a single higher one."""
+        groups, lifted = jnp.asarray(self.groups), source != means[:, None]
+
+        def draw_phase(phase: Array) -> Array:
+            pulls, stream = self.pulls[phase], random.at(phase)
+
+            def draw_law(index: Array, excess: Array) -> Array:
+                lanes = arms & (groups == index // 2) & (lifted == (index % 2 == 1)) & (pulls > 0)
+
+                def add() -> Array:
+                    mean = jnp.max(jnp.where(lanes, source, means[:, None]), axis=1, keepdims=True)
+                    count = jnp.max(pulls, where=groups == index // 2, initial=0, keepdims=True)
+                    return excess + draw_sums(family, mean, count, lanes, empty, stream).excess
+
+                return lax.cond(lanes.any(), add, lambda: excess)
+
+            return lax.fori_loop(2 * groups.min(), 2 * groups.max() + 2, draw_law, empty.excess)
+
+        return self._gather(draw_phase, arms, empty)
+
+    def _gather(
+        self, draw_phase: Callable[[Array], Array], arms: Array, empty: History
+    ) -> tuple[Array, History]:
         def add_phase(phase: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            pulls = self.pulls[phase]
-            drawn = draw_sums(family, source, pulls, arms & (pulls > 0), empty, random.at(phase))
-            return carry[0].at[phase].set(drawn.excess), carry[1] + drawn.excess
+            excess = draw_phase(phase)
+            return carry[0].at[phase].set(excess), carry[1] + excess
 
         table = jnp.zeros((len(self.pulls), *empty.excess.shape), empty.excess.dtype)
         table, excess = lax.fori_loop(jnp.int32(0), self.depth, add_phase, (table, empty.excess))
@@ -55,6 +95,26 @@ class Window(NamedTuple):
     def total(self) -> Array:
         """The pulls of the whole window, `(K or 1, R)`."""
         return jnp.sum(self.pulls, axis=0, dtype=jnp.int32)
+
+
+class Goal(NamedTuple):
+    """What each of R runs is steered towards.
+
+    Attributes:
+        among: `(K, R)`, the arms to draw.
+        needed: `(R,)`, how many should end above the level. With 0, the run is not tilted.
+        levels: `(K or 1, R)`.
+        targets: `(K or 1, R)`, the means, near the levels, to which arms are lifted.
+        is_above: tells from the arms' pulls which did end above.
+        tries: `(R,)`, how many candidates each arm draws.
+    """
+
+    among: Array
+    needed: Array
+    levels: Array
+    targets: Array
+    is_above: Callable[[History], Array]
+    tries: Array
 
 
 def odds_above(family: Family, means: Array, counts: Array, levels: Array) -> tuple[Array, Array]:
@@ -100,51 +160,45 @@ def log_boost(odds: Array, among: Array, needed: Array) -> Array:
     )[0]
 
 
-def steer(
-    instance: Instance,
-    window: Window,
-    levels: Array,
-    is_above: Callable[[History], Array],
-    among: Array,
-    needed: Array,
-    random: Stream,
-) -> tuple[Array, Array]:
-    """Draw a window for the arms `among`, `(K, R)`, so that about `needed` end above `levels`.
+def num_candidates(
+    family: Family, means: Array, counts: Array, levels: Array, among: Array, needed: Array
+) -> Array:
+    """How many candidates an arm should draw, for `levels` `(K or 1, 1)` and `among` `(K,)`."""
+    odds, exponents = odds_above(family, means, counts, levels)
+    gains = jax.nn.sigmoid(odds + log_boost(odds, among[:, None], needed)) - jax.nn.sigmoid(odds)
+    # An arm that is lifted by z deviations loses a factor of about 2 + z; one loss is affordable.
+    loss = jnp.sum(gains * (1 + jnp.sqrt(2 * exponents)), where=among[:, None])
+    loss *= 1 - 1 / jnp.maximum(needed, 1).astype(loss.dtype)
+    return 1 + jnp.clip(jnp.nan_to_num(loss), 0, _MOST_CANDIDATES - 1).astype(jnp.int32)
 
-    Returns:
-        The excess of each phase `(P, K, R)`, and the log-weights `(R,)`. A run that needs no arm
-        is drawn from the true means.
-    """
-    family, means, counts = instance.problem.task.family, instance.means, window.total
+
+def steer(instance: Instance, window: Window, goal: Goal, random: Stream) -> tuple[Array, Array]:
+    """The excess of each phase `(P, K, R)`, drawn towards a goal, and the log-weights `(R,)`."""
+    family, means = instance.problem.task.family, instance.means
+    among, needed, levels, targets, is_above, tries = goal
     empty, column = empty_history(family, means, among.shape[1]), means[:, None]
     random = random.fold(jnp.cumsum(instance.problem.mask[:, None], axis=0, dtype=jnp.int32))
-    odds, exponents = random.hold(odds_above(family, means, counts, levels))
+    odds = random.hold(odds_above(family, means, window.total, levels)[0])
     boost = jnp.where(needed > 0, log_boost(odds, among, needed), 0)
-    if empty.discrete:  # No tilt reaches the end of the range, though an empirical mean may.
-        levels = jnp.minimum(
-            levels, family.upper - 0.2 / jnp.maximum(counts, 1).astype(means.dtype)
-        )
-    lifted = jnp.where(among & (levels > column) & (boost > 0), levels, column)
+    lifted = jnp.where(among & (targets > column) & (boost > 0), targets, column)
     tilt = tilt_between(family, column, lifted, dispersions(family, means)[:, None])
     # Either choice keeps a little of the other, so that no rough guess can hide a way to err.
     chances = jnp.clip(jax.nn.sigmoid(odds + boost), 1e-3, 1 - 1e-3)
-    tilt, chances = random.hold((tilt, chances))
-
-    # An arm that is lifted by z deviations loses a factor of about 2 + z; one loss is affordable.
-    losses = (chances - jax.nn.sigmoid(odds)) * (1 + jnp.sqrt(2 * exponents))
-    loss = arm_sum(jnp.where(among, losses, 0)) * (
-        1 - 1 / jnp.maximum(needed, 1).astype(odds.dtype)
+    tilt, chances, log_chances = random.hold(
+        (tilt, chances, (jnp.log1p(-chances), jnp.log(chances)))
     )
-    tries = 1 + jnp.clip(jnp.nan_to_num(loss / 2), 0, _MOST_CANDIDATES - 1).astype(jnp.int32)
 
     def consider(index: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         kept, kept_boost, total = carry
         stream, open_ = random.fold(index), among & (index < tries)
         source = jnp.where(stream.fold(0).uniform(means.dtype) <= chances, lifted, column)
-        table, drawn = window.draw(family, source, open_, empty, stream.fold(1))
+        if window.groups is None:
+            table, drawn = window.draw(family, source, open_, empty, stream.fold(1))
+        else:
+            table, drawn = window.draw_by_group(family, source, means, open_, empty, stream.fold(1))
         ratio = tilt.log_ratio(drawn.counts, drawn.surplus(column))
         own_boost = jnp.where(is_above(drawn), boost, 0)
-        weight = own_boost - jnp.logaddexp(jnp.log1p(-chances), jnp.log(chances) + ratio)
+        weight = own_boost - jnp.logaddexp(log_chances[0], log_chances[1] + ratio)
         total = jnp.where(open_, jnp.logaddexp(total, weight), total)
         keep = open_ & (stream.fold(2).uniform(means.dtype) <= jnp.exp(weight - total))
         keep = stream.hold(keep | (open_ & (index == 0)))
@@ -160,22 +214,20 @@ def steer(
 def sample_all_above(instance: Instance, random: Stream) -> WeightedRuns:
     """Runs of a static allocation on positivity, where it errs if every arm ends above."""
     problem, means, algorithm, _ = instance
-    empty = empty_history(problem.task.family, means, random.runs.size)
+    family = problem.task.family
+    empty = empty_history(family, means, random.runs.size)
     among = jnp.broadcast_to(problem.mask[:, None], empty.counts.shape) & (problem.budget > 0)
     rounding = algorithm.init(problem, empty)
     lucky = pick_subset(among & rounding.tied[:, None], rounding.spare, random.fold(0))
     counts = jnp.where(among, rounding.counts[:, None] + lucky.astype(jnp.int32), 0)
     untilted = random.fold(1).uniform(means.dtype) <= UNTILTED_SHARE
     level = problem.task.threshold[:, None]  # type: ignore[attr-defined]
-    table, log_weights = steer(
-        instance,
-        Window(counts[None], jnp.int32(1)),
-        jnp.broadcast_to(level, among.shape),
-        lambda drawn: drawn.side(level) >= 0,
-        among,
-        jnp.where(untilted, 0, problem.num_arms),
-        random.fold(2),
+    tries = num_candidates(
+        family, means, rounding.counts[:, None], level, problem.mask, problem.num_arms
     )
+    needed, tries = jnp.where(untilted, 0, problem.num_arms), jnp.where(untilted, 1, tries)
+    goal = Goal(among, needed, level, level, lambda drawn: drawn.side(level) >= 0, tries)
+    table, log_weights = steer(instance, Window(counts[None], jnp.int32(1)), goal, random.fold(2))
     history = History(counts, table[0], empty.origin)
     wrong = algorithm.recommend(problem, rounding, history, random.fold(3))
     log_weights -= jnp.log1p(jnp.asarray(-UNTILTED_SHARE, means.dtype))

@@ -1,15 +1,19 @@
 """Likelihood ratios of tilted arms, and what is kept of the weighted runs."""
 
-from typing import NamedTuple
+import functools
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbandit.families import Family
+from jaxbandit.sampling import Stream
 
 #: The powers of the weights that are summed: for the mean, its variance, and that one's variance.
 POWERS = (1, 2, 4)
+# A way's probability is known only roughly, so its share blends these powers of it.
+_BLEND = {1.0: 0.75, 0.5: 0.19, 0.0: 0.06}
 
 
 class Tilt(NamedTuple):
@@ -46,6 +50,12 @@ def log_odds_beyond(exponent: Array) -> Array:
     return -exponent - jnp.log1p(2.5 * jnp.sqrt(2 * exponent))
 
 
+def blended_shares(odds: Array, where: Array | None = None) -> Array:
+    """Shares along the last axis that follow rough log-odds, and starve no entry."""
+    blend = (part * jax.nn.softmax(power * odds, where=where) for power, part in _BLEND.items())
+    return functools.reduce(jnp.add, blend)
+
+
 def cumulative_shares(shares: Array) -> Array:
     """Running sums along the last axis that end at 1, and are exactly level where a share is 0."""
     sums = lax.cummax(jnp.where(shares > 0, jnp.cumsum(shares, axis=-1), 0), axis=shares.ndim - 1)
@@ -55,6 +65,18 @@ def cumulative_shares(shares: Array) -> Array:
 def log_shares_of(cumulative: Array) -> Array:
     """The log-probabilities with which a uniform draw picks each entry of `cumulative_shares`."""
     return jnp.log(jnp.diff(cumulative, prepend=jnp.zeros_like(cumulative[..., :1])))
+
+
+def pick_row(log_shares: Array, random: Stream) -> Array:
+    """A row of `(G, R)` for each run, drawn with these log-probabilities."""
+    draw = random.uniform(log_shares.dtype)
+
+    def advance(carry: tuple[Array, Array], row: tuple[Array, Array]) -> tuple[Any, None]:
+        (picked, below), (index, share) = carry, row
+        return (jnp.where((below < draw) & (share > 0), index, picked), below + share), None
+
+    rows = (jnp.arange(len(log_shares), dtype=jnp.int32), jnp.exp(log_shares))
+    return lax.scan(advance, (jnp.zeros(draw.shape, jnp.int32), jnp.zeros_like(draw)), rows)[0][0]
 
 
 class WeightedRuns(NamedTuple):

@@ -1,0 +1,119 @@
+"""`jaxbandit plan`."""
+
+import csv
+import json
+import math
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+from jaxbandit.cli import main
+
+PILOT = """\
+test,arm,clicks,views
+clear,=a,600,1000
+clear,[b]b,500,1000
+close,a,51,100
+close,b,50,100
+tie,a,5,50
+tie,b,5,50
+"""
+COUNTS = ("pilot.csv", "--group", "test", "--successes", "clicks", "--trials", "views")
+
+
+@pytest.fixture
+def plan(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "pilot.csv").write_text(PILOT)
+
+    def run(*arguments):
+        return main(["plan", *map(str, arguments)]), *capsys.readouterr()
+
+    return run
+
+
+def two_arm_error(means, counts):
+    first, second = (np.arange(count + 1) for count in counts)
+    joint = np.outer(
+        *(stats.binom.pmf(x, len(x) - 1, p) for x, p in zip((first, second), means, strict=True))
+    )
+    return np.sum(
+        joint * (1 - np.sign(np.subtract.outer(first * counts[1], second * counts[0]))) / 2
+    )
+
+
+def test_both_splits_of_two_gaussian_arms(plan):
+    code, out, err = plan(0.1, 0, "--variance", "1,9", "--delta", 0.01, "--json")
+    (record,) = json.loads(out)
+    needed = special.ndtri(0.01) ** 2 / 0.01
+    assert code == 0
+    assert record["format"] == "jaxbandit-plan/1"
+    assert record["uniform"]["counts"] == [math.ceil(10 * needed)] * 2
+    np.testing.assert_allclose(record["oracle"]["counts"], [4 * needed, 12 * needed], atol=3)
+    assert record["oracle"]["method"] == "exact"
+    assert "taken as true" in err
+    assert "budget_if_wider" not in record["oracle"]
+
+
+def test_the_table_and_a_target_below_any_float(plan):
+    code, out, _ = plan(0.1, 0, "--variance", "1,9", "--log-delta", -1000)
+    assert code == 0
+    assert f"{2 * math.ceil(1000 * special.ndtri_exp(-1000) ** 2):,}" in out
+    assert "exp(-1000)" in out
+    assert "taken as true" in out
+    assert "only the limit" in out
+
+
+def test_counts_show_how_the_budget_moves(plan):
+    code, out, err = plan(*COUNTS, "--json")
+    clear, close, tie = json.loads(out)
+    assert code == 0
+    for split in ("oracle", "uniform"):
+        error = two_arm_error(clear["means"], clear[split]["counts"])
+        assert error == pytest.approx(math.exp(clear[split]["log_error"]))
+        assert 0.048 < error <= 0.05
+        assert close[split]["budget_if_narrower"] is None
+    steps = np.array([1, -1]) * clear["standard_errors"]
+    np.testing.assert_allclose(np.abs(steps), np.sqrt([0.24, 0.25]) / math.sqrt(1001), rtol=1e-3)
+    for name, sign in (("budget_if_wider", 1), ("budget_if_narrower", -1)):
+        each, means = clear["uniform"][name] // 2, clear["means"] + sign * steps
+        assert two_arm_error(means, [each] * 2) <= 0.05 < two_arm_error(means, [each - 1] * 2)
+    assert (tie["status"], tie["oracle"]) == ("tied", None)
+    assert "'a', 'b' share the mean" in err
+
+
+def test_a_table_is_printed_and_saved(plan, tmp_path):
+    code, out, _ = plan(*COUNTS, "--out", "plan.csv")
+    rows = list(csv.DictReader((tmp_path / "plan.csv").read_text("utf-8-sig").splitlines()))
+    assert code == 0
+    assert "gaps narrower" in out
+    assert "no limit" in out
+    assert [row["status"] for row in rows] == ["converged"] * 4 + ["tied"] * 2
+    assert sum(int(row["oracle_count"]) for row in rows[:2]) == int(rows[0]["oracle_budget"])
+
+
+def test_a_task_without_an_exact_error_says_that_it_has_a_bound(plan):
+    code, out, _ = plan(0.2, 0.3, "--task", "positivity", "--threshold", 0)
+    assert code == 0
+    assert "<= 0.0" in out
+    assert "Chernoff" in out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "message"),
+    [
+        ((1, 0, "--delta", 0), 2, "strictly between 0 and 1"),
+        ((1, 0, "--delta", 5), 2, "such as 0.05 for 5%"),
+        ((1, 0, "--delta", "nan"), 2, "strictly between 0 and 1"),
+        ((1, 0, "--log-delta", 3), 2, "negative"),
+        ((1, 0, "--delta", 0.1, "--log-delta", -3), 2, "not both"),
+        ((1, 1, "--variance", "1,9"), 1, "no budget can rank them"),
+        ((1e-9, 0, "--variance", "1,9"), 1, "over 1e+15 samples"),
+    ],
+)
+def test_bad_input_gets_one_line(plan, arguments, code, message):
+    result, _, err = plan(*arguments)
+    assert result == code
+    assert message in err
+    assert len(err.splitlines()) == 1

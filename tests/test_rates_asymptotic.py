@@ -1,0 +1,229 @@
+"""Exact rates, worst cases and the designed schedule."""
+
+import itertools
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import optimize, special
+
+import jaxbandit as jb
+from jaxbandit.algorithms import APT, SequentialHalving, Static, SuccessiveRejects, Uniform
+from jaxbandit.rates import (
+    asymptotic_difficulty,
+    design_schedule,
+    find_worst_case,
+    gaussian_worst_ratio,
+)
+
+GAUSSIAN = jb.BestArm(jb.Gaussian())
+REJECTS, HALVING, KEY = SuccessiveRejects(), SequentialHalving(), jax.random.key(0)
+DIVERGENCES = {
+    "gaussian": lambda x, y: (x - y) ** 2 / 2,
+    "bernoulli": lambda x, y: special.rel_entr(x, y) + special.rel_entr(1 - x, 1 - y),
+    "poisson": special.kl_div,
+    "exponential": lambda x, y: x / y - 1 - np.log(x / y),
+}
+NATURALS = {
+    "gaussian": np.positive,
+    "bernoulli": special.logit,
+    "poisson": np.log,
+    "exponential": lambda x: -1 / x,
+}
+
+
+def cheapest(family, means, variances, shares, rows):
+    """The least divergence of the phases' means `(P, K)` under linear constraints, by SLSQP."""
+    matrix = np.array([row.ravel() for row in rows])
+
+    def cost(flat):
+        prices = DIVERGENCES[family](flat.reshape(-1, len(means)), means) / variances
+        return 100 * shares @ prices.sum(axis=1)
+
+    def slope(flat):
+        change = NATURALS[family](flat.reshape(-1, len(means))) - NATURALS[family](means)
+        return 100 * np.ravel(shares[:, None] * change / variances)
+
+    start = np.full(len(shares) * len(means), means.mean())
+    return (
+        optimize.minimize(
+            cost,
+            start,
+            method="SLSQP",
+            jac=slope,
+            bounds=[(0.01, 0.99)] * start.size,
+            constraints={"type": "ineq", "fun": lambda x: matrix @ x, "jac": lambda _: matrix},
+            options={"ftol": 1e-14, "maxiter": 500},
+        ).fun
+        / 100
+    )
+
+
+def rejects_by_listing(family, means, variances, schedule):
+    """One convex program for each order of eliminations that ends with the best arm."""
+    arms, fresh = np.eye(len(means)), np.diff(schedule, prepend=0)
+    others, rates = set(range(len(means))) - {means.argmax()}, []
+    for before in range(len(means) - 1):
+        for order in itertools.permutations(others, before):
+            order = (*order, means.argmax())
+            rows = [
+                np.outer(fresh * (np.arange(len(fresh)) <= phase), arms[arm] - arms[dropped])
+                for phase, dropped in enumerate(order)
+                for arm in set(range(len(means))) - set(order[: phase + 1])
+            ]
+            rates.append(cheapest(family, means, variances, fresh, rows))
+    return 1 / min(rates)
+
+
+def halving_by_listing(family, means, variances):
+    arms, rounds = np.eye(len(means)), math.ceil(math.log2(len(means)))
+
+    def rate(alive):
+        rates, share = [np.inf], np.array([1 / (len(alive) * rounds)])
+        for kept in itertools.combinations(alive, (len(alive) + 1) // 2) if alive[1:] else ():
+            rows = [arms[up] - arms[down] for up in kept for down in set(alive) - set(kept)]
+            rest = rate(kept) if means.argmax() in kept else 0
+            rates.append(cheapest(family, means, variances, share, rows) + rest)
+        return min(rates)
+
+    return 1 / rate(tuple(range(len(means))))
+
+
+def test_the_known_difficulties_of_successive_rejects():
+    means = [[0, -0.5, -0.5, np.nan, 7], [0, -0.4, -0.5, -0.6, -1]]
+    values = asymptotic_difficulty(GAUSSIAN, means, REJECTS, mask=np.arange(5) < [[3], [5]])
+    np.testing.assert_allclose(values, [48, 535 / 6], rtol=1e-12)
+
+
+@pytest.mark.parametrize("family", [jb.Bernoulli(), jb.Poisson(), jb.Exponential()])
+def test_each_family_against_every_order_of_elimination(family):
+    means = np.array([[0.3, 0.8, 0.5, 0.45], [0.2, 0.21, 0.7, 0.2]])
+    schedule = np.array([0.1, 0.2, 0.35])
+    values = asymptotic_difficulty(jb.BestArm(family), means, SuccessiveRejects(schedule))
+    expected = [rejects_by_listing(family.name, row, 1, schedule) for row in means]
+    np.testing.assert_allclose(values, expected, rtol=1e-6)
+    expected = [halving_by_listing(family.name, row, 1) for row in means]
+    values = asymptotic_difficulty(jb.BestArm(family), means, HALVING)
+    np.testing.assert_allclose(values, expected, rtol=1e-6)
+
+
+def test_unequal_variances_against_every_order_of_elimination():
+    random = np.random.default_rng(0)
+    means, variances = random.uniform(0.1, 0.9, (6, 5)), np.exp(random.uniform(-3, 3, (6, 5)))
+    # Halving errs most cheaply here by first letting the noisy lowest arm through.
+    means[0], variances[0] = [0.9, 0.5, 0.45, 0.44, 0.4], [0.01, 0.01, 0.01, 0.01, 3]
+    sizes = [5, 5, 4, 4, 4, 3]
+    task, mask = jb.BestArm(jb.Gaussian(variances)), np.arange(5) < np.array(sizes)[:, None]
+    rejects, halving = (
+        asymptotic_difficulty(task, means, x, mask=mask) for x in (REJECTS, HALVING)
+    )
+    for row, size in enumerate(sizes):
+        own = ("gaussian", means[row, :size], variances[row, :size])
+        assert rejects[row] == pytest.approx(
+            rejects_by_listing(*own, REJECTS.shares(size)), rel=1e-6
+        )
+        assert halving[row] == pytest.approx(halving_by_listing(*own), rel=1e-6)
+
+
+def test_two_thousand_arms_with_equal_gaps():
+    means = np.append(1.0, np.zeros(1999))
+    value = asymptotic_difficulty(jb.BestArm(jb.Gaussian(np.ones(2000))), means, REJECTS)
+    assert value == pytest.approx(2 * 2000 / 1999 / REJECTS.shares(2000)[0], rel=1e-10)
+
+
+def test_static_allocations():
+    values = [
+        asymptotic_difficulty(GAUSSIAN, [1.0, 0.0], x) for x in (Uniform(), Static([0.2, 0.8]))
+    ]
+    np.testing.assert_allclose(values, [8, 12.5])
+
+
+def test_derivatives_in_the_means_the_variances_and_the_schedule():
+    @jax.jit
+    def difficulty(x):
+        task = jb.BestArm(jb.Gaussian(x[3:6]))
+        return asymptotic_difficulty(task, x[:3], SuccessiveRejects(x[6:]))
+
+    x = np.array([0.0, -0.5, -0.55, 1.0, 1.5, 2.0, 0.2, 0.4])
+    differences = [(difficulty(x + h) - difficulty(x - h)) / 2e-6 for h in 1e-6 * np.eye(8)]
+    np.testing.assert_allclose(jax.jit(jax.grad(difficulty))(x), differences, rtol=1e-6, atol=1e-6)
+
+
+def test_a_bad_instance_spoils_neither_the_others_nor_a_shared_gradient():
+    means = np.array([[0, -0.5, -0.5], [0, 0, -1], [np.nan, 0, 1]])
+
+    def first(schedule):
+        values = asymptotic_difficulty(GAUSSIAN, means, SuccessiveRejects(schedule))
+        return values[0], values
+
+    gradient, values = jax.jit(jax.grad(first, has_aux=True))(jnp.array([0.25, 0.375]))
+    np.testing.assert_allclose(values, [48, np.inf, np.nan])
+    np.testing.assert_allclose(gradient, [-192, 0])
+
+
+def test_float32_keeps_a_small_gap(x64_off):
+    means = np.float32([0.5, 0.4999, 0.4999])
+    value = asymptotic_difficulty(jb.BestArm(jb.Bernoulli()), means, REJECTS)
+    assert value.dtype == np.float32
+    assert float(value) == pytest.approx(3 / float(means[0] - means[1]) ** 2, rel=1e-5)
+
+
+def test_limits_are_stated():
+    for algorithm, most in ((REJECTS, 64), (HALVING, 12)):
+        spread = np.arange(1.0, most + 2)
+        with pytest.raises(ValueError, match=f"limited to {most} Gaussian arms"):
+            asymptotic_difficulty(jb.BestArm(jb.Gaussian(spread)), spread, algorithm)
+    with pytest.raises(ValueError, match="estimate_error"):
+        asymptotic_difficulty(jb.Thresholding(jb.Gaussian(), 0.5), [1.0, 0.0], APT())
+    with pytest.raises(ValueError, match="mean_range"):
+        find_worst_case(KEY, jb.BestArm(jb.Bernoulli()), REJECTS, 3, mean_range=(0, 1))
+
+
+@pytest.mark.parametrize(("algorithm", "ratio"), [(Uniform(), 1.5), (REJECTS, 4 / 3)])
+def test_the_worst_cases_of_three_arms(algorithm, ratio):
+    worst = find_worst_case(KEY, GAUSSIAN, algorithm, 3)
+    assert worst.ratio == pytest.approx(ratio, rel=1e-8)
+    assert gaussian_worst_ratio(algorithm, 3) == pytest.approx(ratio, rel=1e-12)
+    assert "lower estimate" in str(worst)
+    difficulty = asymptotic_difficulty(GAUSSIAN, worst.means, algorithm)
+    assert difficulty / jb.oracle(GAUSSIAN, worst.means).difficulty == pytest.approx(worst.ratio)
+
+
+@pytest.mark.parametrize("num_arms", [3, pytest.param(10, marks=pytest.mark.full)])
+def test_the_designed_schedule_is_the_named_one(num_arms):
+    design, named = design_schedule(KEY, GAUSSIAN, num_arms), SuccessiveRejects("minimax")
+    np.testing.assert_allclose(design.schedule, named.shares(num_arms), rtol=1e-4)
+    proved = gaussian_worst_ratio(SuccessiveRejects(design.schedule), num_arms)
+    assert design.ratio == pytest.approx(proved, rel=1e-6)
+    assert proved < {3: 1.2574, 10: 2.02}[num_arms]
+
+
+def test_no_instance_passes_the_proved_worst_ratio():
+    random = np.random.default_rng(1)
+    means = -np.cumsum(np.exp(random.uniform(-6, 2, (4000, 5))), axis=1)
+    difficulty = jb.oracle(GAUSSIAN, means).difficulty
+    for algorithm in (SuccessiveRejects("minimax"), SuccessiveRejects("h1"), HALVING):
+        ratios = asymptotic_difficulty(GAUSSIAN, means, algorithm) / difficulty
+        assert 0.99 < ratios.max() / gaussian_worst_ratio(algorithm, 5) <= 1 + 1e-9
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "task",
+    [jb.Thresholding(jb.Bernoulli(), 0.3), jb.Positivity(jb.Gaussian(), 2.0)],
+    ids=["thresholding", "positivity"],
+)
+def test_uniform_sampling_can_waste_all_arms_but_one(task):
+    assert find_worst_case(KEY, task, Uniform(), 4).ratio == pytest.approx(4, rel=1e-4)
+
+
+@pytest.mark.full
+def test_the_search_in_float32_and_in_another_family(x64_off):
+    assert float(find_worst_case(KEY, GAUSSIAN, REJECTS, 3).ratio) == pytest.approx(4 / 3, rel=1e-4)
+    task = jb.BestArm(jb.Bernoulli())
+    design = design_schedule(KEY, task, 3)
+    found = find_worst_case(KEY, task, SuccessiveRejects(design.schedule), 3)
+    assert float(found.ratio) == pytest.approx(float(design.ratio), rel=5e-3)
+    assert found.ratio < find_worst_case(KEY, task, REJECTS, 3).ratio
