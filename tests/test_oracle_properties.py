@@ -161,6 +161,16 @@ def test_a_result_does_not_depend_on_its_batch():
     np.testing.assert_allclose(mapped.weights, whole.weights[:, ::500].reshape(-1, ARMS), rtol=1e-9)
 
 
+def test_a_batch_shared_among_cores_keeps_each_instance_with_its_parameters():
+    rng = np.random.default_rng(2)
+    means, thresholds = rng.normal(size=(7, 1, ARMS)), rng.normal(size=(1001, 1))
+    variances, mask = rng.uniform(1, 2, (7, 1001, ARMS)), np.ones((1001, ARMS), bool)
+    mask[::3, 0] = False
+    result = jb.oracle(jb.Thresholding(jb.Gaussian(variances), thresholds), means, mask=mask)
+    expected = np.sum(mask * 2 * variances / (means - thresholds) ** 2, axis=-1)
+    np.testing.assert_allclose(result.check().difficulty, expected, rtol=1e-12)
+
+
 def test_families_have_distinct_tree_definitions():
     families = [jb.Bernoulli(), jb.Poisson(), jb.Exponential()]
     assert len({jax.tree.structure(family) for family in families}) == 3

@@ -11,12 +11,12 @@ from jax import Array, lax
 from jaxbandit._numerics import epsilon
 from jaxbandit._pytree import detach_unless
 from jaxbandit.allocation.best_arm_slopes import SlopedGame
+from jaxbandit.allocation.cores import Request, over_cores
 from jaxbandit.allocation.game import make_game
 from jaxbandit.allocation.tuned import solve_games
 from jaxbandit.families import Setting
 from jaxbandit.instances import (
     as_dtype,
-    batch_shape,
     blank_unusable,
     check_setting,
     checked,
@@ -97,7 +97,8 @@ def oracle(
     if solver is not None and not isinstance(solver, ProjectedGradient):
         raise TypeError(f"solver must be None or a ProjectedGradient(), got {solver!r}")
     task, means, mask = checked(task, means, mask)
-    return _oracle(task, means, mask, _floor(min_weight, means, mask), solver, setting=setting)
+    request = Request(task, means, mask, _floor(min_weight, means, mask), solver)
+    return over_cores(_oracle, request, setting)
 
 
 def _floor(min_weight: Any, means: Any, mask: Any) -> Any:
@@ -114,19 +115,9 @@ def _floor(min_weight: Any, means: Any, mask: Any) -> Any:
     return as_dtype(min_weight, means.dtype)
 
 
-@functools.partial(jax.jit, static_argnames="setting")
-def _oracle(
-    task: Task,
-    means: Array,
-    mask: Array | None,
-    floor: Array | None,
-    solver: ProjectedGradient | None,
-    *,
-    setting: Setting,
-) -> OracleResult:
-    shape = batch_shape(
-        task, means, mask=mask, min_weight=None if floor is None else floor[..., None]
-    )
+def _oracle(request: Request, setting: Setting) -> OracleResult:
+    task, means, mask, floor, solver = request
+    shape = request.shape
     masked = mask is not None
     task, means, mask, screened = flatten(task, means, mask, shape)
     if floor is not None:

@@ -14,7 +14,7 @@ from jaxbandit.families import Gaussian
 from jaxbandit.maxmin import ProjectedGradient, Solution, solve_to_second_order
 from jaxbandit.tasks import BestArm, HalfSpace, Positivity, Thresholding
 
-_NEWTON_BLOCK = 1 << 15
+_NEWTON_BLOCK = 1 << 13
 _GENERAL_BLOCK = 1 << 12
 
 
