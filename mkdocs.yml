@@ -1,0 +1,43 @@
+site_name: jaxbandit
+site_description: A batched, differentiable and certified solver for bandit identification
+strict: true
+theme:
+  name: readthedocs
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+markdown_extensions:
+  - tables
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: google
+            docstring_section_style: list
+            show_source: false
+            show_root_heading: true
+            show_root_full_path: false
+            members_order: source
+            heading_level: 2
+nav:
+  - Start: index.md
+  - Guide:
+      - oracle.md
+      - lower-bounds.md
+      - simulation.md
+      - rare-errors.md
+      - minimax.md
+      - sweeps.md
+      - plots.md
+      - command-line.md
+      - extending.md
+  - Reference:
+      - certificates.md
+      - formats.md
+      - theorems.md
+      - benchmarks.md
+      - api.md
+  - Contributing: architecture.md
