@@ -117,3 +117,16 @@ def test_bad_input_gets_one_line(plan, arguments, code, message):
     assert result == code
     assert message in err
     assert len(err.splitlines()) == 1
+
+
+def test_simulate_checks_a_plan_far_below_what_can_be_counted(capsys):
+    arguments = ["simulate", "1", "0", "--algorithm", "uniform", "--budget", "8000", "--method"]
+    assert main([*arguments, "importance", "--json"]) == 0
+    (record,) = json.loads(capsys.readouterr().out)
+    assert (record["method"], record["reliable"]) == ("importance", True)
+    truth = special.log_ndtr(-math.sqrt(2000))
+    assert abs(record["log_error"] - truth) < 4 * record["relative_error"] < 0.4
+    assert record["log_interval"][0] < record["log_error"] < record["log_interval"][1]
+    assert main([*arguments, "importance"]) == 0
+    assert f"e{math.floor(record['log_error'] / math.log(10))} " in capsys.readouterr().out
+    assert main([*arguments, "guess"]) == 2

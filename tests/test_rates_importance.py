@@ -94,9 +94,7 @@ def test_all_reference_cases(dtype):
             assert_finds(result, case["log_error"])
             errors.append(float(result.relative_error))
             scores.append((float(result.log_probability) - case["log_error"]) / errors[-1])
-    print(
-        f"largest error {max(errors):.4f}; |z| <= {np.abs(scores).max():.2f}, sd {np.std(scores):.2f}"
-    )
+    print("largest error, largest |z|, sd of z:", max(errors), np.abs(scores).max(), np.std(scores))
     assert len(errors) == 134
     assert 0.75 < np.std(scores) < 1.25
 

@@ -1,72 +1,35 @@
 """Estimating an algorithm's probability of error by simulation."""
 
+import threading
 from collections.abc import Callable
 from typing import Any, Literal, get_args
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
-from jaxbandit._pytree import Node
 from jaxbandit.algorithms import Algorithm
-from jaxbandit.instances import as_dtype, unflatten
+from jaxbandit.instances import unflatten
+from jaxbandit.rates.importance import is_elimination, is_static, sample_errors
+from jaxbandit.rates.result import ErrorEstimate
 from jaxbandit.simulation.arguments import Arguments, Instance, check_arguments, instances_of
 from jaxbandit.simulation.chunks import summarise_runs
 from jaxbandit.simulation.cores import over_cores
-from jaxbandit.simulation.driver import check_runs, raise_if_illegal, stream_of
+from jaxbandit.simulation.driver import check_runs, stream_of
 from jaxbandit.simulation.intervals import log_binomial_interval
 from jaxbandit.simulation.play import play
-from jaxbandit.status import Status, raise_unless_converged
+from jaxbandit.status import Status
 from jaxbandit.tasks import Task
 
 Method = Literal["auto", "plain", "importance"]
 
 #: With fewer errors than this, a count's relative error is above 30%.
 _FEWEST_ERRORS = 10
-
-
-class ErrorEstimate(Node):
-    """The probability p that an algorithm answers wrongly. NaN unless the status is CONVERGED.
-
-    Attributes:
-        log_probability: `(...)`, log p. If no error was seen, the upper end of `interval`.
-        relative_error: `(...)`, the standard error of p over p. Infinite if no error was seen.
-        interval: `(..., 2)`, a 95% interval for log p. For counted errors it is exact.
-        effective_sample_size: `(...)`, the number of errors, or what weighted ones are worth.
-        reliable: `(...)`, false if the estimate should not be trusted, as with under 10 errors.
-        mean_counts: `(..., K)`, the mean pulls of each arm.
-        capped: `(...)`, the share of the runs that the budget ended before a stopping rule did.
-        illegal: `(...)`, whether the algorithm asked for pulls that could not be made.
-        budget: `(...)`.
-        status: `(...)`, a `Status`.
-    """
-
-    log_probability: Array
-    relative_error: Array
-    interval: Array
-    effective_sample_size: Array
-    reliable: Array
-    mean_counts: Array
-    capped: Array
-    illegal: Array
-    budget: Array
-    status: Array
-
-    def difficulty_ratio(self, difficulty: Any) -> Array:
-        """T / (H log(1 / p)), the ratio at this budget T to a difficulty H `(...)`.
-
-        H is usually `oracle(task, means).difficulty` (Degenne 2023, section 2).
-        """
-        dtype = self.log_probability.dtype
-        exponent = as_dtype(difficulty, dtype) * jnp.abs(self.log_probability)
-        return self.budget.astype(dtype) / exponent
-
-    def check(self) -> "ErrorEstimate":
-        """Raise `SolveError` unless every instance was valid and has one answer."""
-        raise_if_illegal(self.illegal)
-        raise_unless_converged(self.status)
-        return self
+#: "auto" is content with counting if it sees this many errors, or errors in this share of the runs.
+_ENOUGH_ERRORS, _ENOUGH_SHARE = 1000, 0.05
+#: The plain runs that show how an algorithm of no known kind pulls.
+_PILOT_RUNS = 512
 
 
 def estimate_error(
@@ -85,23 +48,80 @@ def estimate_error(
 ) -> ErrorEstimate:
     """Estimate the probability of a wrong answer, without keeping the runs.
 
-    The arguments are those of `simulate`, and "plain" counts the errors of the very same runs.
+    The arguments are those of `simulate`. Importance sampling draws the rewards from tilted means,
+    under which errors are common, and weights each error by its likelihood ratio. Its tilts cover
+    every cheapest way to err for static allocations, Successive Rejects and Sequential Halving.
+    Any other algorithm is tilted towards the closest alternatives, which may miss one: if it adapts
+    its pulls, an estimate below 0.1 / num_runs is never marked reliable.
 
     Args:
-        method: "plain" counts errors, and "auto" does so too.
+        method: "plain" counts the errors of the runs that `simulate` would make. "importance"
+            weights them. "auto" counts first; where that sees under 1,000 errors and under 5% of
+            the runs, it makes as many weighted runs, and keeps their result if it is reliable and
+            the more precise.
         progress: called now and then, from any thread, with the number of further runs finished.
+            Under "auto" each run counts half, since a second pass may follow.
 
     Returns:
         An `ErrorEstimate`.
     """
     if method not in get_args(Method):
         raise ValueError(f"method must be 'auto', 'plain' or 'importance', got {method!r}")
-    if method == "importance":
-        raise NotImplementedError("importance sampling is not available; use method='plain'")
     arguments = check_arguments(task, means, algorithm, budget, mask)
     num_runs, first_run, chunk_size = check_runs(arguments, num_runs, first_run, chunk_size)
-    tallies = over_cores(_tally, key, arguments, first_run, num_runs, chunk_size, progress)
-    return _from_tallies(arguments, tallies, np.int32(num_runs))
+
+    def count(num_runs: int, progress: Any) -> ErrorEstimate:
+        tallies = over_cores(_tally, key, arguments, first_run, num_runs, chunk_size, progress)
+        return _from_tallies(arguments, tallies, np.int32(num_runs))
+
+    def weigh(pilot: ErrorEstimate | None, progress: Any) -> ErrorEstimate:
+        counts = None if known or pilot is None else pilot.mean_counts
+        return sample_errors(key, arguments, counts, first_run, num_runs, chunk_size, progress)
+
+    known = is_static(arguments) or is_elimination(arguments)
+    if method == "plain":
+        return count(num_runs, progress)
+    if method == "importance":
+        return weigh(None if known else count(min(num_runs, _PILOT_RUNS), None), progress)
+
+    halves = progress and _in_halves(progress)
+    counted = count(num_runs, halves)
+    rare = counted.effective_sample_size < min(_ENOUGH_ERRORS, _ENOUGH_SHARE * num_runs)
+    if isinstance(rare, jax.core.Tracer):
+        return lax.cond(
+            rare.any(), lambda: _better(counted, weigh(counted, None), rare), lambda: counted
+        )
+    if np.any(rare):
+        return _better(counted, weigh(counted, halves), rare)
+    if halves:
+        halves(num_runs)
+    return counted
+
+
+def _in_halves(progress: Callable[[int], None]) -> Callable[[int], None]:
+    """Report every second run, from any thread."""
+    lock, total = threading.Lock(), 0
+
+    def report(runs: int) -> None:
+        nonlocal total
+        with lock:
+            progress((total + runs) // 2 - total // 2)
+            total += runs
+
+    return report
+
+
+@jax.jit
+def _better(counted: ErrorEstimate, weighted: ErrorEstimate, rare: Array) -> ErrorEstimate:
+    """For each instance, the estimate to keep. The plain runs know the mean pulls best."""
+    precise = ~counted.reliable | (weighted.relative_error < counted.relative_error)
+    wins = rare & weighted.reliable & precise
+
+    def choose(new: Array, old: Array) -> Array:
+        return jnp.where(wins.reshape(wins.shape + (1,) * (new.ndim - wins.ndim)), new, old)
+
+    chosen = jax.tree.map(choose, weighted, counted)
+    return chosen.replace(mean_counts=counted.mean_counts, capped=counted.capped)
 
 
 def _tally(
@@ -147,6 +167,7 @@ def _from_tallies(
         interval=interval,
         effective_sample_size=seen,
         reliable=seen >= _FEWEST_ERRORS,
+        weighted=jnp.zeros_like(usable),
         mean_counts=mean_counts,
         capped=jnp.where(was_run, capped.astype(dtype) / total, jnp.nan),
         illegal=illegal > 0,

@@ -17,9 +17,12 @@ class ErrorEstimate(Result):
     Attributes:
         log_probability: `(...)`, log p. If no error was seen, the upper end of `interval`.
         relative_error: `(...)`, the standard error of p over p. Infinite if no error was seen.
-        interval: `(..., 2)`, a 95% interval for log p. For counted errors it is exact.
+        interval: `(..., 2)`, a 95% interval for log p. For counted errors it is exact; for
+            weighted ones it is log p plus or minus 1.96 relative errors.
         effective_sample_size: `(...)`, the number of errors, or what weighted ones are worth.
-        reliable: `(...)`, false if the estimate should not be trusted, as with under 10 errors.
+        reliable: `(...)`, false if the estimate should not be trusted: under 10 counted errors,
+            weighted ones worth under 50, a few dominant weights, tilts that may have missed the
+            cheapest way to err, or a logarithm too large for the float type to hold to 0.05.
         weighted: `(...)`, whether it comes from importance sampling rather than from counting.
         mean_counts: `(..., K)`, the mean pulls of each arm, under the true means.
         capped: `(...)`, the share of the runs that the budget ended before a stopping rule did.

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Annotated, Any, cast, get_args
 
 import jax
 import numpy as np
@@ -14,12 +14,13 @@ from jaxbandit.cli.counts import parse_budget
 from jaxbandit.cli.errors import NO_RESULT, InputError, note
 from jaxbandit.cli.experiments import Experiment, describe, read_experiments
 from jaxbandit.cli.lists import parse_list
-from jaxbandit.cli.options import JsonOption, OutOption, SeedOption, Source
+from jaxbandit.cli.options import JsonOption, OutOption, SeedOption, Source, choice
 from jaxbandit.cli.output import check_out, figure, print_json, print_table, save, say, shorten
 from jaxbandit.cli.progress import progress_bar
 from jaxbandit.cli.question import Question
 from jaxbandit.cli.solving import Solution, solve_experiments
-from jaxbandit.rates.estimate import ErrorEstimate, estimate_error
+from jaxbandit.rates import ErrorEstimate, estimate_error
+from jaxbandit.rates.estimate import Method
 from jaxbandit.simulation.arguments import MAX_BUDGET, MAX_RUNS, check_arguments
 from jaxbandit.status import Status
 
@@ -53,11 +54,15 @@ def command(
             help="The runs behind each result.",
         ),
     ] = 10_000,
+    method: Annotated[
+        str,
+        choice("--method", get_args(Method), "Count errors, or weight runs tilted towards them"),
+    ] = "auto",
     seed: SeedOption = 0,
     out: OutOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Simulate algorithms, taking the means as true, and count how often they err.
+    """Simulate algorithms, taking the means as true, and estimate how often they err.
 
     jaxbandit simulate 0.5 0.45 0.4 --family bernoulli --budget 500 2000
 
@@ -68,7 +73,7 @@ def command(
     if not 1 <= runs <= MAX_RUNS:
         raise InputError(f"--runs must be between 1 and {MAX_RUNS:,}, got {runs}")
     experiments = read_experiments(source, question)
-    records = _simulate(experiments, choices, budgets, runs, seed)
+    records = _simulate(experiments, choices, budgets, runs, seed, cast(Method, method))
     if out is not None:
         save(out, records, _rows(records))
 
@@ -97,20 +102,25 @@ def _budgets(texts: list[str]) -> list[int]:
 
 
 def _simulate(
-    experiments: list[Experiment], choices: list[Choice], budgets: list[int], runs: int, seed: int
+    experiments: list[Experiment],
+    choices: list[Choice],
+    budgets: list[int],
+    runs: int,
+    seed: int,
+    method: Method,
 ) -> list[dict[str, Any]]:
     """One record for each group, algorithm and budget, in that order."""
     batches = list(padded_batches(experiments))
-    for batch, choice, budget in itertools.product(batches, choices, budgets):
-        check_arguments(batch.task, batch.means, choice.algorithm, budget, batch.mask)
+    for batch, chosen, budget in itertools.product(batches, choices, budgets):
+        check_arguments(batch.task, batch.means, chosen.algorithm, budget, batch.mask)
     solutions = solve_experiments(experiments)
     records: list[list[dict[str, Any]]] = [[] for _ in experiments]
     shared = {"runs": runs, "seed": seed, "format": FORMAT}
     with progress_bar("Simulating", len(batches) * len(choices) * len(budgets) * runs) as advance:
-        for batch, choice in itertools.product(batches, choices):
-            algorithm = choice.for_batch(batch)
+        for batch, chosen in itertools.product(batches, choices):
+            algorithm = chosen.for_batch(batch)
             for budget in budgets:
-                advance(0, f"{choice.label}, budget {budget:,}")
+                advance(0, f"{chosen.label}, budget {budget:,}")
                 estimate = estimate_error(
                     jax.random.key(seed),
                     batch.task,
@@ -118,6 +128,7 @@ def _simulate(
                     algorithm,
                     budget=budget,
                     num_runs=runs,
+                    method=method,
                     mask=batch.mask,
                     progress=advance,
                 )
@@ -125,7 +136,7 @@ def _simulate(
                 for row, at in enumerate(batch.positions):
                     own = jax.tree.map(lambda leaf, row=row: leaf[row], estimate)
                     records[at].append(
-                        _record(experiments[at], solutions[at], choice, own) | shared
+                        _record(experiments[at], solutions[at], chosen, own) | shared
                     )
     return [record for group in records for record in group]
 
@@ -150,6 +161,8 @@ def _record(
         "error": float(np.exp(estimate.log_probability)) if seen else np.nan,
         "interval": np.exp(estimate.interval),
         "log_error": float(estimate.log_probability) if seen else np.nan,
+        "log_interval": estimate.interval,
+        "method": "importance" if estimate.weighted else "plain",
         "relative_error": float(estimate.relative_error),
         "reliable": bool(estimate.reliable),
         "difficulty_ratio": float(estimate.difficulty_ratio(solution.difficulty))
@@ -174,6 +187,8 @@ def _rows(records: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
         for key, value in record.items():
             if key == "interval":
                 row["error_lower"], row["error_upper"] = value
+            elif key == "log_interval":
+                row["log_error_lower"], row["log_error_upper"] = value
             elif key not in _PER_ARM:
                 row[key] = value
         yield row
@@ -186,6 +201,7 @@ def _print_results(records: list[dict[str, Any]], *, grouped: bool) -> None:
         "budget": lambda record: str(record["budget"]),
         "error": _error,
         "95% interval": _interval,
+        "method": lambda record: "-" if record["problem"] else record["method"],
         "ratio": lambda record: figure(record["difficulty_ratio"], 3),
         "pulls": lambda record: figure(record["mean_pulls"], 6),
         "capped": lambda record: figure(record["capped"], 3),
@@ -201,12 +217,14 @@ def _print_results(records: list[dict[str, Any]], *, grouped: bool) -> None:
     header = [name for name in columns if not hidden.get(name)]
     print()
     rows = [[columns[name](record) for name in header] for record in records[:_ROWS_SHOWN]]
-    print_table(header, rows, left=("group", "algorithm"))
+    print_table(header, rows, left=("group", "algorithm", "method"))
     if len(records) > _ROWS_SHOWN:
         print(f"... and {len(records) - _ROWS_SHOWN:,} more rows; --out or --json has them all")
     print("\nRatio: budget / log(1 / error), over the oracle's difficulty.")
     if any(not record["reliable"] and not record["problem"] for record in records):
         print("*: too few errors were seen to trust the estimate. Raise --runs.")
+    if any(not record["reliable"] and record["method"] == "importance" for record in records):
+        print("Or, with importance sampling, the tilts may have missed the likeliest way to err.")
 
 
 def _error(record: dict[str, Any]) -> str:
@@ -214,8 +232,20 @@ def _error(record: dict[str, Any]) -> str:
         return str(record["status"])
     if np.isnan(record["log_error"]):
         return f"< {figure(record['interval'][1], 2)} *"
-    return figure(record["error"]) + ("" if record["reliable"] else " *")
+    return _probability(record["log_error"], 4) + ("" if record["reliable"] else " *")
 
 
 def _interval(record: dict[str, Any]) -> str:
-    return "-" if record["problem"] else " to ".join(figure(end, 3) for end in record["interval"])
+    return (
+        "-"
+        if record["problem"]
+        else " to ".join(_probability(end, 3) for end in record["log_interval"])
+    )
+
+
+def _probability(logarithm: float, digits: int) -> str:
+    """A probability to so many digits, also below the least float."""
+    if not -np.inf < logarithm < -700:
+        return figure(np.exp(logarithm), digits)
+    power, fraction = divmod(logarithm / np.log(10), 1)
+    return f"{figure(10**fraction, digits)}e{power:.0f}"
