@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _LOG_TEN = math.log(10)
+#: How far above 0 rounding may leave the logarithm of a sure error.
+_ROUNDING = 1e-12
 _LIMIT, _UNSURE, _UNSEEN = "limit exp(-T / H)", "unreliable", "no error seen: upper bound"
 
 
@@ -56,7 +58,7 @@ def plot_error(
             f"errors needs one entry a budget: got shape {log_errors.shape} for {budgets.size} "
             "budgets"
         )
-    if np.any(log_errors[reliable] > 0.1):
+    if np.any(log_errors > _ROUNDING):
         raise ValueError("errors must be logarithms of probabilities, but some are positive")
     if difficulty is not None and not (np.ndim(difficulty) == 0 and difficulty > 0):
         raise ValueError(f"difficulty must be one positive number, got {difficulty}")
