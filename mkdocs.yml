@@ -21,7 +21,7 @@ plugins:
             show_root_heading: true
             show_root_full_path: false
             members_order: source
-            heading_level: 2
+            heading_level: 3
 nav:
   - Start: index.md
   - Guide:
@@ -39,5 +39,6 @@ nav:
       - formats.md
       - theorems.md
       - benchmarks.md
+      - gpu.md
       - api.md
   - Contributing: architecture.md
