@@ -128,6 +128,16 @@ def test_found_alternatives_reach_the_ladder_and_give_the_right_gradient():
         assert_proved(result, index=index)
 
 
+@pytest.mark.full
+def test_found_alternatives_give_no_second_derivative():
+    def bound(depth):
+        return ratio_lower_bound(GAUSSIAN, jnp.array([1, 0.9, -depth])).bound
+
+    slope, bend = jax.jvp(jax.grad(bound), (3.0,), (1.0,))
+    assert np.isfinite(slope)
+    assert np.isnan(bend)
+
+
 def random_problems(task, rng, dtype):
     """Instances `(16, 4)` with three alternatives each."""
     points = rng.uniform(0.02, 0.98, (16, 400, 4)).astype(dtype)

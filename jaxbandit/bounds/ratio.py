@@ -68,7 +68,7 @@ def ratio_lower_bound(
         means: `(..., K)`, the instance mu. Results follow its float type.
         alternatives: `(..., M, K)`, instances with another answer than mu's. If None, K + 4 are
             found by a local gradient search. The bound then has first derivatives only, as
-            accurate as that search.
+            accurate as that search; higher ones are NaN.
         difficulty: H, as a JAX function from means `(K,)` to a scalar, or "h1", "h2" or "h_delta".
             The default is the static oracle's. Each new function compiles again.
         solver: a `ProjectedGradient` for the weights. The default is one with a second-order
@@ -203,8 +203,27 @@ def solve_ratio_game(
         attained = game.least(jnp.sum(payoffs * proposed, axis=-1))
         weights = jnp.where(attained > 0.999 * solution.upper, proposed, solution.weights)
         mixed = jnp.sum(solution.mixture[:, None] * payoffs * weights)
-        upper = solution.upper + (mixed - lax.stop_gradient(mixed))
+        upper = solution.upper + _first_order_change(mixed)
         solution = solution._replace(weights=weights, upper=upper)
     bound = jnp.where(sound.any(), (1 - _ROUNDING_MARGIN * epsilon(dtype)) / solution.upper, 0)
     status = jnp.where(invalid, Status.INVALID_INPUT.value, status)
     return bound, solution.weights, solution.mixture, status
+
+
+@jax.custom_jvp
+def _first_order_change(value: Array) -> Array:
+    """0, with the first derivative of `value`. Higher ones would be wrong, so they are NaN."""
+    return jnp.zeros_like(value)
+
+
+@_first_order_change.defjvp
+def _first_order_change_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    return _first_order_change(*primals), _one_without_derivative(*primals) * tangents[0]
+
+
+@jax.custom_jvp
+def _one_without_derivative(value: Array) -> Array:
+    return jnp.ones_like(value)
+
+
+_one_without_derivative.defjvps(lambda tangent, _one, _value: jnp.nan * tangent)
