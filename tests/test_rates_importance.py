@@ -133,8 +133,17 @@ def test_a_schedule_array_and_the_mean_pulls_agree_with_counting():
     )
     assert_agree(weighted, plain)
     np.testing.assert_allclose(weighted.mean_counts, plain.mean_counts, rtol=0.03)
+    # Six pulls an arm: the best arm ends at 0 or 1, level with its rivals. Later phases are rarer.
+    best, rival = stats.binom(6, 0.99), stats.binom(6, 0.01)
+    truth = sum(
+        best.pmf(y) * math.comb(3, n) * rival.pmf(y) ** n * rival.sf(y) ** (3 - n) / (n + 1)
+        for y in range(7)
+        for n in range(4)
+    )
+    assert_finds(estimate(task, [0.99, 0.01, 0.01, 0.01], algorithm, 60), math.log(truth))
 
 
+@full
 def test_halving_finds_an_error_that_needs_a_detour():
     """The noisy lowest arm must first pass its neighbours, and then the best arm."""
     means, deviations = np.array([0.9, 0.5, 0.45, 0.3]), np.array([0.1, 0.1, 0.1, 2.0])
@@ -149,6 +158,7 @@ def test_halving_finds_an_error_that_needs_a_detour():
     assert_finds(estimate(task, means, HALVING, 16_000), math.log(through) + wins)
 
 
+@full
 def test_positivity_with_six_low_arms_and_with_none():
     task = jb.Positivity(jb.Gaussian(), 0.0)
     means = np.array([-0.3] * 6 + [0.02, 0.5])

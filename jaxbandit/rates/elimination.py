@@ -12,9 +12,10 @@ from jax import Array, lax
 from jaxbandit._pytree import map_parameters
 from jaxbandit.algorithms import SuccessiveRejects
 from jaxbandit.algorithms.choice import arm_sum
+from jaxbandit.families import Family
 from jaxbandit.rates.halving import Approach, earlier_rounds
 from jaxbandit.rates.levels import Ways
-from jaxbandit.rates.steering import UNTILTED_SHARE, Goal, Window, steer
+from jaxbandit.rates.steering import RUNGS, UNTILTED_SHARE, Goal, Window, steer
 from jaxbandit.rates.weights import WeightedRuns, dispersions, log_shares_of, pick_row, tilt_between
 from jaxbandit.sampling import History, Stream
 from jaxbandit.sampling.rewards import empty_history
@@ -74,8 +75,9 @@ def sample_eliminations(
 
     needed = jnp.where(untilted | ~alive[best], 0, ways.rivals[aim])
     targets = own.means
-    if empty.discrete:  # One level for a whole phase lets its runs share their laws.
-        window, targets = window._replace(groups=aim), ways.anchors[aim][None]
+    if empty.discrete:
+        rungs, targets = _nearest_rungs(family, ways, aim, own.means[0])
+        window = window._replace(groups=aim, rungs=rungs)
     tries = jnp.where(untilted, 1, ways.tries[aim])
     goal = Goal(alive & ~is_best, needed, own.means, targets, is_above, tries)
     table, steered = steer(instance, window, goal, random.fold(_RIVALS))
@@ -102,3 +104,16 @@ def sample_eliminations(
     log_weights += steered - log_shares_of(edges)[aim]
     log_weights = jnp.where(entered & wrong & ~untilted, log_weights, -jnp.inf)
     return WeightedRuns(log_weights, untilted, wrong, never, never, counts + pulls)
+
+
+def _nearest_rungs(family: Family, ways: Ways, aim: Array, levels: Array) -> tuple[Array, Array]:
+    """Round the runs' levels to a few of each phase: the rungs `(R,)` and their means `(1, R)`."""
+    pulls = jnp.maximum(ways.pulls, 1).astype(levels.dtype)
+    deviations = jnp.sqrt(pulls * family.unit_variance(family.point(ways.anchors)))
+    steps = jnp.maximum(1.5 * deviations, 1.25) / pulls
+    ladder = ways.anchors + jnp.arange(RUNGS, dtype=levels.dtype)[:, None] * steps
+    # No tilt reaches the end of the range, though an empirical mean may.
+    ladder = jnp.minimum(ladder, jnp.maximum(family.upper - 0.2 / pulls, ways.anchors))
+    rungs = jnp.clip(jnp.round((levels - ways.anchors[aim]) / steps[aim]), 0, RUNGS - 1)
+    rungs = rungs.astype(jnp.int32)
+    return rungs, ladder[rungs, aim][None]

@@ -22,6 +22,8 @@ from jaxbandit.simulation.arguments import Instance
 
 #: The share of the runs that are left untilted, to measure the mean pulls.
 UNTILTED_SHARE = 0.03
+#: How many means a group of runs may lift a discrete arm to.
+RUNGS = 3
 _MOST_CANDIDATES = 32
 _BISECTIONS = 12
 
@@ -32,13 +34,15 @@ class Window(NamedTuple):
     Attributes:
         pulls: `(P, K or 1, R)`; 0 after a run's last phase.
         depth: how many of the P phases any run needs.
-        groups: `(R,)` or None. Runs of one group have the same pulls, and lift arms to the same
-            level. Discrete sums are drawn several times faster for knowing that.
+        groups: `(R,)` or None. Runs of one group have the same pulls.
+        rungs: `(R,)` or None, from 0 to `RUNGS` - 1. Runs of one group and rung lift their arms to
+            the same means. Discrete sums are drawn many times faster for knowing that.
     """
 
     pulls: Array
     depth: Array
     groups: Array | None = None
+    rungs: Array | None = None
 
     def draw(
         self, family: Family, source: Array, arms: Array, empty: History, random: Stream
@@ -60,23 +64,26 @@ class Window(NamedTuple):
         empty: History,
         random: Stream,
     ) -> tuple[Array, History]:
-        """As `draw`, where each arm of a group has its true mean or a single higher one."""
-        groups, lifted = jnp.asarray(self.groups), source != means[:, None]
+        """As `draw`, where each arm has its true mean or the higher one of its run's rung."""
+        groups, span = jnp.asarray(self.groups), RUNGS + 1
+        laws = groups * span + jnp.where(source > means[:, None], jnp.asarray(self.rungs) + 1, 0)
 
         def draw_phase(phase: Array) -> Array:
             pulls, stream = self.pulls[phase], random.at(phase)
 
             def draw_law(index: Array, excess: Array) -> Array:
-                lanes = arms & (groups == index // 2) & (lifted == (index % 2 == 1)) & (pulls > 0)
+                lanes = arms & (laws == index) & (pulls > 0)
 
                 def add() -> Array:
                     mean = jnp.max(jnp.where(lanes, source, means[:, None]), axis=1, keepdims=True)
-                    count = jnp.max(pulls, where=groups == index // 2, initial=0, keepdims=True)
+                    count = jnp.max(pulls, where=groups == index // span, initial=0, keepdims=True)
                     return excess + draw_sums(family, mean, count, lanes, empty, stream).excess
 
                 return lax.cond(lanes.any(), add, lambda: excess)
 
-            return lax.fori_loop(2 * groups.min(), 2 * groups.max() + 2, draw_law, empty.excess)
+            return lax.fori_loop(
+                span * groups.min(), span * (groups.max() + 1), draw_law, empty.excess
+            )
 
         return self._gather(draw_phase, arms, empty)
 
@@ -180,10 +187,12 @@ def steer(instance: Instance, window: Window, goal: Goal, random: Stream) -> tup
     random = random.fold(jnp.cumsum(instance.problem.mask[:, None], axis=0, dtype=jnp.int32))
     odds = random.hold(odds_above(family, means, window.total, levels)[0])
     boost = jnp.where(needed > 0, log_boost(odds, among, needed), 0)
-    lifted = jnp.where(among & (targets > column) & (boost > 0), targets, column)
+    below = jnp.minimum(levels, targets) > column
+    lifted = jnp.where(among & below & (boost > 0), targets, column)
     tilt = tilt_between(family, column, lifted, dispersions(family, means)[:, None])
     # Either choice keeps a little of the other, so that no rough guess can hide a way to err.
-    chances = jnp.clip(jax.nn.sigmoid(odds + boost), 1e-3, 1 - 1e-3)
+    most = 1 - 0.1 / jnp.maximum(needed, 1).astype(means.dtype)
+    chances = jnp.clip(jax.nn.sigmoid(odds + boost), 1e-3, most)
     tilt, chances, log_chances = random.hold(
         (tilt, chances, (jnp.log1p(-chances), jnp.log(chances)))
     )
