@@ -80,7 +80,9 @@ class Result(Node):
 
 
 def _fields(result: Any) -> dict[str, Any]:
-    values = {field.name: getattr(result, field.name) for field in dataclasses.fields(result)}
+    """The fields that hold something, the status last."""
+    names = sorted((field.name for field in dataclasses.fields(result)), key="status".__eq__)
+    values = {name: getattr(result, name) for name in names}
     return {name: value for name, value in values.items() if value is not None}
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import io
+import json
 import math
 import subprocess
 import sys
@@ -260,3 +261,30 @@ def test_a_failed_figure_keeps_the_older_file(tmp_path):
     with pytest.raises(ValueError, match="nonsense"):
         save_plot(path, [("", lambda ax: ax.set_xlabel(AWKWARD[0]))])
     assert path.read_text() == "older" and list(tmp_path.iterdir()) == [path]
+
+
+def test_verify_draws_what_it_accepts(figures, tmp_path):
+    certificate = load_certificate("gaussian-best-arm-3")
+    for name, claim in (("$true$.json", 1.1), ("false.json", 2.0)):
+        (tmp_path / name).write_text(json.dumps(certificate | {"bound": claim}))
+    assert main(["verify", "$true$.json", "false.json", "--plot", "a.png"]) == 1
+    (ax,) = figures[0].axes
+    assert ax.get_title() == "\\$true\\$.json\nlower bound 1.2071"
+
+
+@pytest.mark.full
+def test_search_draws_its_certificate(figures, tmp_path):
+    assert main(["search", "3", "--rounds", "1", "--plot", "a.png"]) == 0
+    bound = json.loads((tmp_path / "certificate.json").read_text())["bound"]
+    assert 0 <= bound - float(figures[0].axes[0].get_title().split()[-1]) < 1e-4
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "missing/a.png"])
+@pytest.mark.parametrize(
+    "command",
+    ["oracle 1 0", "search 3", "verify --stored"],
+)
+def test_a_bad_name_is_refused_before_the_work(command, name, figures, tmp_path, capsys):
+    assert main([*command.split(), "--plot", name]) == 2
+    out, err = capsys.readouterr()
+    assert not out and err.startswith(f"error: --plot {name}") and not list(tmp_path.iterdir())

@@ -121,5 +121,5 @@ def test_a_bound_shows_its_task_and_leaves_it_out_of_the_table():
 def test_every_kind_of_result_prints_and_converts(kind):
     fields = dataclasses.fields(kind)
     result = kind(*("x" if field.metadata.get("static") else np.zeros(40, int) for field in fields))
-    assert list(printed(result)) == list(result.to_pandas()) == [field.name for field in fields]
+    assert set(printed(result)) == set(result.to_pandas()) == {field.name for field in fields}
     assert len(result.to_pandas()) == 40

@@ -1,5 +1,6 @@
 """`jaxbandit search`: look for a hard instance, and write the proof of its bound."""
 
+import functools
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,8 +15,10 @@ from jaxbandit.cli.errors import INTERRUPTED, InputError, note
 from jaxbandit.cli.lists import parse_list
 from jaxbandit.cli.options import SeedOption, choice
 from jaxbandit.cli.output import check_out, print_json, say
+from jaxbandit.cli.plotting import PlotOption, check_plot, save_plot
 from jaxbandit.cli.progress import progress_bar
 from jaxbandit.cli.question import Question
+from jaxbandit.plots import plot_hard_instance
 from jaxbandit.tables import write_text
 
 _MAX_ARMS = 1000
@@ -43,6 +46,7 @@ def command(
         Path, typer.Option(metavar="FILE", help="Where the best certificate so far is kept.")
     ] = Path("certificate.json"),
     force: Annotated[bool, typer.Option("--force", help="Replace FILE if it exists.")] = False,
+    plot: PlotOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the certificate too.")] = False,
 ) -> None:
     """Search for a lower bound on every algorithm's difficulty ratio, and write its certificate.
@@ -52,6 +56,7 @@ def command(
     jaxbandit search 2 --family bernoulli --mean-range 0.01,0.99
     """
     check_out(out, suffixes=(".json",))
+    check_plot(plot)
     if out.exists() and not force:
         raise InputError(
             f"{out} exists, and may hold a better bound: pass --force or another --out"
@@ -95,6 +100,8 @@ def command(
             note("Interrupted before the first bound was found.")
         raise typer.Exit(INTERRUPTED) from None
     note(f"Wrote {out}")
+    if plot is not None:
+        save_plot(plot, [("", functools.partial(plot_hard_instance, saved))])
     remarks = [statement(saved, saved["bound"])]
     if difficulty == "oracle" and saved["bound"] <= 1:
         remarks.append("The search found nothing above 1, which does not show that there is none.")

@@ -1,5 +1,6 @@
 """`jaxbandit verify`: check certificates with interval arithmetic."""
 
+import functools
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,6 +10,8 @@ from jaxbandit.bounds.certificates import certificate_names, load_certificate, s
 from jaxbandit.bounds.verifier import read_certificate, verify_certificate
 from jaxbandit.cli.errors import NO_RESULT, InputError, report
 from jaxbandit.cli.output import print_json, say
+from jaxbandit.cli.plotting import Panel, PlotOption, check_plot, save_plot
+from jaxbandit.plots import plot_hard_instance
 
 FORMAT = "jaxbandit-verify/1"
 
@@ -21,6 +24,7 @@ def command(
     stored: Annotated[
         bool, typer.Option("--stored", help="Check the certificates that come with jaxbandit.")
     ] = False,
+    plot: PlotOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one record a file.")] = False,
 ) -> None:
     """Check certificates and print the bounds that they prove. Exit with 1 if any is refused.
@@ -33,6 +37,8 @@ def command(
     for path in files or []:
         if not path.is_file():
             raise InputError(f"{path}: there is no such file")
+    check_plot(plot, *(files or []))
+    panels: list[Panel] = []
     records = []
     for source in sources:
         record: dict[str, Any] = {"file": str(source), "bound": None, "problem": None}
@@ -45,7 +51,11 @@ def command(
             report(f"{source} is refused: {error}")
         else:
             say([f"{source}: {statement(certificate, record['bound'])}"], as_json=as_json)
+            proved = certificate | {"bound": record["bound"]}
+            panels.append((Path(source).name, functools.partial(plot_hard_instance, proved)))
         records.append(record | {"format": FORMAT})
+    if plot is not None:
+        save_plot(plot, panels)
     if as_json:
         print_json(records)
     if any(record["problem"] for record in records):
