@@ -35,7 +35,11 @@ class APT(Algorithm):
         threshold = problem.task.threshold[:, None]  # type: ignore[attr-defined]
         counts = history.counts.astype(threshold.dtype)
         surplus = history.excess.astype(counts.dtype) + counts * (history.origin - threshold)
-        # The square needs one rounded division, so equal indices such as 1/2 and 4/8 stay equal.
-        # An arm that was never pulled scores 1 / 0, and goes first.
-        scores = jnp.where(counts > 0, -((jnp.abs(surplus) + counts * self.epsilon) ** 2), 1)
-        return pick_largest(scores / counts, problem.mask, random)
+        return pick_largest(apt_score(surplus, counts, self.epsilon), problem.mask, random)
+
+
+def apt_score(surplus: Array, counts: Array, epsilon: Array) -> Array:
+    """Minus the square of APT's index, where `surplus` is sums - counts * threshold."""
+    # The square needs one rounded division, so equal indices such as 1/2 and 4/8 stay equal.
+    # An arm that was never pulled scores 1 / 0, and goes first.
+    return jnp.where(counts > 0, -((jnp.abs(surplus) + counts * epsilon) ** 2), 1) / counts

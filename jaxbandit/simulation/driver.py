@@ -23,6 +23,7 @@ from jaxbandit.simulation.arguments import (
 )
 from jaxbandit.simulation.chunks import default_chunk_size, map_runs
 from jaxbandit.simulation.cores import over_cores
+from jaxbandit.simulation.fused import check_fusable
 from jaxbandit.simulation.play import play
 from jaxbandit.status import SolveError, Status, raise_unless_converged
 from jaxbandit.tasks import Task
@@ -89,6 +90,7 @@ def simulate(
     mask: Any = None,
     first_run: Any = 0,
     chunk_size: int | None = None,
+    fused: bool = False,
 ) -> Runs:
     """Run an algorithm `num_runs` times on each instance.
 
@@ -106,13 +108,18 @@ def simulate(
         mask: `(..., K)`, true for the arms that exist.
         first_run: the index of the first run, to carry on where another call ended.
         chunk_size: how many runs are held at a time. It changes speed and memory only.
+        fused: experimental, and never yet run on a GPU. Make the same runs in one kernel, for `APT`
+            on at most 32 unmasked Bernoulli arms in float32, on an NVIDIA GPU from Hopper on.
 
     Returns:
         The `Runs`.
     """
     arguments = check_arguments(task, means, algorithm, budget, mask)
     num_runs, first_run, chunk_size = check_runs(arguments, num_runs, first_run, chunk_size)
-    parts = over_cores(_simulate, key, arguments, first_run, num_runs, chunk_size)
+    if fused:
+        check_fusable(arguments)
+    program = _simulate_fused if fused else _simulate
+    parts = over_cores(program, key, arguments, first_run, num_runs, chunk_size)
     return parts[0] if len(parts) == 1 else _join(parts, num_runs)
 
 
@@ -134,11 +141,18 @@ def stream_of(key: Array, first_run: Array, runs: Array) -> Stream:
 
 
 def _simulate(
-    key: Array, arguments: Arguments, first_run: Array, _: Array, num_runs: int, chunk_size: int
+    key: Array,
+    arguments: Arguments,
+    first_run: Array,
+    _: Array,
+    num_runs: int,
+    chunk_size: int,
+    *,
+    fused: bool = False,
 ) -> Runs:
     def chunk(instance: Instance, runs: Array) -> tuple[Array, ...]:
         answers, correct, history, capped, illegal, _ = play(
-            instance, stream_of(key, first_run, runs)
+            instance, stream_of(key, first_run, runs), fused=fused
         )
         means, was_run = instance.means, instance.problem.budget > 0
         gaps = arm_max(means, instance.problem.mask) - means
@@ -151,6 +165,9 @@ def _simulate(
     *fields, illegal = map_runs(chunk, batch, num_runs, chunk_size)
     status = jnp.where(illegal.any(axis=1), Status.INVALID_INPUT.value, batch.status)
     return Runs(*unflatten((*fields, illegal, status), arguments.shape))
+
+
+_simulate_fused = functools.partial(_simulate, fused=True)
 
 
 @functools.partial(jax.jit, static_argnums=1)

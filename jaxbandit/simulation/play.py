@@ -13,6 +13,7 @@ from jaxbandit.algorithms.choice import arm_sum
 from jaxbandit.sampling import History, Stream
 from jaxbandit.sampling.rewards import draw_pull, draw_sums, empty_history
 from jaxbandit.simulation.arguments import Instance
+from jaxbandit.simulation.fused import fused_apt
 from jaxbandit.status import Status
 
 _SELECT, _DRAW, _UPDATE, _RECOMMEND, _PROPOSE = range(5)
@@ -66,8 +67,13 @@ class _Carry(NamedTuple):
     proposal: Any
 
 
-def play(instance: Instance, random: Stream, proposal: Proposal | None = None) -> Outcome:
-    """Run the algorithm on one instance, once for each of the R runs of `random`."""
+def play(
+    instance: Instance, random: Stream, proposal: Proposal | None = None, *, fused: bool = False
+) -> Outcome:
+    """Run the algorithm on one instance, once for each of the R runs of `random`.
+
+    With `fused`, APT's kernel makes the pulls. It takes no proposal.
+    """
     problem, means, algorithm, status = instance
     family, num_runs = problem.task.family, random.runs.size
     empty = empty_history(family, means, num_runs)
@@ -143,7 +149,11 @@ def play(instance: Instance, random: Stream, proposal: Proposal | None = None) -
     state = call(algorithm.init, empty)
     first = _Carry(jnp.int32(0), state, *empty[:2], jnp.zeros(num_runs, bool), tracked)
     free_counts = _check_choice(jax.eval_shape(select, first), algorithm, empty.counts.shape)
-    last = lax.while_loop(goes_on, step, first)
+    if fused:
+        counts, successes = fused_apt(instance, random.fold(_SELECT), random.fold(_DRAW))
+        last = first._replace(counts=counts, excess=successes)
+    else:
+        last = lax.while_loop(goes_on, step, first)
 
     history, stopped = history_of(last), finished(last)
     answers = call(algorithm.recommend, last.state, history, random.fold(_RECOMMEND), out_axes=0)

@@ -1,0 +1,172 @@
+"""On an NVIDIA GPU: time the public functions beside CUDA kernels, and check every answer.
+
+Run `python -m scripts.benchmarks.gpu` from the repository's root. It fails if a check does. A
+missed speed target is printed, and is no failure.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import traceback
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jaxbandit as jb
+from scripts.benchmarks import gpu_baselines, oracle, simulation
+from scripts.benchmarks.measure import best_seconds, timed, working_bytes
+
+#: The unit, the speed to reach on an H100 or H200, and the aim.
+TARGETS = {
+    "Oracle, float32": ("solves/s", 6e8, 2e9),
+    "Oracle, float64": ("solves/s", 2e8, 5e8),
+    "APT": ("pulls/s", 5e10, 2e11),
+    "Successive Rejects": ("runs/s", 5e6, 5e7),
+}
+REFERENCE_TESTS = ("oracle_reference", "simulation", "algorithms", "sampling", "fused")
+THRESHOLDING = jb.Thresholding(jb.Bernoulli(), 0.5)
+
+
+def race(title, work, function, argument, build_kernel, check, name="jaxbandit"):
+    """Check `function(argument)` and the kernel's outputs, then time the two in turns."""
+    unit, must, aim = TARGETS[title]
+    print(f"{title}, {name}:")
+    sides = {name: lambda: function(argument)}
+    first_seconds, result = timed(sides[name])
+    try:
+        sides["CUDA"] = build_kernel()
+    except ModuleNotFoundError as error:
+        print(f"  The CUDA kernel is skipped, since {error.name} is not installed")
+    else:
+        check(result, *(output.get() for output in sides["CUDA"]()))
+    del result
+    seconds = best_seconds(sides, 10)
+    speed = work / seconds[name]
+    verdicts = ", ".join(
+        f"{label} {target:.0e} {'met' if speed >= target else 'MISSED'}"
+        for label, target in (("target", must), ("aim", aim))
+    )
+    print(f"  {speed:.2e} {unit}: {verdicts}")
+    if "CUDA" in seconds:
+        ratio = seconds["CUDA"] / seconds[name]
+        print(f"  CUDA, same answers: {work / seconds['CUDA']:.2e} {unit}; ours is {ratio:.3f} x")
+    megabytes = working_bytes(function, argument) / 1e6
+    print(f"  Compiling: {first_seconds - seconds[name]:.1f} s. Device memory: {megabytes:.0f} MB")
+
+
+def check_oracle(result, weights, summary, converged):
+    """Both sides solve every untied instance, to the same difficulty, bracket and weights."""
+    tolerance = 1e-4 if weights.dtype == np.float32 else 1e-8
+    untied = np.asarray(result.status) != jb.Status.TIED
+    for name, solved in (("jaxbandit", np.asarray(result.converged)), ("CUDA", converged)):
+        if np.any(solved != untied):
+            raise AssertionError(f"{name} has the wrong status {np.sum(solved != untied)} times")
+    for name, values in zip(("difficulty", "lower end", "upper end"), summary, strict=True):
+        oracle.check_same(f"CUDA's {name}", values, result, tolerance)
+    ours = np.asarray(result.weights)[untied]
+    np.testing.assert_allclose(weights[untied], ours, rtol=10 * tolerance, equal_nan=False)
+
+
+def check_runs(runs, wrong, counts):
+    """The generators differ, so the laws are compared. Every run spends the same budget."""
+    np.testing.assert_array_equal(counts.sum(axis=-1), np.asarray(runs.stopping_times))
+    simulation.check_same("CUDA", ~np.asarray(runs.correct), wrong)
+    simulation.check_same("CUDA", np.asarray(runs.counts), counts)
+
+
+def race_oracle(size, dtype):
+    means = oracle.instances(size).astype(dtype)
+    with jax.enable_x64(dtype == "float64"):
+        race(
+            f"Oracle, {dtype}",
+            size,
+            oracle.solve,
+            jnp.asarray(means),
+            lambda: gpu_baselines.cuda_oracle(means),
+            check_oracle,
+        )
+
+
+def race_successive_rejects(num_runs):
+    means, algorithm = simulation.TWENTY_ARMS, jb.SuccessiveRejects()
+    pulls = algorithm.phase_pulls(len(means), 2000)
+    race(
+        "Successive Rejects",
+        num_runs,
+        lambda means: simulation.run_best_arm(means, algorithm, 2000, num_runs),
+        means,
+        lambda: gpu_baselines.cuda_successive_rejects(0, means, pulls, num_runs),
+        check_runs,
+    )
+
+
+def race_apt(num_runs, fused):
+    key, means = jax.random.key(0), simulation.TEN_ARMS
+
+    def run(means, fused=fused):
+        options = {"budget": 1000, "num_runs": num_runs, "fused": fused}
+        return jb.simulate(key, THRESHOLDING, means, jb.APT(), **options)
+
+    race(
+        "APT",
+        1000 * num_runs,
+        run,
+        means,
+        lambda: gpu_baselines.cuda_apt(0, means, 0.5, 1000, num_runs),
+        check_runs,
+        "fused=True" if fused else "jaxbandit",
+    )
+    if fused:
+        jax.tree.map(np.testing.assert_array_equal, run(means), run(means, fused=False))
+        print("  Every run is the same as on the plain path")
+
+
+def run_reference_tests():
+    """In both float types, in processes that fail rather than fall back on the CPU."""
+    files = [f"tests/test_{name}.py" for name in REFERENCE_TESTS]
+    settings = {"JAX_PLATFORMS": "cuda,cpu", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    subprocess.run(
+        [sys.executable, "-m", "pytest", "--full", "-q", "-n", "8", *files],
+        cwd=Path(__file__).parents[2],
+        env=os.environ | settings,
+        check=True,
+    )
+
+
+def main(*, instances=2**22, num_runs=2**20, tests=True):
+    if jax.default_backend() != "gpu":
+        raise SystemExit(f"This needs a GPU, but JAX's backend is {jax.default_backend()}")
+    device = jax.devices()[0]
+    print(f"jax {jax.__version__} on {device.device_kind}: {instances} instances, {num_runs} runs")
+    parts = {
+        "the oracle in float32": lambda: race_oracle(instances, "float32"),
+        "the oracle in float64": lambda: race_oracle(instances, "float64"),
+        "Successive Rejects": lambda: race_successive_rejects(num_runs),
+        "APT": lambda: race_apt(num_runs, False),
+        "fused APT": lambda: race_apt(num_runs, True),
+    }
+    if tests:
+        parts["the reference tests"] = run_reference_tests
+    jax.clear_caches()
+    failed = []
+    for name, part in parts.items():
+        try:
+            with jax.enable_x64(False):
+                part()
+        except Exception:  # Time on a GPU is scarce: one failure must not cost the other figures.
+            traceback.print_exc()
+            failed.append(name)
+        sys.stdout.flush()
+    if peak := (device.memory_stats() or {}).get("peak_bytes_in_use"):
+        print(f"JAX's peak device memory in this process: {peak / 1e6:.0f} MB")
+    if failed:
+        raise SystemExit(f"FAILED: {', '.join(failed)}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--no-tests", action="store_true", help="leave out the reference tests")
+    main(tests=not parser.parse_args().no_tests)
