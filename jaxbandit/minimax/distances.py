@@ -37,7 +37,7 @@ def kl_divergence(family: Distributions, p: Any, q: Any, *, num_samples: Any = 1
 def total_variation(family: Distributions, p: Any, q: Any, *, num_samples: Any = 1) -> Array:
     """The largest |P(E) - Q(E)| over the events E of n independent samples.
 
-    See Definition 16.2 of Rebeschini (2021). It keeps its relative accuracy for close distributions.
+    See Definition 16.2 of Rebeschini (2021). It stays accurate for close distributions.
     For its distance from 1, see `likelihood_ratio_test`.
 
     Args:

@@ -19,7 +19,7 @@ DISTRIBUTIONS = (
 
 
 class Finite(Node):
-    """Distributions on S outcomes. Each is given by its probabilities `(..., S)`; zeros are allowed.
+    """Distributions on S outcomes. Each is its probabilities `(..., S)`; zeros are allowed.
 
     It takes the place of a family in the functions of `jaxbandit.minimax`.
     """
