@@ -59,7 +59,7 @@ def race(title, work, function, argument, build_kernel, check, name="jaxbandit")
 
 def check_oracle(result, weights, summary, converged):
     """Both sides solve every untied instance, to the same difficulty, bracket and weights."""
-    tolerance = 1e-4 if weights.dtype == np.float32 else 1e-8
+    tolerance, stop = (1e-4, 1e-5) if weights.dtype == np.float32 else (1e-8, 1e-10)
     untied = np.asarray(result.status) != jb.Status.TIED
     for name, solved in (("jaxbandit", np.asarray(result.converged)), ("CUDA", converged)):
         if np.any(solved != untied):
@@ -67,7 +67,8 @@ def check_oracle(result, weights, summary, converged):
     for name, values in zip(("difficulty", "lower end", "upper end"), summary, strict=True):
         oracle.check_same(f"CUDA's {name}", values, result, tolerance)
     ours = np.asarray(result.weights)[untied]
-    np.testing.assert_allclose(weights[untied], ours, rtol=10 * tolerance, equal_nan=False)
+    # Where a bracket's width is just at `stop`, one side may take a step more than the other.
+    np.testing.assert_allclose(weights[untied], ours, 10 * tolerance, atol=stop, equal_nan=False)
 
 
 def check_runs(runs, wrong, counts):
