@@ -282,7 +282,7 @@ def test_chunks_cores_batches_and_padding_change_no_run(monkeypatch, task, algor
     whole = simulate(KEY, task, means, algorithm, budget=budget, num_runs=301)
     assert 0 < whole.correct.mean() < 1
 
-    monkeypatch.setattr(cores, "_num_cores", lambda: 3)
+    monkeypatch.setattr(cores, "num_cores", lambda: 3)
     pieces = simulate(
         KEY, task, means, algorithm, budget=budget, num_runs=296, first_run=5, chunk_size=7
     )
@@ -306,7 +306,7 @@ def test_chunks_cores_batches_and_padding_change_no_run(monkeypatch, task, algor
 
 
 def test_counted_errors_and_their_interval(monkeypatch):
-    monkeypatch.setattr(cores, "_num_cores", lambda: 3)
+    monkeypatch.setattr(cores, "num_cores", lambda: 3)
     means = np.array([[0.0, -0.2], [0.0, -5.0], [1.0, 1.0], [0.0, np.nan]])
     algorithm, reports = Static(jb.oracle(GAUSSIAN, means).weights), []
     options = {"budget": 101, "num_runs": 1001, "chunk_size": 100}
