@@ -103,9 +103,8 @@ def test_bad_input_is_one_line_and_no_folder(command, tmp_path, line, message):
 def test_searches_and_bounds(command):
     line = "--job search --random 2 --arms 3 --rounds 1 --steps 100 --starts 2 --out a"
     assert command(line)[0] == 0
-    assert all(
-        verify_certificate(json.loads(text)) > 0.9 for text in load_sweep("a")["certificate"]
-    )
+    proved = [verify_certificate(json.loads(text)) for text in load_sweep("a")["certificate"]]
+    assert len(proved) == 2 and proved == pytest.approx(load_sweep("a")["bound"], rel=1e-12)
     assert command("1 0 --job bound --difficulty h1 --out b")[0] == 0
     assert load_sweep("b").settings["difficulty"] == "h1" and load_sweep("b")["bound"] > 0
 

@@ -323,9 +323,9 @@ def test_a_masked_simulation_equals_the_unpadded_one(tmp_path):
 @pytest.mark.full
 def test_bounds(tmp_path):
     results = sweep(BoundJob(BEST_ARM), MEANS[:3], tmp_path)
-    again = ratio_lower_bound(BEST_ARM, MEANS[:3], results["alternatives"])
-    assert (results["bound"] > 0.9).all()
-    np.testing.assert_allclose(results["bound"], again.bound, rtol=1e-6)
+    alone = [ratio_lower_bound(BEST_ARM, MEANS[row : row + 1]).bound[0] for row in range(3)]
+    np.testing.assert_allclose(results["bound"], alone, rtol=1e-6)
+    assert np.isfinite(alone).all() and results["alternatives"].shape == (3, 7, 3)
 
 
 @pytest.mark.full

@@ -3,8 +3,8 @@
     python scripts/benchmarks/sweep.py [--size 1e8] [--dtype float32] [--scratch FOLDER]
 
 Each size runs in a fresh process, with all the default columns, into a temporary folder that is
-removed afterwards. Equal peaks at a hundredth of the size and at the whole of it show that memory
-does not grow with the sweep.
+removed afterwards. The first is a hundredth of the second. Memory follows the size of a chunk,
+which stops growing at about 64 MB.
 """
 
 import argparse
