@@ -110,6 +110,7 @@ def main():
     jax.config.update("jax_enable_x64", True)
     print('| K | Lower bound | With recall | "minimax" | "original" | Halving | Uniform |')
     print("|---" * 7 + "|")
+    print("| | *proved* | *searched* |" + " *proved* |" * 4)
     for num_arms in SIZES:
         print(row(num_arms), flush=True)
 

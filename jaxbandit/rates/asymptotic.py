@@ -112,7 +112,7 @@ def _elimination_difficulty(
     task: Task, means: Array, mask: Array | None, algorithm: Algorithm, own_dispersions: bool
 ) -> Array:
     num_arms, masked = means.shape[-1], mask is not None
-    schedule = getattr(algorithm, "schedule", "")
+    schedule: Any = getattr(algorithm, "schedule", "")
     given = not isinstance(schedule, str)
     shape = batch_shape(task, means, mask=mask, schedule=schedule[..., :1] if given else None)
     task, means, mask, status = flatten(task, means, mask, shape)

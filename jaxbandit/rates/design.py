@@ -147,7 +147,7 @@ def gaussian_worst_ratio(algorithm: Algorithm, num_arms: int) -> float:
             f"for {type(algorithm).__name__}{hint}"
         )
     algorithm.check(BestArm(Gaussian()), np.ones(num_arms, bool), num_arms)
-    shares = np.asarray(algorithm.shares(num_arms), float)  # type: ignore[attr-defined]
+    shares = np.asarray(algorithm.shares(num_arms), np.float64)  # type: ignore[attr-defined]
     if shares.ndim > 1:
         raise ValueError(f"give one schedule, not a batch of shape {shares.shape}")
     rivals = np.arange(num_arms - 1.0, 0, -1)

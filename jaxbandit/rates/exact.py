@@ -100,7 +100,9 @@ def _flatten(arguments: Arguments) -> tuple[Array, _Layout]:
         answer = answer[:, None] == jnp.arange(means.shape[-1], dtype=answer.dtype)
     parameters = (means, task.family.dispersion, getattr(task, "threshold", 0.0))
     stacked = jnp.stack(jnp.broadcast_arrays(*(jnp.asarray(x, means.dtype) for x in parameters)), 1)
-    return stacked, _Layout(answer, mask, *rounding, batch.status)
+    return stacked, _Layout(
+        answer, mask, rounding.counts, rounding.tied, rounding.spare, batch.status
+    )
 
 
 def _log_error(

@@ -2,7 +2,7 @@
 
 import math
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -162,6 +162,8 @@ def _sum_over_window(
     family, means, count = arms.family, arms.means, int(arms.counts[best])
     involved = np.append(rivals, best)
     spacing = np.sqrt(arms.variances / arms.counts)[involved].min() / _POINTS_A_DEVIATION
+    start: Any
+    stop: Any
     if family in DISCRETE:
         start, stop, spacing = math.floor(low * count), math.ceil(high * count), 1
     else:
