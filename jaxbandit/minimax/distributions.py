@@ -114,8 +114,8 @@ def screen(family: Distributions, p: Array, q: Array, samples: Array, *, whole: 
         valid = valid & family.contains(p) & family.contains(q) & jnp.isfinite(dispersion)
         lanes, stand_in = valid, central_mean(family)
     p, q = jnp.where(lanes, p, stand_in), jnp.where(lanes, q, stand_in)
-    dispersion = jnp.where(valid, jnp.asarray(dispersion, p.dtype), 1)
-    return Pair(family, p, q, jnp.where(valid, samples, 1), dispersion, valid)
+    divisor = jnp.where(valid, jnp.asarray(dispersion, p.dtype), 1)
+    return Pair(family, p, q, jnp.where(valid, samples, 1), divisor, valid)
 
 
 def central_mean(family: Family) -> float:

@@ -121,7 +121,7 @@ def samples_needed(
     family, p, q, log_delta = as_arrays(family, p, q, log_delta)
     if isinstance(family, Finite):
         most = _enough_samples(p, q, log_delta)
-        table = histograms(p.shape[-1], most)
+        table: Any = histograms(p.shape[-1], most)
     else:
         most, table = by_precision(p.dtype, 16_000_000, 10**15), table_for(family, p, None)
     result = _samples_needed(family, p, q, log_delta, np.asarray(most, p.dtype), table)

@@ -94,7 +94,7 @@ def regret_constant() -> Results:
     yield Claim(source, quantity, np.abs(kl + np.log1p(-16 * gaps**2) / 2).max(), "=", 0, 1e-12)
     quantity, factors = "The largest KL(1/2, 1/2 + 2 gap) / gap^2", kl / gaps**2
     slip = (
-        "The inequality fails for gaps above 0.2232, inside the range (0, 1/4) that is allowed. "
+        "The inequality fails from a gap of 0.2232, inside the range (0, 1/4) that is allowed. "
         "The gap that the proof uses is at most 0.1768, so the theorem stands."
     )
     yield Claim(source, f"{quantity} for gaps below 1/4", factors.max(), "<=", 16, slip=slip)
@@ -177,7 +177,9 @@ def many_hypotheses() -> Results:
         "never positive. The standard forms, with log m, are not."
     )
     quantity = "The bound for three identical hypotheses, its largest value at m = 3"
-    yield Claim("Theorem 16.10, remark", quantity, best.lecture, ">", 0, 1e-12, slip)
+    yield Claim(
+        "Theorem 16.10, remark", quantity, round(float(best.lecture), 14), ">", 0, 1e-12, slip
+    )
     yield Claim("Theorem 16.10, sharp form", "The same", best.sharp, ">", 0, 1e-12)
     curves = {"best test": exact, "sharp form": bounds.sharp, "Theorem 16.10": bounds.lecture}
 

@@ -74,7 +74,7 @@ def no_complexity() -> Results:
     exponents = np.array([*range(1, 13), 15, 20, 30, 50, 70, 100])
     tasks, *points = zip(*(constructions.rare_successes(10.0**-e) for e in exponents), strict=True)
     bounds = np.asarray(one_arm_bound(tasks[0], *map(np.array, points)))
-    quantity = "The construction's least bound for x = 1e-9, 1e-10, ..., 1e-100"
+    quantity = "The construction's least bound for ten values of x from 1e-9 to 1e-100"
     yield Claim("Theorem 10", quantity, bounds[exponents >= 9].min(), ">", 1)
     quantity = "Its largest for x = 0.1, ..., 1e-8: only 1e-9 and lower pass 1"
     yield Claim("Section 5.2", quantity, bounds[exponents < 9].max(), "<=", 1)
