@@ -79,6 +79,8 @@ def as_arrays(family: Distributions, p: Any, q: Any, samples: Any) -> tuple[Any,
     """Check types and shapes, and give everything one float type. Call it outside `jit`."""
     if not isinstance(family, Distributions):
         raise TypeError(f"family must be a family such as Bernoulli(), or Finite(); got {family!r}")
+    if np.isscalar(p) and np.isscalar(q):
+        as_means([p, q], "p and q")  # It warns if float32 loses their difference.
     p, q = (value if np.isscalar(value) else _as_floats(value) for value in (p, q))
     dtype = jnp.result_type(p, q, float)
     p, q, samples = (as_dtype(value, dtype) for value in (p, q, samples))

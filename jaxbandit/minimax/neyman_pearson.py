@@ -31,6 +31,9 @@ class LikelihoodRatioTest(Flagged):
 
     causes = CAUSES
 
+    def __repr__(self) -> str:
+        return Flagged.__repr__(self.replace(_pair=None))
+
     @property
     def error(self) -> Array:
         """`(...)`, the sum of the two errors: the integral of min(p, q)."""
