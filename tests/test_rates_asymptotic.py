@@ -260,7 +260,8 @@ def test_the_bound_for_rejects_with_recall_holds_and_is_tight():
             - 0.8 * np.cumsum(np.pad(steps, ((0, 0), (1, 0))), axis=1) / steps.sum(axis=1)[:, None]
         )
         means = means[means[:, 0] - means[:, 1] > 0.02]
-        ratios = [recall_by_listing(row, schedule) for row in means] / jb.oracle(
-            GAUSSIAN, means
-        ).difficulty
+        ratios = (
+            np.array([recall_by_listing(row, schedule) for row in means])
+            / jb.oracle(GAUSSIAN, means).difficulty
+        )
         assert 0.99 * bound < ratios.max() <= bound <= worst
