@@ -203,7 +203,7 @@ def test_an_algorithm_of_ones_own_that_is_static_is_trusted():
 
 def test_tilts_that_miss_the_cheapest_way_are_not_trusted():
     task, means = jb.BestArm(jb.Gaussian()), [0.0, -0.5, -0.5]
-    assert_agree(estimate(task, means, OwnRejects(), 400), gaussian(means, REJECTS, 400))
+    assert_agree(estimate(task, means, OwnRejects(), 200), gaussian(means, REJECTS, 200))
     missed, found = estimate(task, means, OwnRejects(), 30_000), gaussian(means, REJECTS, 30_000)
     assert missed.interval[1] < found.interval[0]
     assert not missed.reliable
@@ -298,14 +298,17 @@ def test_top_m_and_half_spaces():
 
 
 @full
-@pytest.mark.parametrize(
-    ("task", "algorithm"),
-    [(jb.Thresholding(jb.Gaussian(), 0.3), APT()), (jb.BestArm(jb.Gaussian()), UCBE(8.0))],
-    ids=["apt", "ucb_e"],
-)
-def test_pull_by_pull_algorithms_agree_with_counting(task, algorithm):
-    run = lambda method: estimate(task, [0.8, -0.2, -0.1], algorithm, 120, method=method)  # noqa: E731
-    assert_agree(run("importance"), run("plain"))
+def test_apt_agrees_with_counting():
+    arguments = (jb.Thresholding(jb.Gaussian(), 0.3), [0.8, -0.2, -0.1], APT(), 120)
+    assert_agree(estimate(*arguments), estimate(*arguments, method="plain"))
+
+
+@full
+def test_ucb_e_errs_in_a_way_that_the_tilts_miss_and_auto_counts_instead():
+    arguments = (jb.BestArm(jb.Gaussian()), [0.8, -0.2, -0.1], UCBE(8.0), 120)
+    assert not estimate(*arguments).reliable
+    counted = estimate(*arguments, method="auto")
+    assert counted.reliable & ~counted.weighted
 
 
 @full

@@ -52,7 +52,7 @@ def estimate_error(
     under which errors are common, and weights each error by its likelihood ratio. Its tilts cover
     every cheapest way to err for static allocations, Successive Rejects and Sequential Halving.
     Any other algorithm is tilted towards the closest alternatives, which may miss one: if it adapts
-    its pulls, an estimate below 0.1 / num_runs is never marked reliable.
+    its pulls, an estimate below 12 / num_runs is never marked reliable.
 
     Args:
         method: "plain" counts the errors of the runs that `simulate` would make. "importance"

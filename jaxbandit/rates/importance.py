@@ -39,7 +39,8 @@ _LEAST_EFFECTIVE_SIZE = 50
 # The variance's own relative variance, which a few dominant weights push towards 1.
 _MOST_VARIANCE_OF_VARIANCE = 0.1
 # Tilts that may miss a way to err are trusted only while p times the runs is at least this.
-_LEAST_EXPECTED_ERRORS = 0.1
+# The untilted quarter of the runs then has a 95% chance to show a missed way as likely as p.
+_LEAST_EXPECTED_ERRORS = 12
 
 
 class _Job(NamedTuple):
