@@ -1,5 +1,8 @@
 """Shared set-up: float64 and the --full flag."""
 
+import gc
+from pathlib import Path
+
 import jax
 import pytest
 
@@ -28,8 +31,11 @@ def x64_off():
         yield
 
 
-@pytest.fixture(autouse=True, scope="module")
+@pytest.fixture(autouse=True)
 def release_compiled_programs():
-    """Thousands of live executables would exhaust the process's memory maps."""
+    """Each compiled kernel holds memory maps, of which Linux allows a process 65,530."""
     yield
-    jax.clear_caches()
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 25_000:
+        jax.clear_caches()
+        gc.collect()

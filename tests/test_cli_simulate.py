@@ -25,7 +25,7 @@ def command(capsys, tmp_path, monkeypatch):
 
 
 def test_several_algorithms_and_budgets(command):
-    line = "0 -0.5 --budget 16 4000 --algorithm uniform,oracle --json"
+    line = "0 -0.5 --budget 16 4000 --algorithm uniform,oracle --method plain --json"
     code, out, _ = command(line)
     records = json.loads(out, parse_constant=pytest.fail)
     assert code == 0
@@ -43,7 +43,7 @@ def test_several_algorithms_and_budgets(command):
 
 
 def test_no_error_seen_is_shown_as_a_bound(command):
-    out = command("0 -0.5 --budget 4000 --algorithm uniform")[1]
+    out = command("0 -0.5 --budget 4000 --algorithm uniform --method plain")[1]
     assert "< 0.00037 *" in out and "Raise --runs" in out
 
 

@@ -21,9 +21,13 @@ def solve(means):
 
 
 def check_same(name, theirs, result, tolerance):
-    """Raise unless a baseline's difficulties match those that jaxbandit converged on."""
+    """Raise unless a baseline's difficulties match those that jaxbandit converged on.
+
+    The tolerance is relative, except that a conic solver's is absolute, in the rate 1 / H.
+    """
     count = len(theirs)
     error = np.abs(np.asarray(theirs) / np.asarray(result.difficulty[:count], float) - 1)
+    error = error / np.abs(theirs) if name == "CVXPY" else error
     worst = error[np.asarray(result.converged[:count])].max()
     if not worst <= tolerance:
         raise AssertionError(f"{name} is off by {worst:.1e}, more than {tolerance}")
@@ -50,7 +54,7 @@ def against_baselines(size):
     baselines = {
         "Numba": (lambda: numba_oracle(means)[0], size, 1e-7),
         "SciPy": (lambda: [scipy_oracle(row) for row in means[:100]], 100, 1e-6),
-        "CVXPY": (lambda: [conic(row) for row in means[:100]], 100, 1e-2),
+        "CVXPY": (lambda: [conic(row) for row in means[:100]], 100, 1e-7),
     }
     for name, (function, _, tolerance) in baselines.items():
         check_same(name, function(), results["float64"], tolerance)
