@@ -11,6 +11,7 @@ import matplotlib
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
+from scipy import stats
 
 import jaxbandit as jb
 from jaxbandit import plots
@@ -279,10 +280,30 @@ def test_search_draws_its_certificate(figures, tmp_path):
     assert 0 <= bound - float(figures[0].axes[0].get_title().split()[-1]) < 1e-4
 
 
+def test_plan_draws_the_exact_errors_about_its_target(figures):
+    assert main(["plan", "0.1", "0", "--delta", "0.001", "--plot", "a.png"]) == 0
+    ax = figures[0].axes[0]
+    budgets, heights = line(ax, "uniform")
+    np.testing.assert_allclose(10**heights, stats.norm.sf(0.05 * np.sqrt(budgets)), rtol=1e-4)
+    assert heights[0] > -3 > heights[-1] and line(ax, "target")[1] == pytest.approx(-3)
+
+
+def test_simulate_draws_each_group_that_has_a_result(figures, tmp_path, capsys):
+    (tmp_path / "t.csv").write_text("g,mean\ntie,1\ntie,1\nfar,1\nfar,0\nnear,1\nnear,0.5\n")
+    options = "--group g --algorithm uniform --budget 12,4 --runs 2000 --method plain --json"
+    assert main(["simulate", "t.csv", *options.split(), "--plot", "a.png"]) == 0
+    records = json.loads(capsys.readouterr().out)
+    assert [ax.get_title() for ax in figures[0].axes] == ["far", "near"]
+    for ax, difficulty in zip(figures[0].axes, (8, 32), strict=True):
+        errors = [record["error"] for record in records if record["group"] == ax.get_title()]
+        np.testing.assert_allclose(line(ax, "uniform"), [[4, 12], np.log10(errors[::-1])])
+        assert ax.lines[1].get_ydata()[-1] == pytest.approx(-12 / difficulty / math.log(10))
+
+
 @pytest.mark.parametrize("name", ["a.jpg", "missing/a.png"])
 @pytest.mark.parametrize(
     "command",
-    ["oracle 1 0", "search 3", "verify --stored"],
+    ["oracle 1 0", "search 3", "verify --stored", "plan 1 0", "simulate 1 0 --budget 9"],
 )
 def test_a_bad_name_is_refused_before_the_work(command, name, figures, tmp_path, capsys):
     assert main([*command.split(), "--plot", name]) == 2

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from jaxbandit.cli.errors import note
+from jaxbandit.cli.experiments import UNGROUPED
 from jaxbandit.cli.output import check_out
 from jaxbandit.plots.style import FIGURE_SIZE, plain
 from jaxbandit.tables import atomic_path
@@ -45,7 +46,7 @@ def save_plot(plot: Path, panels: Sequence[Panel]) -> None:
     for place, (title, draw) in enumerate(shown, start=1):
         ax = figure.add_subplot(rows, columns, place)
         draw(ax=ax)
-        if title:
+        if title and (title != UNGROUPED or len(panels) > 1):
             ax.set_title("\n".join(filter(None, (plain(title), ax.get_title()))), fontsize="medium")
     with warnings.catch_warnings(record=True) as caught, atomic_path(plot) as scratch:
         warnings.simplefilter("always", UserWarning)

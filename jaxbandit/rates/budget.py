@@ -4,17 +4,19 @@ import contextlib
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxbandit._pytree import static_field
 from jaxbandit.allocation.game import make_game
 from jaxbandit.instances import as_dtype, batch_shape, checked, flatten
 from jaxbandit.rates.exact import has_exact_error
 from jaxbandit.rates.sums import Arms, SumTooLarge, best_arm_log_error, thresholding_log_error
+from jaxbandit.results import Result
 from jaxbandit.status import raise_unless_converged
 from jaxbandit.tasks import Task, Thresholding
 
@@ -24,7 +26,7 @@ MAX_PLANNED, MAX_EXACT = 10**15, 2 * 10**9
 MAX_EXACT_ARMS, MAX_EXACT_TERMS = 500, 5_000_000
 
 
-class BudgetPlan(NamedTuple):
+class BudgetPlan(Result):
     """How many samples reach a target error, if the given means are the true ones.
 
     Attributes:
@@ -39,7 +41,7 @@ class BudgetPlan(NamedTuple):
     budget: int
     counts: np.ndarray
     log_error: float
-    method: Literal["exact", "bound"]
+    method: Literal["exact", "bound"] = static_field()
     limit: float
 
 

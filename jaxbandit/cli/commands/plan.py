@@ -13,10 +13,12 @@ from jaxbandit.cli.errors import NO_RESULT, InputError, note
 from jaxbandit.cli.experiments import Experiment, describe, read_experiments
 from jaxbandit.cli.options import JsonOption, MinWeightOption, OutOption, Source
 from jaxbandit.cli.output import check_out, figure, print_json, print_table, save, say, shorten
+from jaxbandit.cli.plotting import PlotOption, check_plot, save_plot
 from jaxbandit.cli.progress import progress_bar
 from jaxbandit.cli.question import Question
 from jaxbandit.cli.solving import Solution, solve_experiments
 from jaxbandit.families import FAMILIES
+from jaxbandit.plots import plot_error
 from jaxbandit.rates.budget import BudgetPlan, plan_budget
 from jaxbandit.status import Status
 
@@ -25,6 +27,8 @@ MAX_GROUPS = 1000
 
 _SPLITS = ("oracle", "uniform")
 _GROUPS_SHOWN, _ARMS_SHOWN, _PROBLEMS_SHOWN = 25, 12, 10
+#: The figure also plans for these powers of the target error.
+_POWERS_DRAWN = (0.4, 0.7, 1.4, 1.8)
 _TAKEN_AS_TRUE = (
     "The pilot means are taken as true. If the true gaps are smaller, the error will be larger."
 )
@@ -44,6 +48,7 @@ def command(
     ] = None,
     min_weight: MinWeightOption = 0.0,
     out: OutOption = None,
+    plot: PlotOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Find the budget that reaches a target error, for the oracle's split and the uniform one.
@@ -54,6 +59,7 @@ def command(
     """
     target = _log_target(delta, log_delta)
     check_out(out, source.path)
+    check_plot(plot, source.path)
     experiments = read_experiments(source, question)
     if len(experiments) > MAX_GROUPS:
         raise InputError(f"{len(experiments):,} groups are over plan's limit of {MAX_GROUPS:,}")
@@ -65,6 +71,9 @@ def command(
             advance()
     if out is not None:
         save(out, records, _rows(records))
+    if plot is not None:
+        planned = [pair for pair in zip(experiments, records, strict=True) if pair[1]["oracle"]]
+        save_plot(plot, [(pair[0].group, functools.partial(_draw, *pair)) for pair in planned])
 
     summary, *remarks = describe(experiments[0])
     say(
@@ -126,7 +135,7 @@ def _record(experiment: Experiment, solution: Solution, target: float) -> dict[s
             record["status"] = Status.PRECISION_LIMIT.label
             record["problem"] = record["problem"] or f"for the {split} split, {error}"
             continue
-        record[split] = plan._asdict() | {"weights": weights}
+        record[split] = vars(plan) | {"weights": weights}
         if errors is not None:
             for name, sign in (("budget_if_wider", 1), ("budget_if_narrower", -1)):
                 moved = _moved(experiment, sign * errors)
@@ -153,7 +162,22 @@ def _plan(
     plan = plan_budget(
         task, pad(means), pad(weights), log_delta=target, mask=pad(np.ones(size, bool))
     )
-    return plan._replace(counts=plan.counts[:size])
+    return plan.replace(counts=plan.counts[:size])
+
+
+def _draw(experiment: Experiment, record: dict[str, Any], *, ax: Any) -> None:
+    target = record["log_delta"]
+    ax.axhline(target / math.log(10), color="black", linestyle="--", linewidth=1, label="target")
+    for split in filter(record.get, _SPLITS):
+        chosen = record[split]
+        errors = {chosen["budget"]: chosen["log_error"]}
+        for power in _POWERS_DRAWN:
+            with contextlib.suppress(ValueError):  # A smaller target may be past the limits.
+                plan = _plan(experiment, chosen["weights"], power * target, experiment.means)
+                if plan.method == chosen["method"]:
+                    errors[plan.budget] = plan.log_error
+        label = f"{split}: {chosen['budget']:,}" + " (bound)" * (chosen["method"] == "bound")
+        plot_error(list(errors), list(errors.values()), label=label, ax=ax)
 
 
 def _standard_errors(experiment: Experiment) -> np.ndarray | None:

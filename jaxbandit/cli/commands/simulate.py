@@ -1,25 +1,30 @@
 """`jaxbandit simulate`: how often each algorithm errs at each budget."""
 
+import contextlib
+import functools
 import itertools
 from collections.abc import Iterator
-from typing import Annotated, Any, cast, get_args
+from typing import Annotated, Any, NamedTuple, cast, get_args
 
 import jax
 import numpy as np
 import typer
 
+from jaxbandit.algorithms import Algorithm
 from jaxbandit.cli.algorithms import SPELLINGS, Choice, parse_algorithms
-from jaxbandit.cli.batches import padded_batches
+from jaxbandit.cli.batches import Batch, padded_batches
 from jaxbandit.cli.counts import parse_budget
 from jaxbandit.cli.errors import NO_RESULT, InputError, note
 from jaxbandit.cli.experiments import Experiment, describe, read_experiments
 from jaxbandit.cli.lists import parse_list
 from jaxbandit.cli.options import JsonOption, OutOption, SeedOption, Source, choice
 from jaxbandit.cli.output import check_out, figure, print_json, print_table, save, say, shorten
+from jaxbandit.cli.plotting import Panel, PlotOption, check_plot, save_plot
 from jaxbandit.cli.progress import progress_bar
 from jaxbandit.cli.question import Question
 from jaxbandit.cli.solving import Solution, solve_experiments
-from jaxbandit.rates import ErrorEstimate, estimate_error
+from jaxbandit.plots import plot_error
+from jaxbandit.rates import ErrorEstimate, asymptotic_difficulty, estimate_error
 from jaxbandit.rates.estimate import Method
 from jaxbandit.simulation.arguments import MAX_BUDGET, MAX_RUNS, check_arguments
 from jaxbandit.status import Status
@@ -29,6 +34,16 @@ FORMAT = "jaxbandit-simulate/1"
 _ROWS_SHOWN = 60
 _PROBLEMS_SHOWN = 10
 _PER_ARM = ("arms", "means", "mean_counts")
+
+
+class _Curve(NamedTuple):
+    """One algorithm's estimates on one row of a batch."""
+
+    label: str
+    algorithm: Algorithm
+    batch: Batch
+    row: int
+    estimates: list[ErrorEstimate]
 
 
 def command(
@@ -60,6 +75,7 @@ def command(
     ] = "auto",
     seed: SeedOption = 0,
     out: OutOption = None,
+    plot: PlotOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Simulate algorithms, taking the means as true, and estimate how often they err.
@@ -69,13 +85,16 @@ def command(
     jaxbandit simulate pilot.csv --algorithm uniform,successive_rejects:h1 --budget 1e5
     """
     check_out(out, source.path)
+    check_plot(plot, source.path)
     choices, budgets = parse_algorithms(algorithm or ["uniform", "oracle"]), _budgets(budget)
     if not 1 <= runs <= MAX_RUNS:
         raise InputError(f"--runs must be between 1 and {MAX_RUNS:,}, got {runs}")
     experiments = read_experiments(source, question)
-    records = _simulate(experiments, choices, budgets, runs, seed, cast(Method, method))
+    records, panels = _simulate(experiments, choices, budgets, runs, seed, cast(Method, method))
     if out is not None:
         save(out, records, _rows(records))
+    if plot is not None:
+        save_plot(plot, panels)
 
     summary, *remarks = describe(experiments[0])
     say([f"{summary} Runs: {runs:,}. Seed: {seed}.", *remarks], as_json=as_json)
@@ -108,17 +127,20 @@ def _simulate(
     runs: int,
     seed: int,
     method: Method,
-) -> list[dict[str, Any]]:
-    """One record for each group, algorithm and budget, in that order."""
+) -> tuple[list[dict[str, Any]], list[Panel]]:
+    """One record for each group, algorithm and budget, in that order, and a panel a group."""
     batches = list(padded_batches(experiments))
     for batch, chosen, budget in itertools.product(batches, choices, budgets):
         check_arguments(batch.task, batch.means, chosen.algorithm, budget, batch.mask)
     solutions = solve_experiments(experiments)
     records: list[list[dict[str, Any]]] = [[] for _ in experiments]
+    curves: list[list[_Curve]] = [[] for _ in experiments]
     shared = {"runs": runs, "seed": seed, "format": FORMAT}
     with progress_bar("Simulating", len(batches) * len(choices) * len(budgets) * runs) as advance:
         for batch, chosen in itertools.product(batches, choices):
             algorithm = chosen.for_batch(batch)
+            for row, at in enumerate(batch.positions):
+                curves[at].append(_Curve(chosen.label, algorithm, batch, row, []))
             for budget in budgets:
                 advance(0, f"{chosen.label}, budget {budget:,}")
                 estimate = estimate_error(
@@ -135,10 +157,26 @@ def _simulate(
                 estimate = jax.device_get(estimate)
                 for row, at in enumerate(batch.positions):
                     own = jax.tree.map(lambda leaf, row=row: leaf[row], estimate)
+                    curves[at][-1].estimates.append(own)
                     records[at].append(
                         _record(experiments[at], solutions[at], chosen, own) | shared
                     )
-    return [record for group in records for record in group]
+    panels: list[Panel] = [
+        (group[0]["group"], functools.partial(_draw, own, budgets))
+        for group, own in zip(records, curves, strict=True)
+        if not all(record["problem"] for record in group)
+    ]
+    return [record for group in records for record in group], panels
+
+
+def _draw(curves: list[_Curve], budgets: list[int], *, ax: Any) -> None:
+    for label, algorithm, batch, row, estimates in curves:
+        limit = np.nan
+        with contextlib.suppress(ValueError):  # Only some algorithms have a known rate.
+            limit = float(
+                asymptotic_difficulty(batch.task, batch.means, algorithm, mask=batch.mask)[row]
+            )
+        plot_error(budgets, estimates, difficulty=limit if limit > 0 else None, label=label, ax=ax)
 
 
 def _record(
