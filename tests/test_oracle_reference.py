@@ -31,6 +31,14 @@ def selections(seed, counts):
     return chosen
 
 
+def solved(cases, dtype, **options):
+    """Each case with its result. `pytest -s` shows the figures that the manual quotes."""
+    pairs = list(solve_all(cases, dtype, **options))
+    errors = [abs(float(r.difficulty) / case["difficulty"] - 1) for case, r in pairs if r.converged]
+    print(f"{len(errors)} of {len(pairs)} converged, worst error {max(errors, default=0):.1e}")
+    return pairs
+
+
 def assert_sound(case, result, tolerance):
     assert float(result.lower) <= case["difficulty"] <= float(result.upper), case["id"]
     if result.converged:
@@ -39,7 +47,7 @@ def assert_sound(case, result, tolerance):
 
 @pytest.mark.parametrize("cases", selections(0, (8, 2, 4, 4, 4)))
 def test_float64_is_within_1e_8_with_the_weights(cases):
-    for case, result in solve_all(cases, np.float64):
+    for case, result in solved(cases, np.float64):
         assert_sound(case, result, 1e-8)
         if "nonconvex" in case["tags"]:
             assert result.status == jb.Status.NOT_CERTIFIED
@@ -51,14 +59,14 @@ def test_float64_is_within_1e_8_with_the_weights(cases):
 
 @pytest.mark.parametrize("cases", selections(1, (4, 1, 2, 2, 2)))
 def test_float32_is_within_1e_4(cases, x64_off):
-    for case, result in solve_all(cases, np.float32):
+    for case, result in solved(cases, np.float32):
         assert_sound(case, result, 1e-4)
         assert result.converged or "nonconvex" in case["tags"], case["id"]
 
 
 @pytest.mark.parametrize("cases", selections(2, (2, 1, 1, 1, 1)))
 def test_projected_gradient_converges_or_says_so(cases):
-    for case, result in solve_all(cases, np.float64, solver=jb.ProjectedGradient()):
+    for case, result in solved(cases, np.float64, solver=jb.ProjectedGradient()):
         assert_sound(case, result, 1e-6)
         if case["task"]["name"] in ("best_arm", "thresholding"):
             assert result.converged, case["id"]
@@ -66,7 +74,7 @@ def test_projected_gradient_converges_or_says_so(cases):
 
 def test_a_nonconvex_case_is_bracketed_and_not_certified():
     cases = [case for case in CASES if "nonconvex" in case["tags"]]
-    for case, result in solve_all(cases, np.float64):
+    for case, result in solved(cases, np.float64):
         assert result.status == jb.Status.NOT_CERTIFIED
         assert 0 < result.lower <= case["difficulty"] <= result.upper < np.inf
 

@@ -1,6 +1,7 @@
 """The default solver: for each task, the fastest method that closes the bracket."""
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -30,6 +31,7 @@ def solve_games(
     dtype = games.means.dtype
     # A subclass may have changed the pieces, so only the exact types take the short cuts.
     kind = type(games.task)
+    one: Callable[[AllocationGame], Solution]
     if solver is not None:
         one = functools.partial(solver.solve, dtype=dtype)
     elif kind in (Thresholding, Positivity):

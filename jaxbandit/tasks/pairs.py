@@ -73,6 +73,7 @@ def closest_swaps(
     """`Task.closest` for pieces in which two arms swap ranks; `arms` and `weights` are `(J, 2)`."""
     dispersion = jnp.broadcast_to(jnp.asarray(family.dispersion, means.dtype), means.shape)[arms]
     pair = make_pair(family, *means[arms].T)
-    point, first, second = meet(family, pair, *(weights / dispersion).T, setting=setting)
+    first_weights, second_weights = (weights / dispersion).T
+    point, first, second = meet(family, pair, first_weights, second_weights, setting)
     points = jnp.stack([point.mean, point.mean], axis=-1)
     return Closest(points, jnp.stack([first, second], axis=-1) / dispersion)

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxbandit as jb
-from scripts.benchmarks.measure import best_seconds, on_cpu, timed, working_bytes
+from scripts.benchmarks.measure import best_seconds, on_cpu, peak_bytes, timed, working_bytes
 
 TASK = jb.BestArm(jb.Bernoulli())
 
@@ -59,6 +59,8 @@ def against_baselines(size):
     for name, (function, _, tolerance) in baselines.items():
         check_same(name, function(), results["float64"], tolerance)
     sides = {"float64": lambda: solve(double), "float32": lambda: solve(single)}
+    jitted = jax.jit(solve)
+    sides["float64 under jit"] = lambda: jitted(double)
     seconds = best_seconds(sides | {name: side[0] for name, side in baselines.items()})
     speeds = {name: size / seconds[name] for name in sides}
     print(", ".join(f"{name}: {speed:.2e} solves/s" for name, speed in speeds.items()))
@@ -138,6 +140,9 @@ def scaling(size):
 
 def main():
     size = 1 << (18 if on_cpu() else 22)
+    program = f"import jax; jax.config.update('jax_enable_x64', True)\nfrom {__name__} import *\n"
+    peak = peak_bytes(program + f"solve(instances({size})).difficulty.block_until_ready()")
+    print(f"Peak host memory of a process that solves {size} in float64: {peak / 1e9:.2f} GB")
     with jax.enable_x64(True):
         against_baselines(size)
         gradient_cost(size)

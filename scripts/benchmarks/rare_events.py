@@ -4,7 +4,6 @@ Run `python -m scripts.benchmarks.rare_events` from the repository's root.
 """
 
 import math
-import time
 
 import jax
 import numpy as np
@@ -13,6 +12,7 @@ from jaxbandit.algorithms import SequentialHalving, SuccessiveRejects, Uniform
 from jaxbandit.families import Bernoulli, Gaussian
 from jaxbandit.rates import asymptotic_difficulty, estimate_error, exact_log_error
 from jaxbandit.tasks import BestArm
+from scripts.benchmarks.measure import best_seconds
 
 SPREAD = np.linspace(0.7, 0.3, 10, dtype=np.float32)
 TIED = np.array([0.7] + [0.5] * 9, np.float32)
@@ -26,14 +26,10 @@ CASES = {
 }
 
 
-def timed(function, repeats=3):
+def warm_time(function):
     """The least seconds of a call after the first, and its result."""
-    seconds = []
-    for _ in range(1 + repeats):
-        start = time.perf_counter()
-        result = jax.block_until_ready(function())
-        seconds.append(time.perf_counter() - start)
-    return min(seconds[1:]), result
+    result = function()
+    return best_seconds({"call": function}, 3)["call"], result
 
 
 def sampling_speed(algorithm, family, means, num_runs=100_000):
@@ -43,7 +39,7 @@ def sampling_speed(algorithm, family, means, num_runs=100_000):
 
     def run(method):
         options = {"budget": budget, "num_runs": num_runs, "method": method}
-        return timed(lambda: estimate_error(key, task, means, algorithm, **options))
+        return warm_time(lambda: estimate_error(key, task, means, algorithm, **options))
 
     (plain, _), (weighted, estimate) = run("plain"), run("importance")
     if not estimate.reliable:
@@ -58,7 +54,7 @@ def sampling_speed(algorithm, family, means, num_runs=100_000):
 
 def exact_seconds(family, budget=100_000):
     """One exact error of uniform sampling on ten arms."""
-    return timed(lambda: exact_log_error(BestArm(family), SPREAD, Uniform(), budget=budget))[0]
+    return warm_time(lambda: exact_log_error(BestArm(family), SPREAD, Uniform(), budget=budget))[0]
 
 
 def main():

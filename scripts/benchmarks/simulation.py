@@ -3,9 +3,6 @@
 Run `python -m scripts.benchmarks.simulation` from the repository's root. It needs Numba.
 """
 
-import subprocess
-import sys
-import time
 
 import jax
 import numpy as np
@@ -14,28 +11,21 @@ from jaxbandit.algorithms import APT, SuccessiveRejects, TrackAndStop
 from jaxbandit.families import Bernoulli
 from jaxbandit.simulation import simulate
 from jaxbandit.tasks import BestArm, Thresholding
+from scripts.benchmarks.measure import best_seconds, peak_bytes, timed
 
 TWENTY_ARMS = np.array([0.5] + [0.4] * 19, np.float32)
 TEN_ARMS = np.linspace(0.275, 0.725, 10).astype(np.float32)
 
 _MEMORY_PROGRAM = """
-import resource, sys, jax
+import jax
 from scripts.benchmarks.simulation import TWENTY_ARMS, SuccessiveRejects, run_best_arm
-jax.block_until_ready(run_best_arm(TWENTY_ARMS, SuccessiveRejects(), 2000, {num_runs}))
-unit = 1 if sys.platform == "darwin" else 1024
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit)
+jax.block_until_ready(run_best_arm(TWENTY_ARMS, SuccessiveRejects(), 2000, 1_000_000))
 """
 
 
 def run_best_arm(means, algorithm, budget, num_runs):
     task = BestArm(Bernoulli())
     return simulate(jax.random.key(0), task, means, algorithm, budget=budget, num_runs=num_runs)
-
-
-def timed(function):
-    start = time.perf_counter()
-    result = jax.block_until_ready(function())
-    return time.perf_counter() - start, result
 
 
 def race(ours, baselines, work, repeats=3):
@@ -46,8 +36,7 @@ def race(ours, baselines, work, repeats=3):
     for name, (wrong, counts) in results.items():
         check_same(name, ~np.asarray(runs.correct), wrong)
         check_same(name, np.asarray(runs.counts), counts)
-    rounds = [{name: timed(side)[0] for name, side in sides.items()} for _ in range(repeats)]
-    return {name: work / min(seconds[name] for seconds in rounds) for name in sides}
+    return {name: work / seconds for name, seconds in best_seconds(sides, repeats).items()}
 
 
 def check_same(name, ours, theirs):
@@ -111,18 +100,9 @@ def compile_seconds(num_arms, budget):
     return first - second
 
 
-def peak_bytes(num_runs=1_000_000):
-    """The peak memory of a whole process that runs Successive Rejects on 20 arms.
-
-    Call it early: Linux counts this process's own peak so far as the child's too.
-    """
-    command = [sys.executable, "-c", _MEMORY_PROGRAM.format(num_runs=num_runs)]
-    return int(subprocess.run(command, capture_output=True, text=True, check=True).stdout)
-
-
 def main():
     print(f"jax {jax.__version__} on {jax.devices()[0].device_kind}, float32")
-    print(f"Peak memory of 1e6 runs with 20 arms: {peak_bytes() / 1e9:.2f} GB")
+    print(f"Peak memory of 1e6 runs with 20 arms: {peak_bytes(_MEMORY_PROGRAM) / 1e9:.2f} GB")
     races = {"Successive Rejects, runs/s": successive_rejects_speed, "APT, pulls/s": apt_speed}
     for title, measure in races.items():
         speeds = measure()
