@@ -16,6 +16,10 @@ plugins:
         python:
           options:
             docstring_style: google
+            docstring_options:
+              # The fields of a Node become its arguments only when the class is created.
+              warn_unknown_params: false
+              warn_missing_types: false
             docstring_section_style: list
             show_source: false
             show_root_heading: true

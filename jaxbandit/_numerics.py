@@ -131,3 +131,12 @@ def split_halves(x: Array) -> tuple[Array, Array]:
     info = jnp.finfo(x.dtype)
     high = lax.reduce_precision(x, info.nexp, (info.nmant - 1) // 2)
     return high, x - high
+
+
+@jax.custom_jvp
+def one_without_derivative(value: Array) -> Array:
+    """1, with a NaN derivative: a factor for results whose derivative would be silently wrong."""
+    return jnp.ones_like(value)
+
+
+one_without_derivative.defjvps(lambda tangent, _one, _value: jnp.nan * tangent)

@@ -10,9 +10,9 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbandit._pytree import detach_unless, map_parameters
-from jaxbandit.families import Setting
+from jaxbandit.families import Gaussian, Setting
 from jaxbandit.status import Status
-from jaxbandit.tasks import Task
+from jaxbandit.tasks import BestArm, Task
 
 T = TypeVar("T")
 
@@ -40,7 +40,7 @@ def check_setting(setting: str) -> None:
         raise ValueError(f"setting must be 'fixed_budget' or 'fixed_confidence', got {setting!r}")
 
 
-def as_means(means: Any, name: str = "means") -> Any:
+def as_means(means: Any, name: str = "means", task: Task | None = None) -> Any:
     """An array `(..., K)` in float32 or float64. Lists and integers get JAX's default type."""
     if not isinstance(means, jax.Array):
         traced = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(means))
@@ -52,7 +52,7 @@ def as_means(means: Any, name: str = "means") -> Any:
     if means.dtype not in (np.float32, np.float64):
         raise TypeError(f"{name} must be numbers in float32 or float64, got {means.dtype}")
     if means.dtype != jax.dtypes.canonicalize_dtype(means.dtype):
-        return _narrow(np.asarray(means), name)
+        return _narrow(np.asarray(means), name, task)
     return means.astype(means.dtype) if getattr(means, "weak_type", False) else means
 
 
@@ -69,7 +69,7 @@ def checked(task: Task, means: Any, mask: Any = None) -> tuple[Task, Any, Any]:
     """Check types and shapes, and give the parameters the means' type. Call it outside `jit`."""
     if not isinstance(task, Task):
         raise TypeError(f"task must be a task such as BestArm(Bernoulli()), got {task!r}")
-    means = as_means(means)
+    means = as_means(means, task=task)
     if means.shape[-1] < task.min_arms:
         raise ValueError(
             f"{type(task).__name__} needs at least {task.min_arms} arms along the last axis of "
@@ -157,15 +157,23 @@ def _screen(task: Task, means: Array, mask: Array) -> Array:
     return jnp.where(valid, status, Status.INVALID_INPUT.value).astype(jnp.int32)
 
 
-def _narrow(means: np.ndarray, name: str) -> np.ndarray:
+def _narrow(means: np.ndarray, name: str, task: Task | None) -> np.ndarray:
     """Cast to float32 as JAX would with x64 off, but not silently if that bends a gap."""
+    if task is not None:
+        batch_shape(task, means)
+    if task is None or any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(task)):
+        task = BestArm(Gaussian())
+
+    def gaps(dtype: Any) -> np.ndarray:
+        rounded = jax.tree.map(lambda x: np.asarray(x, dtype).astype(float), (task, means))
+        return rounded[0].deciding_gaps(rounded[1])
+
     with np.errstate(all="ignore"):
-        ranked = np.sort(means, axis=-1)
-        gaps, narrowed = np.diff(ranked), np.diff(ranked.astype(np.float32))
-        if np.any(np.abs(narrowed - gaps) > 0.01 * gaps):
+        exact = gaps(np.float64)
+        if np.any(np.abs(gaps(np.float32) - exact) > 0.01 * np.abs(exact)):
             warnings.warn(
-                f"{name} were narrowed to float32, which changed a gap between two arms by over "
-                "1%. To keep float64, call jax.config.update('jax_enable_x64', True) first.",
+                f"{name} were narrowed to float32, which changed a gap that matters by over 1%. "
+                "To keep float64, call jax.config.update('jax_enable_x64', True) first.",
                 stacklevel=5,
             )
         return means.astype(np.float32)

@@ -26,11 +26,12 @@ def empirical_answer(task: Task, mask: Array, history: History, random: Stream) 
         return jnp.all(~real | _above(history.side(by_arm(task.threshold, real)), each_arm), axis=0)
     if isinstance(task, HalfSpace) and question is HalfSpace.answer:
         return _above(_margin(task, mask, history), random)
-    # Any other task sees floats. A shake of a few roundings stands in for its ties' coins.
-    means = history.means
-    scale = jnp.max(jnp.where(real, jnp.abs(means), 0), axis=0)
-    shake = 64 * epsilon(means) * jnp.where(scale > 0, scale, 1)
-    shaken = means + shake * (each_arm.uniform(means.dtype) - 0.5)
+    # Any other task sees floats. On a lattice, a shake far below its step stands in for the coins.
+    shaken = means = history.means
+    if history.discrete:
+        step = 1 / jnp.maximum(history.counts, 1).astype(means.dtype)
+        shake = jnp.minimum(64 * epsilon(means) * jnp.maximum(jnp.abs(means), step), step / 2)
+        shaken = means + shake * (each_arm.uniform(means.dtype) - 0.5)
     return (
         jax.vmap(task.answer, (1, None))(shaken, mask)
         if means.ndim > 1
@@ -49,6 +50,13 @@ def _margin(task: HalfSpace, mask: Array, history: History) -> Array:
         noise = history.excess / jnp.maximum(history.counts, 1).astype(normal.dtype)
         return task.margin(history.origin.reshape(-1), mask) + jnp.sum(normal * noise, axis=0)
     terms = normal * history.means
-    margin = jnp.sum(terms, axis=0) - task.offset
+    # Measured from a nearby float, each mean keeps the digits that its quotient would round away.
+    base = history.means
+    rests = history.surplus(base) / jnp.maximum(history.counts, 1).astype(normal.dtype)
+    margin_at = task.margin if base.ndim == 1 else jax.vmap(task.margin, (1, None))
+    margin = margin_at(base, mask) + jnp.sum(normal * rests, axis=0)
     rounding = 4 * epsilon(margin) * jnp.sum(jnp.abs(terms), axis=0)
+    # At large counts that band would swallow many values that differ by whole successes.
+    steps = jnp.abs(normal) / jnp.maximum(history.counts, 1).astype(normal.dtype)
+    rounding = jnp.minimum(rounding, jnp.min(jnp.where(normal == 0, jnp.inf, steps), axis=0) / 4)
     return jnp.where(jnp.abs(margin) <= rounding, 0, margin)

@@ -114,6 +114,9 @@ def round_weights(weights: Array, mask: Array, budget: Array | int) -> Rounding:
     remainders = jnp.where(mask, remainders, -jnp.inf)
     ranked = jnp.append(-jnp.sort(-remainders), -jnp.inf)
     first_refused = ranked[jnp.clip(unspent(counts), 0, weights.size)]
-    counts += (remainders > first_refused).astype(jnp.int32)
+    # Remainders that differ only by the weights' rounding, as of 0.45 and 0.55, are equal.
+    noise = jnp.minimum(2 * epsilon(weights) * jnp.asarray(budget).astype(weights.dtype), 1e-3)
+    tied = mask & (jnp.abs(remainders - first_refused) <= noise)
+    counts += ((remainders > first_refused) & ~tied).astype(jnp.int32)
     spare = jnp.maximum(unspent(counts), 0)
-    return Rounding(counts, mask & (remainders == first_refused) & (spare > 0), spare)
+    return Rounding(counts, tied & (spare > 0), spare)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbandit._numerics import by_precision, epsilon, tiny
+from jaxbandit._numerics import by_precision, epsilon, one_without_derivative, tiny
 from jaxbandit.allocation import oracle
 from jaxbandit.bounds.chart import make_chart
 from jaxbandit.bounds.population import find_alternatives
@@ -218,12 +218,4 @@ def _first_order_change(value: Array) -> Array:
 
 @_first_order_change.defjvp
 def _first_order_change_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    return _first_order_change(*primals), _one_without_derivative(*primals) * tangents[0]
-
-
-@jax.custom_jvp
-def _one_without_derivative(value: Array) -> Array:
-    return jnp.ones_like(value)
-
-
-_one_without_derivative.defjvps(lambda tangent, _one, _value: jnp.nan * tangent)
+    return _first_order_change(*primals), one_without_derivative(*primals) * tangents[0]

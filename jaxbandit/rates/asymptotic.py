@@ -71,7 +71,7 @@ def asymptotic_difficulty(
     """
     task, means, mask = checked(task, means, mask)
     num_arms = means.shape[-1]
-    own_dispersions = check_algorithm(task, algorithm, num_arms)
+    own_dispersions = check_algorithm(task, algorithm, num_arms, mask)
     real = np.ones(num_arms, bool) if mask is None else mask & np.ones(num_arms, bool)
     algorithm.check(task, real if isinstance(real, np.ndarray) else None, num_arms)
     if isinstance(algorithm, Static):
@@ -84,7 +84,7 @@ def asymptotic_difficulty(
     return _elimination_difficulty(task, means, mask, algorithm, own_dispersions)
 
 
-def check_algorithm(task: Task, algorithm: Algorithm, num_arms: int) -> bool:
+def check_algorithm(task: Task, algorithm: Algorithm, num_arms: int, mask: Any = None) -> bool:
     """Raise unless the rate is known, and say whether the arms may differ in dispersion."""
     if not isinstance(algorithm, Algorithm):
         raise TypeError(f"algorithm must be an algorithm such as Uniform(), got {algorithm!r}")
@@ -96,7 +96,7 @@ def check_algorithm(task: Task, algorithm: Algorithm, num_arms: int) -> bool:
             f"the rate of {name} on {type(task).__name__} is not known: only those of Static and "
             "Uniform, and on BestArm of SuccessiveRejects and SequentialHalving. Use estimate_error"
         )
-    if not has_own_dispersions(task.family):
+    if not has_own_dispersions(task.family, mask):
         return False
     most = MAX_REJECTS_ARMS if isinstance(algorithm, SuccessiveRejects) else MAX_HALVING_ARMS
     if num_arms > most or type(task.family) is not Gaussian:

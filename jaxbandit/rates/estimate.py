@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxbandit._numerics import one_without_derivative
 from jaxbandit.algorithms import Algorithm
 from jaxbandit.instances import unflatten
 from jaxbandit.rates.importance import is_elimination, is_static, sample_errors
@@ -52,7 +53,8 @@ def estimate_error(
     under which errors are common, and weights each error by its likelihood ratio. Its tilts cover
     every cheapest way to err for static allocations, Successive Rejects and Sequential Halving.
     Any other algorithm is tilted towards the closest alternatives, which may miss one: if it adapts
-    its pulls, an estimate below 12 / num_runs is never marked reliable.
+    its pulls or has its own `recommend`, an estimate below 12 / num_runs is never marked
+    reliable.
 
     Args:
         method: "plain" counts the errors of the runs that `simulate` would make. "importance"
@@ -63,13 +65,34 @@ def estimate_error(
             Under "auto" each run counts half, since a second pass may follow.
 
     Returns:
-        An `ErrorEstimate`.
+        An `ErrorEstimate`. Its derivatives are NaN: differentiate `exact_log_error` or
+        `asymptotic_difficulty` instead.
     """
     if method not in get_args(Method):
         raise ValueError(f"method must be 'auto', 'plain' or 'importance', got {method!r}")
     arguments = check_arguments(task, means, algorithm, budget, mask)
-    num_runs, first_run, chunk_size = check_runs(arguments, num_runs, first_run, chunk_size)
+    runs = check_runs(arguments, num_runs, first_run, chunk_size)
+    estimate = _estimate(key, arguments, method, *runs, progress)
+    inputs = jax.tree.leaves((arguments.task, arguments.means, arguments.algorithm))
+    traced = [jnp.sum(leaf) for leaf in inputs if isinstance(leaf, jax.core.Tracer)]
+    if not traced:
+        return estimate
+    # Random draws have the derivative 0, which is not that of their probability.
+    one = one_without_derivative(sum(x.astype(arguments.means.dtype) for x in traced))
+    return estimate.replace(
+        log_probability=estimate.log_probability * one, interval=estimate.interval * one
+    )
 
+
+def _estimate(
+    key: Array,
+    arguments: Arguments,
+    method: Method,
+    num_runs: int,
+    first_run: Any,
+    chunk_size: int,
+    progress: Callable[[int], None] | None,
+) -> ErrorEstimate:
     def count(num_runs: int, progress: Any) -> ErrorEstimate:
         tallies = over_cores(_tally, key, arguments, first_run, num_runs, chunk_size, progress)
         return _from_tallies(arguments, tallies, np.int32(num_runs))

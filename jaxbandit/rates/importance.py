@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbandit._numerics import epsilon
-from jaxbandit.algorithms import SequentialHalving, Static, SuccessiveRejects, Uniform
+from jaxbandit.algorithms import Algorithm, SequentialHalving, Static, SuccessiveRejects, Uniform
 from jaxbandit.instances import unflatten
 from jaxbandit.rates.elimination import sample_eliminations
 from jaxbandit.rates.levels import Ways, plan_ways
@@ -73,7 +73,7 @@ def sample_errors(
     detours = (
         type(arguments.algorithm) is SequentialHalving
         and arguments.means.shape[-1] <= MAX_HALVING_ARMS
-        and has_own_dispersions(arguments.task.family)
+        and has_own_dispersions(arguments.task.family, arguments.mask)
     )
     job: Any = _Job(key, np.uint32(num_runs), _plan(arguments, pilot_counts, detours))  # type: ignore[arg-type]
     tallies = over_cores(_tally, job, arguments, first_run, num_runs, chunk_size, progress)
@@ -152,8 +152,9 @@ def _judge(job: _Job, arguments: Arguments, tallies: list[Tally]) -> ErrorEstima
 
     covered = job.proposals.complete
     if not is_static(arguments) and not is_elimination(arguments):
-        # An algorithm that always pulls alike is static, and its tilts are then the right ones.
+        # The tilts are the right ones if it always pulls alike and gives the empirical answer.
         covered &= jnp.all(tally.most - tally.fewest <= 1, axis=-1)
+        covered &= type(arguments.algorithm).recommend is Algorithm.recommend
     covered |= log_probability + jnp.log(total) >= math.log(_LEAST_EXPECTED_ERRORS)
     sound = (effective >= _LEAST_EFFECTIVE_SIZE) & (
         fourth <= _MOST_VARIANCE_OF_VARIANCE * second**2

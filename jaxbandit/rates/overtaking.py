@@ -6,7 +6,7 @@ cheapest such event moves the best arm down, and those rivals up, to one common 
 
 import functools
 import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -48,14 +48,16 @@ def ranked(family: Family, means: Array, mask: Array) -> Ranked:
     return Ranked(family, means, mask, order, naturals, jnp.ones_like(means) / family.dispersion)
 
 
-def has_own_dispersions(family: Family) -> bool:
+def has_own_dispersions(family: Family, mask: Any) -> bool:
     """Whether the arms of an instance may differ in dispersion. Call it outside `jit`."""
     dispersion = family.dispersion
     if np.shape(dispersion)[-1:] in ((), (1,)):
         return False
     if isinstance(dispersion, jax.core.Tracer):
         return True
-    return bool(np.any(np.asarray(dispersion) != np.asarray(dispersion)[..., :1]))
+    real = True if mask is None or isinstance(mask, jax.core.Tracer) else np.asarray(mask)
+    values = np.where(real, np.asarray(dispersion), np.nan)
+    return bool(np.any(np.fmax.reduce(values, axis=-1) > np.fmin.reduce(values, axis=-1)))
 
 
 def separation(arms: Ranked, up: Array, down: Array) -> tuple[Array, Array]:

@@ -4,6 +4,7 @@ import abc
 from typing import ClassVar
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxbandit._pytree import Node
@@ -14,8 +15,8 @@ from jaxbandit.pieces import Closest, Pieces
 class Task(Node, abc.ABC):
     """A question about the means of K arms of one family.
 
-    Every method sees one instance: `means` and `mask` are `(K,)`, per-arm parameters are `(K,)`
-    and the others are scalars. Masked arms hold harmless copies of a real arm.
+    Unless it says otherwise, a method sees one instance: `means`, `mask` and per-arm parameters are
+    `(K,)`, and other parameters are scalars. Masked arms hold harmless copies of a real arm.
     """
 
     family: Family
@@ -38,6 +39,13 @@ class Task(Node, abc.ABC):
     def is_valid(self, means: Array, mask: Array) -> Array:
         """Whether the task's own parameters allow another answer. The means are checked apart."""
         return jnp.array(True)
+
+    def deciding_gaps(self, means: np.ndarray) -> np.ndarray:
+        """The differences on which the answer rests, for a NumPy batch `(..., K)`.
+
+        They serve only to warn when narrowing to float32 bends one.
+        """
+        return np.diff(np.sort(means, axis=-1))
 
     @abc.abstractmethod
     def answer(self, means: Array, mask: Array) -> Array:

@@ -40,6 +40,9 @@ class HalfSpace(Task):
         """normal . means - offset, accurate even when its terms cancel."""
         return accurate_margin(jnp.where(mask, self.normal, 0), means, self.offset)
 
+    def deciding_gaps(self, means: np.ndarray) -> np.ndarray:
+        return np.nansum(self.normal * means, axis=-1) - self.offset
+
     def crossing(self, means: Array, mask: Array, setting: Setting) -> Crossing:
         """The problem of moving the means to the hyperplane."""
         margin = self.margin(means, mask)

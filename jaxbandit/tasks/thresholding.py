@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxbandit._pytree import parameter
@@ -18,6 +19,9 @@ class ThresholdTask(Task):
 
     def is_valid(self, means: Array, mask: Array) -> Array:
         return jnp.all(self.family.contains(self.threshold))
+
+    def deciding_gaps(self, means: np.ndarray) -> np.ndarray:
+        return means - self.threshold
 
     def crossing_divergences(self, means: Array, setting: Setting) -> Array:
         """The price `(K,)` of moving each arm to the threshold."""

@@ -3,7 +3,6 @@
 Run `python -m scripts.benchmarks.simulation` from the repository's root. It needs Numba.
 """
 
-
 import jax
 import numpy as np
 
