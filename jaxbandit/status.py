@@ -59,13 +59,16 @@ class SolveError(ValueError):
     """Raised by a result's `check()` when some instance did not converge."""
 
 
-def raise_unless_converged(status: jax.Array | np.ndarray) -> None:
-    """Raise `SolveError` with the indices, the cause and the remedy of each failure."""
+def raise_unless_converged(
+    status: jax.Array | np.ndarray, causes: dict[Status, str] | None = None
+) -> None:
+    """Raise `SolveError` with the indices of each failure, and its cause or the usual advice."""
     codes = np.asarray(status)
     lines = []
     for code in np.unique(codes[codes != Status.CONVERGED]):
         failure = Status(int(code))
-        lines.append(f"{failure.label}{_positions(codes == code)}: {failure.advice}.")
+        cause = (causes or {}).get(failure, failure.advice)
+        lines.append(f"{failure.label}{_positions(codes == code)}: {cause}.")
     if lines:
         raise SolveError("\n".join(lines))
 

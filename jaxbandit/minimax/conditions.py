@@ -4,14 +4,12 @@ from typing import Any, ClassVar, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxbandit.results import Result
-from jaxbandit.status import SolveError, Status
+from jaxbandit.status import Status, raise_unless_converged
 
 T = TypeVar("T")
-_INDICES_SHOWN = 8
 
 
 class Flagged(Result):
@@ -24,27 +22,14 @@ class Flagged(Result):
 
     def check(self) -> Self:
         """Raise `SolveError`, a `ValueError`, with the indices and the cause of each failure."""
-        raise_failures(self.status, self.causes)
+        raise_unless_converged(self.status, self.causes)
         return self
-
-
-def raise_failures(status: Any, causes: dict[Status, str]) -> None:
-    """Raise `SolveError` unless every status is CONVERGED."""
-    codes, lines = np.asarray(status), []
-    for failure in map(Status, np.unique(codes[codes != Status.CONVERGED]).tolist()):
-        indices = np.argwhere(codes == failure).tolist()
-        shown = ", ".join(str(row[0] if len(row) == 1 else row) for row in indices[:_INDICES_SHOWN])
-        more = ", ..." if len(indices) > _INDICES_SHOWN else ""
-        place = f" at index {shown}{more}" if codes.ndim else ""
-        lines.append(f"{failure.label}{place}: {causes.get(failure, failure.advice)}.")
-    if lines:
-        raise SolveError("\n".join(lines))
 
 
 def raise_if_alone(status: Array, causes: dict[Status, str]) -> None:
     """Raise if this is the known status of a single case, and a failure."""
     if status.ndim == 0 and not isinstance(status, jax.core.Tracer):
-        raise_failures(status, causes)
+        raise_unless_converged(status, causes)
 
 
 def status_of(valid: Array, precise: Any = True) -> Array:
