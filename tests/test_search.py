@@ -151,7 +151,7 @@ def test_a_range_that_misses_the_boundary_is_an_error():
     ("task", "size", "options", "message"),
     [
         (GAUSSIAN, 1, {}, "at least 2 arms"),
-        (GAUSSIAN, 2.0, {}, "num_arms must be an integer"),
+        (GAUSSIAN, 2.5, {}, "num_arms must be a whole number"),
         (GAUSSIAN, 10**9, {}, "too large"),
         (jb.Gaussian(), 2, {}, "must be a task"),
         (jb.BestArm(jb.Gaussian([1, 2])), 3, {}, "variance has shape"),
@@ -163,7 +163,7 @@ def test_a_range_that_misses_the_boundary_is_an_error():
         (GAUSSIAN, 2, {"mean_range": (math.nan, 1)}, "mean_range must be"),
         (GAUSSIAN, 2, {"mean_range": (1e200, 1e201)}, "can reach"),
         (jb.Positivity(jb.Gaussian(), 2), 2, {"mean_range": (0, 1)}, "threshold must lie"),
-        (GAUSSIAN, 2, {"num_steps": 5}, "num_steps must be from 100"),
+        (GAUSSIAN, 2, {"num_steps": 5}, "num_steps must be between 100"),
         (GAUSSIAN, 2, {"num_rounds": 0}, "num_rounds"),
         (GAUSSIAN, 2, {"dtype": int}, "float32 or float64"),
         (GAUSSIAN, 2, {"difficulty": 3}, "function of the means"),

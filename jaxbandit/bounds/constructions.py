@@ -5,11 +5,11 @@ Each function returns `(task, means, alternatives)` in NumPy float64, so that
 """
 
 import math
-import numbers
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxbandit._counts import check_count
 from jaxbandit.families import Bernoulli, Family, Gaussian
 from jaxbandit.tasks import BestArm, HalfSpace, Positivity, Task
 
@@ -32,7 +32,7 @@ def one_low_arm(
     The bound is K KL(threshold, below) / KL(above, below). It tends to K as `above` falls to the
     threshold; lowering `below` instead, as the paper does, is enough for Gaussian arms only.
     """
-    _check_arms(num_arms, 1)
+    num_arms = check_count("num_arms", num_arms)
     if not family.lower < below < threshold < above < family.upper:
         raise ValueError(
             f"below < threshold < above must hold inside the family's range, got {below}, "
@@ -86,7 +86,7 @@ def linear_gaps(num_arms: int, *, gap: float = 1.0) -> Construction:
     Each alternative mirrors one arm about the best. The paper proves a bound of (3/80) log K; with
     the true oracle it first passes 1 at K = 145.
     """
-    _check_arms(num_arms, 2)
+    num_arms = check_count("num_arms", num_arms, least=2)
     if not 0 < gap < math.inf:
         raise ValueError(f"gap must be positive, got {gap}")
     means = -gap * np.array([0.0, *range(2, num_arms + 1)])
@@ -118,7 +118,7 @@ def ladder(num_arms: int, *, separation: float | None = None) -> Construction:
         separation: the ratio of successive gaps. By default 1e12, or as much as keeps the gaps
             within 140 decades.
     """
-    _check_arms(num_arms, 2)
+    num_arms = check_count("num_arms", num_arms, least=2)
     if separation is None:
         separation = 10 ** min(12, _LADDER_DECADES / (num_arms - 1))
     if not 1 < separation <= 10 ** (2 * _LADDER_DECADES / (num_arms - 1)):
@@ -140,14 +140,9 @@ def ladder(num_arms: int, *, separation: float | None = None) -> Construction:
 
 def ladder_limit(num_arms: int) -> float:
     """V_K, where V_2 = 1 and V_K = c V_(K-1)^2 / (c V_(K-1) - 1) with c = (1 + sqrt(K - 1))^2."""
-    _check_arms(num_arms, 2)
+    num_arms = check_count("num_arms", num_arms, least=2)
     value = 1.0
     for rivals in range(2, num_arms):
         c = (1 + math.sqrt(rivals)) ** 2
         value = c * value**2 / (c * value - 1)
     return value
-
-
-def _check_arms(num_arms: Any, least: int) -> None:
-    if not isinstance(num_arms, numbers.Integral) or int(num_arms) < least:
-        raise ValueError(f"num_arms must be an integer of at least {least}, got {num_arms!r}")

@@ -13,12 +13,12 @@ from jaxbandit.bounds.chart import make_chart
 from jaxbandit.bounds.population import find_alternatives
 from jaxbandit.bounds.result import RatioBound, resolve_difficulty
 from jaxbandit.bounds.variables import Difficulty, Problem, is_alternative
+from jaxbandit._pytree import detach_unless
 from jaxbandit.instances import (
     as_dtype,
     batch_shape,
     blank_unusable,
     checked,
-    detach_unless,
     flatten,
     flatten_array,
     unflatten,

@@ -1,7 +1,6 @@
 """The search for the instance and alternatives with the largest bound."""
 
 import functools
-import numbers
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxbandit._counts import check_count
 from jaxbandit._pytree import map_parameters
 from jaxbandit.bounds.chart import Chart, make_chart
 from jaxbandit.bounds.population import empty_population, rows_in_use, run_round
@@ -71,12 +71,12 @@ def find_hard_instance(
     Raises:
         ValueError: for a wrong argument, or if no start found two answers within `mean_range`.
     """
-    _check_count("num_arms", num_arms, 1)
-    _check_count("num_rounds", num_rounds, 1)
-    _check_count("num_steps", num_steps, LEAST_STEPS)
+    num_arms = check_count("num_arms", num_arms)
+    num_rounds = check_count("num_rounds", num_rounds)
+    num_steps = check_count("num_steps", num_steps, least=LEAST_STEPS)
     if num_starts is None:
         num_starts = min(max(2048 // num_arms**2, 2), 32)
-    _check_count("num_starts", num_starts, 1, MAX_STARTS)
+    num_starts = check_count("num_starts", num_starts, MAX_STARTS)
     dtype = _float_type(dtype)
     task = _for_one_instance(task, num_arms, dtype)
     function, name = resolve_difficulty(task, difficulty)
@@ -141,13 +141,6 @@ def _proved(result: RatioBound) -> RatioBound:
         bound = result.means.dtype.type(proved)
         result = result.replace(bound=np.nextafter(bound, 0) if float(bound) > proved else bound)
     return jax.device_put(result)
-
-
-def _check_count(name: str, value: Any, least: int, most: int = 2**31 - 1) -> None:
-    if not isinstance(value, numbers.Integral) or isinstance(value, bool):
-        raise TypeError(f"{name} must be an integer, got {value!r}")
-    if not least <= int(value) <= most:
-        raise ValueError(f"{name} must be from {least} to {most:,}, got {value}")
 
 
 def _float_type(dtype: Any) -> np.dtype:

@@ -12,12 +12,12 @@ from jaxbandit._numerics import epsilon, tiny
 from jaxbandit.algorithms import Algorithm, SequentialHalving, Static, SuccessiveRejects, Uniform
 from jaxbandit.allocation import static_difficulty
 from jaxbandit.families import Gaussian
+from jaxbandit._pytree import detach_unless
 from jaxbandit.instances import (
     as_dtype,
     batch_shape,
     blank_unusable,
     checked,
-    detach_unless,
     flatten,
     flatten_array,
 )

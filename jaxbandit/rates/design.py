@@ -17,7 +17,7 @@ from jaxbandit.rates.asymptotic import check_algorithm
 from jaxbandit.rates.overtaking import overtaking_cost, ranked
 from jaxbandit.rates.worst_case import ascend, check_search
 from jaxbandit.results import Result
-from jaxbandit.simulation.arguments import check_count
+from jaxbandit._counts import check_count
 from jaxbandit.tasks import BestArm, Task
 
 _DESIGN_STEPS = 4000

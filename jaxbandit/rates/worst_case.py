@@ -18,7 +18,7 @@ from jaxbandit.families import Family
 from jaxbandit.instances import batch_shape, checked
 from jaxbandit.rates.asymptotic import asymptotic_difficulty, check_algorithm
 from jaxbandit.results import Result
-from jaxbandit.simulation.arguments import check_count
+from jaxbandit._counts import check_count
 from jaxbandit.tasks import Task, TopM
 from jaxbandit.tasks.thresholding import ThresholdTask
 

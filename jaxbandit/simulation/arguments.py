@@ -1,7 +1,6 @@
 """From the arguments of a simulation to a flat batch of screened instances."""
 
 import dataclasses
-import numbers
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxbandit._counts import check_count
 from jaxbandit._numerics import by_precision
 from jaxbandit.algorithms import Algorithm, Problem
 from jaxbandit.instances import as_dtype, batch_shape, checked, flatten, flatten_array
@@ -68,18 +68,6 @@ class Instance(NamedTuple):
     means: Array
     algorithm: Algorithm
     status: Array
-
-
-def check_count(name: str, value: Any, most: int, least: int = 1) -> int:
-    """A whole number within its limits. A float such as 1e6 is accepted if it is whole."""
-    if isinstance(value, jax.core.Tracer):
-        raise TypeError(f"{name} must be a plain number, not traced: make it a static argument")
-    number = np.asarray(value).item() if np.ndim(value) == 0 else None
-    if isinstance(number, bool) or not isinstance(number, numbers.Real) or number % 1 != 0:
-        raise TypeError(f"{name} must be a whole number, got {value!r}")
-    if not least <= float(number) <= most:
-        raise ValueError(f"{name} must be between {least} and {most:,}, got {value!r}")
-    return int(float(number))
 
 
 def check_arguments(

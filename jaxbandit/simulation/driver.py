@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxbandit.algorithms import Algorithm
 from jaxbandit.algorithms.choice import arm_max, arm_sum
+from jaxbandit._counts import check_count
 from jaxbandit.instances import unflatten
 from jaxbandit.results import Result
 from jaxbandit.sampling import Stream
@@ -18,7 +19,6 @@ from jaxbandit.simulation.arguments import (
     Arguments,
     Instance,
     check_arguments,
-    check_count,
     instances_of,
 )
 from jaxbandit.simulation.chunks import default_chunk_size, map_runs

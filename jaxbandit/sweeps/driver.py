@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxbandit.simulation.arguments import check_count
+from jaxbandit._counts import check_count
 from jaxbandit.sweeps import folder as folders
 from jaxbandit.sweeps.blocks import FEWEST_PARTS, Columns, SearchBlocks, ShardedBlocks
 from jaxbandit.sweeps.folder import MAX_CHUNKS, Manifest, SweepError

@@ -17,7 +17,8 @@ from jaxbandit.bounds import find_hard_instance, ratio_lower_bound
 from jaxbandit.families import Setting
 from jaxbandit.instances import checked, flatten
 from jaxbandit.simulation import simulate
-from jaxbandit.simulation.arguments import MAX_BUDGET, MAX_RUNS, check_count
+from jaxbandit._counts import check_count
+from jaxbandit.simulation.arguments import MAX_BUDGET, MAX_RUNS
 from jaxbandit.status import Status
 from jaxbandit.sweeps.sources import typed_key
 from jaxbandit.tasks import Task
@@ -197,7 +198,7 @@ class SearchJob(Node):
     def __post_init__(self) -> None:
         if not isinstance(self.difficulty, str):
             raise TypeError(f"difficulty must be a name such as 'h1', got {self.difficulty!r}")
-        num_arms = check_count("num_arms", self.num_arms, 2**31 - 1)
+        num_arms = check_count("num_arms", self.num_arms)
         vars(self).update(key=typed_key(self.key), num_arms=num_arms)
 
     def run(self, index: int) -> dict[str, np.ndarray]:

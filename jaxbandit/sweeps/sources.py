@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxbandit.instances import as_means
-from jaxbandit.simulation.arguments import check_count
+from jaxbandit._counts import check_count
 from jaxbandit.sweeps.settings import Settings, array_digest, describe, program_digest
 
 #: Rows are keyed by 32-bit indices.
