@@ -60,7 +60,7 @@ def test_the_table_and_a_target_below_any_float(plan):
     code, out, _ = plan(0.1, 0, "--variance", "1,9", "--log-delta", -1000)
     assert code == 0
     assert f"{2 * math.ceil(1000 * special.ndtri_exp(-1000) ** 2):,}" in out
-    assert "exp(-1000)" in out
+    assert "Target error: 5.076e-435." in out
     assert "taken as true" in out
     assert "only the limit" in out
 

@@ -9,6 +9,7 @@ from scipy import stats
 
 from jaxbandit.cli import main
 from jaxbandit.cli.algorithms import parse_algorithms
+from jaxbandit.cli.output import probability
 
 PILOT = "test,arm,mean\n=a,x,0\n=a,y,-0.5\ntie,x,1\ntie,y,1\ntie,z,0\nalone,x,1\n"
 
@@ -63,6 +64,14 @@ def test_values_after_a_colon():
     static, rejects, apt, stopping = (choice.algorithm for choice in parse_algorithms(typed))
     assert (static.weights.tolist(), rejects.schedule, apt.epsilon) == ([0.2, 0.8], "h1", 0.1)
     assert stopping.log_delta == pytest.approx(-100 * math.log(10))
+
+
+@pytest.mark.parametrize(
+    ("mantissa", "power", "text"),
+    [(2.5, -3, "0.0025"), (2.5, -400, "2.5e-400"), (9.9999, -401, "1e-400")],
+)
+def test_probabilities_print_below_the_least_float(mantissa, power, text):
+    assert probability(math.log(mantissa) + power * math.log(10), 3) == text
 
 
 @pytest.mark.parametrize(

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbandit._numerics import by_precision, epsilon, one_without_derivative, tiny
+from jaxbandit._pytree import detach_unless
 from jaxbandit.allocation import oracle
 from jaxbandit.bounds.chart import make_chart
 from jaxbandit.bounds.population import find_alternatives
 from jaxbandit.bounds.result import RatioBound, resolve_difficulty
 from jaxbandit.bounds.variables import Difficulty, Problem, is_alternative
-from jaxbandit._pytree import detach_unless
 from jaxbandit.instances import (
     as_dtype,
     batch_shape,

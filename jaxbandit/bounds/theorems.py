@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxbandit._pytree import detach_unless
 from jaxbandit.bounds.ratio import as_alternatives, difficulties_of, ratio_lower_bound
 from jaxbandit.bounds.result import resolve_difficulty
 from jaxbandit.bounds.variables import Difficulty, is_alternative
-from jaxbandit._pytree import detach_unless
 from jaxbandit.instances import (
     as_dtype,
     as_means,

@@ -39,6 +39,15 @@ def parse_list(text: str, name: str) -> np.ndarray:
     return np.array([float(item) for item in items])
 
 
+def parse_mean_range(text: str | None) -> tuple[float, float] | None:
+    """The two numbers of --mean-range, if it was given."""
+    if text is None:
+        return None
+    if len(numbers := parse_list(text, "--mean-range").tolist()) != 2:
+        raise InputError(f"--mean-range takes two numbers, got {len(numbers)}")
+    return numbers[0], numbers[1]
+
+
 def keep_lists_together(arguments: Sequence[str]) -> list[str]:
     """Rewrite the arguments so that the parser reads lists and negative numbers as meant.
 

@@ -16,6 +16,7 @@ from jaxbandit.cli.errors import InputError, inert, note
 from jaxbandit.tables import to_csv, to_json, write_text
 
 _PIPE_WIDTH = 200
+_PROBLEMS_SHOWN = 10
 
 
 def check_out(
@@ -57,6 +58,16 @@ def say(lines: Iterable[str], *, as_json: bool = False) -> None:
         print(inert(line), file=sys.stderr if as_json else sys.stdout)
 
 
+def note_problems(records: Iterable[Mapping[str, Any]]) -> None:
+    """Say on standard error why the first few groups that have a problem have it."""
+    failed = (record for record in records if record["problem"])
+    lines = list({f"group {r['group']!r}: {r['status']}: {r['problem']}": None for r in failed})
+    for line in lines[:_PROBLEMS_SHOWN]:
+        note(line)
+    if len(lines) > _PROBLEMS_SHOWN:
+        note(f"... and {len(lines) - _PROBLEMS_SHOWN:,} more; --out or --json has them all")
+
+
 def print_table(
     header: Sequence[str], rows: Iterable[Sequence[str]], *, left: Collection[str] = ()
 ) -> None:
@@ -76,6 +87,15 @@ def print_table(
 def figure(value: float, digits: int = 4) -> str:
     """A number for a table, to so many significant digits."""
     return "-" if math.isnan(value) else f"{value:.{digits}g}"
+
+
+def probability(logarithm: float, digits: int = 4) -> str:
+    """`figure(exp(logarithm))`, also below the least float."""
+    if not -math.inf < logarithm < -700:
+        return figure(math.exp(logarithm), digits)
+    power, fraction = divmod(logarithm / math.log(10), 1)
+    mantissa, carry = f"{10**fraction:.{digits - 1}e}".split("e")
+    return f"{float(mantissa):g}e{int(power) + int(carry)}"
 
 
 def shorten(label: str, width: int = 24) -> str:

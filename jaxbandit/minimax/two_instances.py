@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxbandit._counts import check_count
 from jaxbandit._pytree import map_parameters
 from jaxbandit.algorithms import Algorithm
 from jaxbandit.families import Bernoulli, Family
@@ -13,7 +14,6 @@ from jaxbandit.minimax.conditions import Flagged, blank, raise_if_alone, status_
 from jaxbandit.minimax.distributions import as_arrays, central_mean, screen
 from jaxbandit.minimax.regret import RegretBound, regret_at, regret_lower_bound, tune_gap
 from jaxbandit.simulation import simulate
-from jaxbandit._counts import check_count
 from jaxbandit.simulation.arguments import MAX_BUDGET, MAX_RUNS
 from jaxbandit.status import Status
 from jaxbandit.tasks import BestArm

@@ -9,10 +9,10 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbandit._numerics import epsilon, tiny
+from jaxbandit._pytree import detach_unless
 from jaxbandit.algorithms import Algorithm, SequentialHalving, Static, SuccessiveRejects, Uniform
 from jaxbandit.allocation import static_difficulty
 from jaxbandit.families import Gaussian
-from jaxbandit._pytree import detach_unless
 from jaxbandit.instances import (
     as_dtype,
     batch_shape,

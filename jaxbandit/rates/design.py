@@ -9,6 +9,7 @@ import numpy as np
 import optax
 from jax import Array, lax
 
+from jaxbandit._counts import check_count
 from jaxbandit._pytree import map_parameters
 from jaxbandit.algorithms import Algorithm, SequentialHalving, Static, SuccessiveRejects, Uniform
 from jaxbandit.algorithms.schedules import halving_rounds
@@ -17,7 +18,6 @@ from jaxbandit.rates.asymptotic import check_algorithm
 from jaxbandit.rates.overtaking import overtaking_cost, ranked
 from jaxbandit.rates.worst_case import ascend, check_search
 from jaxbandit.results import Result
-from jaxbandit._counts import check_count
 from jaxbandit.tasks import BestArm, Task
 
 _DESIGN_STEPS = 4000

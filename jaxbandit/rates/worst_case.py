@@ -11,6 +11,7 @@ import numpy as np
 import optax
 from jax import Array, lax
 
+from jaxbandit._counts import check_count
 from jaxbandit._numerics import by_precision
 from jaxbandit.algorithms import Algorithm
 from jaxbandit.allocation import oracle
@@ -18,7 +19,6 @@ from jaxbandit.families import Family
 from jaxbandit.instances import batch_shape, checked
 from jaxbandit.rates.asymptotic import asymptotic_difficulty, check_algorithm
 from jaxbandit.results import Result
-from jaxbandit._counts import check_count
 from jaxbandit.tasks import Task, TopM
 from jaxbandit.tasks.thresholding import ThresholdTask
 

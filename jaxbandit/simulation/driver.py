@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxbandit._counts import check_count
 from jaxbandit.algorithms import Algorithm
 from jaxbandit.algorithms.choice import arm_max, arm_sum
-from jaxbandit._counts import check_count
 from jaxbandit.instances import unflatten
 from jaxbandit.results import Result
 from jaxbandit.sampling import Stream

@@ -16,8 +16,8 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxbandit._pytree import map_parameters
 from jaxbandit._counts import check_count
+from jaxbandit._pytree import map_parameters
 from jaxbandit.sweeps.jobs import InstanceJob, SearchJob
 from jaxbandit.sweeps.settings import Settings, describe
 from jaxbandit.sweeps.sources import MAX_ROWS, RandomMeans, StoredMeans, read_means

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxbandit._counts import check_count
 from jaxbandit._pytree import Node, static_field
 from jaxbandit.algorithms import Algorithm, Static
 from jaxbandit.allocation import ProjectedGradient, oracle
@@ -17,7 +18,6 @@ from jaxbandit.bounds import find_hard_instance, ratio_lower_bound
 from jaxbandit.families import Setting
 from jaxbandit.instances import checked, flatten
 from jaxbandit.simulation import simulate
-from jaxbandit._counts import check_count
 from jaxbandit.simulation.arguments import MAX_BUDGET, MAX_RUNS
 from jaxbandit.status import Status
 from jaxbandit.sweeps.sources import typed_key

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandit.instances import as_means
 from jaxbandit._counts import check_count
+from jaxbandit.instances import as_means
 from jaxbandit.sweeps.settings import Settings, array_digest, describe, program_digest
 
 #: Rows are keyed by 32-bit indices.

@@ -8,10 +8,19 @@ import numpy as np
 import typer
 
 from jaxbandit.cli.counts import parse_budget, whole_counts
-from jaxbandit.cli.errors import NO_RESULT, InputError, note
+from jaxbandit.cli.errors import NO_RESULT, InputError
 from jaxbandit.cli.experiments import Experiment, describe, read_experiments
 from jaxbandit.cli.options import JsonOption, MinWeightOption, OutOption, SettingOption, Source
-from jaxbandit.cli.output import check_out, figure, print_json, print_table, save, say, shorten
+from jaxbandit.cli.output import (
+    check_out,
+    figure,
+    note_problems,
+    print_json,
+    print_table,
+    save,
+    say,
+    shorten,
+)
 from jaxbandit.cli.plotting import Panel, PlotOption, check_plot, save_plot
 from jaxbandit.cli.question import Question
 from jaxbandit.cli.solving import Solution, solve_experiments
@@ -21,7 +30,6 @@ from jaxbandit.status import Status
 FORMAT = "jaxbandit-oracle/1"
 
 _GROUPS_SHOWN = 50
-_PROBLEMS_SHOWN = 10
 _LEADING_ARMS = 3
 _ARMS_SHOWN = 12
 # The keys of a record that hold one value an arm, and their CSV columns.
@@ -79,7 +87,7 @@ def command(
         print_json(records)
     else:
         _print_groups(records)
-    _report_problems(records)
+    note_problems(records)
     if all(solution.status != Status.CONVERGED for solution in solutions):
         raise typer.Exit(NO_RESULT)
 
@@ -177,11 +185,3 @@ def _share(record: dict[str, Any], arm: int) -> str:
     counts = record.get("counts")
     share = f"{100 * record['weights'][arm]:.3g}%" if counts is None else counts[arm]
     return f"{shorten(record['arms'][arm])} ({share})"
-
-
-def _report_problems(records: list[dict[str, Any]]) -> None:
-    failed = [record for record in records if record["problem"]]
-    for record in failed[:_PROBLEMS_SHOWN]:
-        note(f"group {record['group']!r}: {record['status']}: {record['problem']}")
-    if len(failed) > _PROBLEMS_SHOWN:
-        note(f"... and {len(failed) - _PROBLEMS_SHOWN:,} more groups without a converged result")

@@ -9,10 +9,20 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from jaxbandit.cli.errors import NO_RESULT, InputError, note
+from jaxbandit.cli.errors import NO_RESULT, InputError
 from jaxbandit.cli.experiments import Experiment, describe, read_experiments
 from jaxbandit.cli.options import JsonOption, MinWeightOption, OutOption, Source
-from jaxbandit.cli.output import check_out, figure, print_json, print_table, save, say, shorten
+from jaxbandit.cli.output import (
+    check_out,
+    figure,
+    note_problems,
+    print_json,
+    print_table,
+    probability,
+    save,
+    say,
+    shorten,
+)
 from jaxbandit.cli.plotting import PlotOption, check_plot, save_plot
 from jaxbandit.cli.progress import progress_bar
 from jaxbandit.cli.question import Question
@@ -26,7 +36,7 @@ FORMAT = "jaxbandit-plan/1"
 MAX_GROUPS = 1000
 
 _SPLITS = ("oracle", "uniform")
-_GROUPS_SHOWN, _ARMS_SHOWN, _PROBLEMS_SHOWN = 25, 12, 10
+_GROUPS_SHOWN, _ARMS_SHOWN = 25, 12
 #: The figure also plans for these powers of the target error.
 _POWERS_DRAWN = (0.4, 0.7, 1.4, 1.8)
 _TAKEN_AS_TRUE = (
@@ -77,18 +87,14 @@ def command(
 
     summary, *remarks = describe(experiments[0])
     say(
-        [f"{summary} Target error: {_probability(target)}.", *remarks, _TAKEN_AS_TRUE],
+        [f"{summary} Target error: {probability(target)}.", *remarks, _TAKEN_AS_TRUE],
         as_json=as_json,
     )
     if as_json:
         print_json(records)
     elif any(record["oracle"] or record["uniform"] for record in records):
         _print_plans(records)
-    failed = [record for record in records if record["problem"]]
-    for record in failed[:_PROBLEMS_SHOWN]:
-        note(f"group {record['group']!r}: {record['status']}: {record['problem']}")
-    if len(failed) > _PROBLEMS_SHOWN:
-        note(f"... and {len(failed) - _PROBLEMS_SHOWN:,} more groups without a full plan")
+    note_problems(records)
     if not any(record["oracle"] for record in records):
         raise typer.Exit(NO_RESULT)
 
@@ -232,7 +238,7 @@ def _print_plans(records: list[dict[str, Any]]) -> None:
         plan, cells = record[split], [record["status"], *["-"] * (len(header) - 3)]
         if plan:
             bounded |= plan["method"] == "bound"
-            error = "<= " * (plan["method"] == "bound") + _probability(plan["log_error"])
+            error = "<= " * (plan["method"] == "bound") + probability(plan["log_error"])
             cells = [f"{plan['budget']:,}", error, f"{plan['limit']:,.0f}"]
             for name in ["budget_if_wider", "budget_if_narrower"] * piloted:
                 cells.append("no limit" if plan[name] is None else f"{plan[name]:,}")
@@ -271,7 +277,3 @@ def _print_arms(record: dict[str, Any]) -> None:
     print_table(header, rows, left=("arm",))
     if (hidden := len(record["arms"]) - len(rows)) > 0:
         print(f"... and {hidden:,} lighter arms; --out or --json has them all")
-
-
-def _probability(logarithm: float) -> str:
-    return figure(math.exp(logarithm)) if logarithm > -700 else f"exp({logarithm:.6g})"

@@ -12,7 +12,7 @@ from jaxbandit.bounds.certificates import certificate_text, rounded_down, statem
 from jaxbandit.bounds.result import DIFFICULTIES
 from jaxbandit.bounds.search import LEAST_STEPS, MAX_STARTS, NUM_ROUNDS, NUM_STEPS
 from jaxbandit.cli.errors import INTERRUPTED, InputError, note
-from jaxbandit.cli.lists import parse_list
+from jaxbandit.cli.lists import parse_mean_range
 from jaxbandit.cli.options import SeedOption, choice
 from jaxbandit.cli.output import check_out, print_json, say
 from jaxbandit.cli.plotting import PlotOption, check_plot, save_plot
@@ -61,12 +61,7 @@ def command(
         raise InputError(
             f"{out} exists, and may hold a better bound: pass --force or another --out"
         )
-    ends = None
-    if mean_range is not None:
-        numbers = parse_list(mean_range, "--mean-range").tolist()
-        if len(numbers) != 2:
-            raise InputError(f"--mean-range takes two numbers, got {len(numbers)}")
-        ends = (numbers[0], numbers[1])
+    ends = parse_mean_range(mean_range)
     task = question.task_for(num_arms)
     saved: dict[str, Any] = {}
     rounds_shown = 0

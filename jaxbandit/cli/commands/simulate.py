@@ -14,11 +14,21 @@ from jaxbandit.algorithms import Algorithm
 from jaxbandit.cli.algorithms import SPELLINGS, Choice, parse_algorithms
 from jaxbandit.cli.batches import Batch, padded_batches
 from jaxbandit.cli.counts import parse_budget
-from jaxbandit.cli.errors import NO_RESULT, InputError, note
+from jaxbandit.cli.errors import NO_RESULT, InputError
 from jaxbandit.cli.experiments import Experiment, describe, read_experiments
 from jaxbandit.cli.lists import parse_list
 from jaxbandit.cli.options import JsonOption, OutOption, SeedOption, Source, choice
-from jaxbandit.cli.output import check_out, figure, print_json, print_table, save, say, shorten
+from jaxbandit.cli.output import (
+    check_out,
+    figure,
+    note_problems,
+    print_json,
+    print_table,
+    probability,
+    save,
+    say,
+    shorten,
+)
 from jaxbandit.cli.plotting import Panel, PlotOption, check_plot, save_plot
 from jaxbandit.cli.progress import progress_bar
 from jaxbandit.cli.question import Question
@@ -32,7 +42,6 @@ from jaxbandit.status import Status
 FORMAT = "jaxbandit-simulate/1"
 
 _ROWS_SHOWN = 60
-_PROBLEMS_SHOWN = 10
 _PER_ARM = ("arms", "means", "mean_counts")
 
 
@@ -102,11 +111,7 @@ def command(
         print_json(records)
     else:
         _print_results(records, grouped=source.group is not None)
-    problems = list({(r["group"], r["status"], r["problem"]): 0 for r in records if r["problem"]})
-    for group, status, problem in problems[:_PROBLEMS_SHOWN]:
-        note(f"group {group!r}: {status}: {problem}")
-    if len(problems) > _PROBLEMS_SHOWN:
-        note(f"... and {len(problems) - _PROBLEMS_SHOWN:,} more groups without a result")
+    note_problems(records)
     if all(record["problem"] for record in records):
         raise typer.Exit(NO_RESULT)
 
@@ -270,20 +275,12 @@ def _error(record: dict[str, Any]) -> str:
         return str(record["status"])
     if np.isnan(record["log_error"]):
         return f"< {figure(record['interval'][1], 2)} *"
-    return _probability(record["log_error"], 4) + ("" if record["reliable"] else " *")
+    return probability(record["log_error"]) + ("" if record["reliable"] else " *")
 
 
 def _interval(record: dict[str, Any]) -> str:
     return (
         "-"
         if record["problem"]
-        else " to ".join(_probability(end, 3) for end in record["log_interval"])
+        else " to ".join(probability(end, 3) for end in record["log_interval"])
     )
-
-
-def _probability(logarithm: float, digits: int) -> str:
-    """A probability to so many digits, also below the least float."""
-    if not -np.inf < logarithm < -700:
-        return figure(np.exp(logarithm), digits)
-    power, fraction = divmod(logarithm / np.log(10), 1)
-    return f"{figure(10**fraction, digits)}e{power:.0f}"

@@ -15,7 +15,7 @@ from jaxbandit.cli.batches import padded_batches
 from jaxbandit.cli.counts import parse_budget
 from jaxbandit.cli.errors import INTERRUPTED, NO_RESULT, InputError, note
 from jaxbandit.cli.experiments import describe, read_experiments
-from jaxbandit.cli.lists import parse_list
+from jaxbandit.cli.lists import parse_mean_range
 from jaxbandit.cli.options import JsonOption, SeedOption, Source, choice
 from jaxbandit.cli.output import print_json, print_table, say
 from jaxbandit.cli.question import Question
@@ -63,15 +63,6 @@ class Generated:
             rich_help_panel="Input",
         ),
     ] = None
-
-    @property
-    def ends(self) -> Any:
-        """The two numbers of --mean-range, or None."""
-        if self.mean_range is None:
-            return None
-        if len(numbers := parse_list(self.mean_range, "--mean-range")) != 2:
-            raise InputError(f"--mean-range takes two numbers, got {len(numbers)}")
-        return tuple(numbers.tolist())
 
 
 @dataclass(frozen=True)
@@ -132,7 +123,7 @@ class Work:
                 task,
                 generated.arms,
                 key=key,
-                mean_range=generated.ends,
+                mean_range=parse_mean_range(generated.mean_range),
                 difficulty=difficulty,
                 num_starts=self.starts,
                 num_rounds=self.rounds,
@@ -263,7 +254,7 @@ def _check_input(source: Source, generated: Generated, work: Work) -> None:
 
 
 def _uniform(key: jax.Array, generated: Generated, family: str) -> sweeps.UniformMeans:
-    low, high = ends = generated.ends or (0.0, 1.0)
+    low, high = ends = parse_mean_range(generated.mean_range) or (0.0, 1.0)
     lower, upper = FAMILIES[family].lower, FAMILIES[family].upper
     if not lower <= low < high <= upper:
         raise InputError(
