@@ -64,19 +64,27 @@ class Result(Node):
             shape = tuple(sizes[0] for sizes in shared)
         else:
             shape = arrays[self.row_field].shape
-        columns: dict[str, Any] = {}
         for name, array in arrays.items():
             array = array.reshape(array.shape + (1,) * (len(shape) - array.ndim))
             trailing = array.shape[len(shape) :]
-            rows = np.broadcast_to(array, shape + trailing).reshape(math.prod(shape), *trailing)
-            for position in np.ndindex(trailing):
-                columns["_".join([name, *map(str, position)])] = rows[:, *position]
-        if "status" in columns:
-            columns["status"] = pandas.Categorical.from_codes(
-                columns["status"], pandas.Index(_LABELS)
-            )
+            rows = np.broadcast_to(array, shape + trailing)
+            arrays[name] = rows.reshape(math.prod(shape), *trailing)
         index = pandas.MultiIndex.from_product([*map(range, shape)]) if len(shape) > 1 else None
-        return pandas.DataFrame(columns, index=index)
+        return data_frame(arrays, index)
+
+
+def data_frame(arrays: dict[str, np.ndarray], index: Any) -> Any:
+    """Arrays `(N, ...)` as a DataFrame with a column an entry, and statuses as their labels."""
+    import pandas
+
+    columns: dict[str, Any] = {
+        "_".join([name, *map(str, position)]): rows[:, *position]
+        for name, rows in arrays.items()
+        for position in np.ndindex(rows.shape[1:])
+    }
+    if "status" in columns:
+        columns["status"] = pandas.Categorical.from_codes(columns["status"], pandas.Index(_LABELS))
+    return pandas.DataFrame(columns, index=index)
 
 
 def _fields(result: Any) -> dict[str, Any]:

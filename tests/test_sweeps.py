@@ -75,6 +75,7 @@ def test_rows_are_the_oracle_s_and_numpy_alone_reads_them(unbroken):
     np.testing.assert_array_equal(loaded["difficulty"], np.concatenate(parts))
     frame = loaded.to_pandas("weights", "status")
     assert list(frame) == ["weights_0", "weights_1", "weights_2", "status"]
+    assert set(frame["status"]) == {"converged"}
     np.testing.assert_array_equal(frame["weights_2"], loaded["weights"][:, 2])
     with pytest.raises(KeyError, match="no column 'bound'"):
         loaded["bound"]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxbandit.results import data_frame
 from jaxbandit.sweeps.folder import (
     Manifest,
     SweepError,
@@ -58,15 +59,8 @@ class SweepResults:
         return (self._read(chunk, layouts) for chunk in self._chunks)
 
     def to_pandas(self, *fields: str) -> Any:
-        """A DataFrame of these columns or all. An arm's entries get names such as `weights_0`."""
-        import pandas
-
-        columns = {}
-        for name in fields or self.fields:
-            values = self[name]
-            for position in np.ndindex(values.shape[1:]):
-                columns["_".join([name, *map(str, position)])] = values[:, *position]
-        return pandas.DataFrame(columns, index=self["index"])
+        """A DataFrame of these columns or all, with names such as `weights_0` and status labels."""
+        return data_frame({name: self[name] for name in fields or self.fields}, self["index"])
 
     def _layout(self, field: str) -> dict[str, Any]:
         if field not in self:
