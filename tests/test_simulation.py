@@ -16,6 +16,7 @@ from jaxbandit.algorithms import (
     Algorithm,
     ContinuousRejects,
     EpsilonGreedy,
+    Phase,
     SequentialHalving,
     Static,
     Stream,
@@ -231,6 +232,41 @@ def test_an_algorithm_cannot_overspend():
     assert np.all(runs.counts == 3) and runs.status == jb.Status.INVALID_INPUT
     with pytest.raises(jb.SolveError, match="over the budget"):
         runs.check()
+
+
+class Insistent(Algorithm):
+    """Pulls the last arm in every run, whether or not it exists."""
+
+    vectorised = True
+
+    def select(self, problem, state, history, step, random):
+        return jnp.full(history.counts.shape[1:], len(history.counts) - 1)
+
+
+class Impatient(Insistent):
+    def finished(self, problem, state, history):
+        return history.counts[-1] >= 3
+
+
+class OnePhase(Algorithm):
+    pulls: float = parameter()
+    vectorised = True
+
+    def num_steps(self, problem):
+        return 1
+
+    def select(self, problem, state, history, step, random):
+        return Phase(self.pulls.astype(jnp.int32), jnp.ones(history.counts.shape, bool))
+
+
+@pytest.mark.parametrize(
+    "algorithm", [Insistent(), Impatient(), OnePhase([2, 4]), OnePhase([2, -1])]
+)
+def test_a_vectorised_algorithm_is_held_to_the_rules_too(algorithm):
+    mask = np.array([[True, True, True], [True, True, False]])
+    runs = simulate(KEY, GAUSSIAN, [1, 0, 0], algorithm, budget=6, num_runs=4, mask=mask)
+    assert runs.illegal.tolist() == [[False] * 4, [True] * 4]
+    assert runs.status.tolist() == [jb.Status.CONVERGED, jb.Status.INVALID_INPUT]
 
 
 class Geometric(jb.Family):

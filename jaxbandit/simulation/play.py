@@ -1,7 +1,7 @@
 """One chunk of runs on one instance. Arms lie along the first axis, runs along the last."""
 
 import abc
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -101,7 +101,7 @@ def play(
     def running(carry: _Carry) -> Array | None:
         """Which runs go on, or None if all of them do until the last step."""
         stopped = finished(carry)
-        if free_counts:
+        if form == "counts":
             over = carry.illegal
             over |= (arm_sum(carry.counts) >= problem.budget) & (num_steps is None)
             stopped = over if stopped is None else over | stopped
@@ -117,7 +117,7 @@ def play(
         if not isinstance(choice, Phase) and choice.ndim == 1:
             arm = now.hold(choice.astype(jnp.int32))
             latest = draw_pull(family, source, arm, allowed, empty, now.fold(_DRAW))
-            if not algorithm.vectorised:
+            if not algorithm.vectorised or active is not None:
                 missed = (arm_sum(latest.counts) == 0) | (arm_sum(carry.counts) >= problem.budget)
                 illegal |= missed if active is None else missed & active
         else:
@@ -148,14 +148,18 @@ def play(
     tracked = proposal and proposal.init(empty, random.fold(_PROPOSE))
     state = call(algorithm.init, empty)
     first = _Carry(jnp.int32(0), state, *empty[:2], jnp.zeros(num_runs, bool), tracked)
-    free_counts = _check_choice(jax.eval_shape(select, first), algorithm, empty.counts.shape)
+    form = _form_of(jax.eval_shape(select, first), algorithm, empty.counts.shape)
     if fused:
         counts, successes = fused_apt(instance, random.fold(_SELECT), random.fold(_DRAW))
-        last = first._replace(counts=counts, excess=successes)
+        last = first._replace(step=last_step, counts=counts, excess=successes)
     else:
         last = lax.while_loop(goes_on, step, first)
 
     history, stopped = history_of(last), finished(last)
+    # The fast forms are checked here, once, since a check at every step would slow them down.
+    illegal = last.illegal | ~_is_legal(last.counts, real, problem.budget)
+    if form == "index" and stopped is None:
+        illegal |= arm_sum(last.counts) != last.step
     answers = call(algorithm.recommend, last.state, history, random.fold(_RECOMMEND), out_axes=0)
     answers = random.hold(answers)
     truth = problem.task.answer(means, problem.mask)
@@ -167,7 +171,7 @@ def play(
     correct = (answers == truth).reshape(num_runs, -1).all(axis=1) & (status == Status.CONVERGED)
     capped = jnp.zeros(num_runs, bool) if stopped is None else ~stopped & (problem.budget > 0)
     answers = answers.astype(truth.dtype)
-    return Outcome(answers, correct & ~last.illegal, history, capped, last.illegal, last.proposal)
+    return Outcome(answers, correct & ~illegal, history, capped, illegal, last.proposal)
 
 
 def _is_legal(counts: Array, real: Array, left: Array) -> Array:
@@ -176,17 +180,19 @@ def _is_legal(counts: Array, real: Array, left: Array) -> Array:
     return within & jnp.all((counts == 0) | ((counts > 0) & real), axis=0)
 
 
-def _check_choice(choice: Any, algorithm: Any, shape: tuple[int, ...]) -> bool:
-    """Raise unless `select` returns one of its forms, and say whether that is plain counts."""
+def _form_of(
+    choice: Any, algorithm: Any, shape: tuple[int, ...]
+) -> Literal["phase", "counts", "index"]:
+    """Which of its forms `select` returns. Raise if it is none of them."""
     if isinstance(choice, Phase) and algorithm.vectorised:
-        return False
+        return "phase"
     usable = hasattr(choice, "dtype") and choice.shape in (shape, shape[1:])
     if not usable or jnp.issubdtype(choice.dtype, jnp.floating):
         raise TypeError(
             f"{type(algorithm).__name__}.select must return integers: the pulls of each arm, of "
             f"shape ({shape[0]},), or the index of one arm"
         )
-    return bool(choice.shape == shape)
+    return "counts" if choice.shape == shape else "index"
 
 
 def _run_by_run(method: Any, problem: Any, arguments: Any, num_runs: int, out_axes: int) -> Any:
