@@ -155,6 +155,7 @@ def test_track_and_stop_agrees_with_a_direct_version():
     assert np.all(runs.counts.sum(axis=-1)[runs.capped] == 60)
 
 
+@pytest.mark.full
 def test_track_and_stop_keeps_delta_and_nears_the_difficulty():
     means = [0.35, 0.7, 0.2]
     difficulty = float(jb.oracle(BEST, means, setting="fixed_confidence").difficulty)

@@ -97,6 +97,7 @@ def test_gradients_match_differences_and_a_bad_instance_spoils_nothing():
         result.certificate(index=1)
 
 
+@pytest.mark.full
 def test_a_custom_difficulty_scales_the_bound_and_has_no_certificate():
     def doubled(means):
         return 2 * h1(means)
@@ -108,6 +109,7 @@ def test_a_custom_difficulty_scales_the_bound_and_has_no_certificate():
         result.certificate()
 
 
+@pytest.mark.full
 def test_found_alternatives_reach_the_ladder_and_give_the_right_gradient():
     rng = np.random.default_rng(1)
     scattered = rng.normal(size=(5, 3)) * 10 ** rng.uniform(-3, 3, (5, 3))
@@ -220,6 +222,7 @@ def test_theorem_8(size):
     assert claims["stated"] == pytest.approx(3 / 80 * math.log(size))
 
 
+@pytest.mark.full
 def test_theorem_8_first_passes_one_at_145_arms():
     claims = CLAIMS["theorem_8"]
     before, there = (one_arm_bound(*constructions.linear_gaps(size)) for size in (144, 145))
@@ -227,6 +230,7 @@ def test_theorem_8_first_passes_one_at_145_arms():
     assert there == pytest.approx(claims["value_there"], rel=1e-9)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("key", "family"),
     [
@@ -264,6 +268,7 @@ def test_corollary_4_is_theorem_3_and_refuses_other_alternatives():
         assert np.isnan(one_arm_bound(task, means, wrong))
 
 
+@pytest.mark.full
 def test_lemma_16():
     # In the reference, the alternative is 7/3 of its depth times farther than the instance.
     for depth, value in CLAIMS["lemma_16_value_by_depth_of_alternative"].items():
@@ -273,6 +278,7 @@ def test_lemma_16():
         assert 1 / ratio_lower_bound(*construction).bound == pytest.approx(value, rel=1e-9)
 
 
+@pytest.mark.full
 def test_theorem_7_on_best_arm():
     task = jb.BestArm(jb.Gaussian([1, 4, 2]))
     _, means, alternatives = constructions.across_boundary(
@@ -281,9 +287,8 @@ def test_theorem_7_on_best_arm():
     assert 1 - 1e-6 < ratio_lower_bound(task, means, np.tile(alternatives, (4, 1))).bound < 1
 
 
-@pytest.mark.parametrize(
-    ("size", "limit"), [(10, 1.8842), pytest.param(30, 2.6276, marks=pytest.mark.full)]
-)
+@pytest.mark.full
+@pytest.mark.parametrize(("size", "limit"), [(10, 1.8842), (30, 2.6276)])
 def test_the_ladder_nears_its_limit(size, limit):
     assert constructions.ladder_limit(3) == pytest.approx((1 + math.sqrt(2)) / 2)
     assert constructions.ladder_limit(size) == pytest.approx(limit, abs=5e-5)
@@ -335,7 +340,7 @@ def test_corollary_14_leaves_out_the_alternatives_that_are_too_hard():
         (lambda: ratio_lower_bound(GAUSSIAN, MEANS, difficulty="h3"), "one of"),
         (lambda: ratio_lower_bound(GAUSSIAN, MEANS, ALTERNATIVES, difficulty=abs), "a scalar"),
         (lambda: ratio_lower_bound(jb.TopM(jb.Gaussian(), 2), MEANS, difficulty=h1), "best arm"),
-        (lambda: constructions.ladder(1), "at least 2"),
+        (lambda: constructions.ladder(1), "between 2 and"),
         (lambda: constructions.ladder(100, separation=1e6), "1e280"),
         (lambda: constructions.rare_successes(0.4), "below 1/2"),
         (

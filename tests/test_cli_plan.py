@@ -119,6 +119,7 @@ def test_bad_input_gets_one_line(plan, arguments, code, message):
     assert len(err.splitlines()) == 1
 
 
+@pytest.mark.full
 def test_simulate_checks_a_plan_far_below_what_can_be_counted(capsys):
     arguments = ["simulate", "1", "0", "--algorithm", "uniform", "--budget", "8000", "--method"]
     assert main([*arguments, "importance", "--json"]) == 0

@@ -48,6 +48,7 @@ def test_no_error_seen_is_shown_as_a_bound(command):
     assert "< 0.00037 *" in out and "Raise --runs" in out
 
 
+@pytest.mark.full
 def test_a_table_with_groups_that_have_no_answer(command, tmp_path):
     code, out, err = command("pilot.csv --group test --budget 16 --algorithm oracle --out out.csv")
     with (tmp_path / "out.csv").open(encoding="utf-8-sig") as file:

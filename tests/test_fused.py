@@ -40,6 +40,7 @@ def assert_same_runs(task, means, algorithm, **options):
     return fused
 
 
+@pytest.mark.full
 def test_it_makes_the_same_runs(pallas_gpu):
     runs = assert_same_runs(HALF, MEANS, jb.APT(), budget=300, num_runs=200, first_run=2**32 - 200)
     assert len(np.unique(runs.counts, axis=0)) > 150

@@ -96,6 +96,7 @@ def test_the_oracle_kernel_with_near_ties_and_ties(host_cupy, dtype):
             gpu.check_oracle(result, *outputs)
 
 
+@pytest.mark.full
 def test_the_apt_kernel(host_cupy, x64_off):
     """At this budget ties are common, and the last batch of four random words is cut short."""
     means, key = simulation.TEN_ARMS, jax.random.key(0)

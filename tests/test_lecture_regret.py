@@ -105,6 +105,7 @@ def test_conditions_raise_alone_and_are_flagged_in_a_batch():
         minimax.two_instance_regret(KEY, jb.UCB(), num_arms=1, budget=10, num_runs=10)
 
 
+@full
 def test_the_construction_finds_the_arm_that_a_static_allocation_neglects():
     algorithm = jb.Static([0.5, 0.3, 0.05, 0.15])
     found = minimax.two_instance_regret(KEY, algorithm, num_arms=4, budget=1000, num_runs=8)

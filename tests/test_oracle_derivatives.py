@@ -33,7 +33,7 @@ def problem(name, make_task, parameters=(), *, means=MEANS, full=False, **option
 
 PROBLEMS = [
     problem("best_arm", lambda p: jb.BestArm(jb.Gaussian(p)), VARIANCES),
-    problem("best_arm-bernoulli", fixed(jb.BestArm(jb.Bernoulli()))),
+    problem("best_arm-bernoulli", fixed(jb.BestArm(jb.Bernoulli())), full=True),
     problem("best_arm-poisson", fixed(jb.BestArm(jb.Poisson())), full=True, **CONFIDENCE),
     problem("best_arm-exponential", fixed(jb.BestArm(jb.Exponential())), full=True),
     problem("best_arm-gradient", fixed(jb.BestArm(jb.Poisson())), full=True, **GRADIENT),
@@ -45,6 +45,7 @@ PROBLEMS = [
         "thresholding-gradient",
         lambda p: jb.Thresholding(jb.Exponential(), p[0]),
         [0.5],
+        full=True,
         **GRADIENT,
     ),
     problem("positivity-above", lambda p: jb.Positivity(jb.Bernoulli(), p[0]), [0.1], full=True),
@@ -63,7 +64,9 @@ PROBLEMS = [
         min_weight=0.05,
         full=True,
     ),
-    problem("half_space", lambda p: jb.HalfSpace(jb.Poisson(), p[:4], p[4]), [*NORMAL, 0.6]),
+    problem(
+        "half_space", lambda p: jb.HalfSpace(jb.Poisson(), p[:4], p[4]), [*NORMAL, 0.6], full=True
+    ),
     problem(
         "half_space-gaussian",
         lambda p: jb.HalfSpace(jb.Gaussian(p[5:]), p[:4], p[4]),
@@ -125,13 +128,8 @@ def test_gradient_hessian_and_jacobian(solve, point):
     assert_close(jacobian[5:], expected[5:], 1e-5)  # the Hessian
 
 
-def quick_only(names):
-    for case in PROBLEMS:
-        marks = () if case.id in names else pytest.mark.full
-        yield pytest.param(*case.values, id=case.id, marks=marks)
-
-
-@pytest.mark.parametrize(("solve", "point"), list(quick_only({"best_arm"})))
+@pytest.mark.full
+@pytest.mark.parametrize(("solve", "point"), PROBLEMS)
 def test_weights_are_right_to_second_order_in_reverse_mode(solve, point):
     slope = jax.value_and_grad(lambda x: solve(x).weights @ jnp.arange(4.0) ** 2)
 
@@ -149,6 +147,7 @@ def test_weights_are_right_to_second_order_in_reverse_mode(solve, point):
     assert_close(jacobian[1:], expected[1:], 1e-4)
 
 
+@pytest.mark.full
 def test_two_gaussians_have_the_closed_form_derivatives_to_third_order():
     def difficulty(gap):
         return jb.oracle(jb.BestArm(jb.Gaussian()), jnp.stack([gap, 0.0])).difficulty
@@ -157,6 +156,7 @@ def test_two_gaussians_have_the_closed_form_derivatives_to_third_order():
     assert third(0.5) == pytest.approx(-8 * 24 / 0.5**5, rel=1e-10)
 
 
+@pytest.mark.full
 def test_float32_derivatives_match_float64():
     def outputs(means):
         result = jb.oracle(jb.BestArm(jb.Bernoulli()), means)

@@ -49,6 +49,7 @@ def test_check_names_the_indices_and_the_cause():
     assert "invalid_input at index 4, 5: a number is not finite" in str(error.value)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("task", "options"),
     [

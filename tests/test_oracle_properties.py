@@ -18,12 +18,15 @@ MEANS = RNG.uniform(0.1, 0.9, (SIZE, ARMS))
 WEIGHTS = RNG.dirichlet(np.ones(ARMS), (SIZE,))
 BY_ARM = RNG.uniform(0.5, 2, (SIZE, ARMS))
 
+full = pytest.mark.full
 PROBLEMS = [
     pytest.param(jb.BestArm(jb.Gaussian(BY_ARM)), "fixed_budget", id="best_arm"),
-    pytest.param(jb.TopM(jb.Poisson(), 2), "fixed_confidence", id="top_m"),
+    pytest.param(jb.TopM(jb.Poisson(), 2), "fixed_confidence", id="top_m", marks=full),
     pytest.param(jb.Thresholding(jb.Exponential(), 0.5), "fixed_budget", id="thresholding"),
     pytest.param(jb.Positivity(jb.Bernoulli(), 0.25), "fixed_confidence", id="positivity"),
-    pytest.param(jb.HalfSpace(jb.Poisson(), BY_ARM - 0.9, 0.7), "fixed_budget", id="half_space"),
+    pytest.param(
+        jb.HalfSpace(jb.Poisson(), BY_ARM - 0.9, 0.7), "fixed_budget", id="half_space", marks=full
+    ),
 ]
 each_task = pytest.mark.parametrize(("task", "setting"), PROBLEMS)
 
@@ -78,6 +81,7 @@ def test_a_masked_result_equals_the_unpadded_one(task, setting, padding):
     assert np.all(padded.weights[solved][:, ~mask] == 0)
 
 
+@full
 def test_masked_gradients_equal_the_unpadded_ones():
     def objective(variance, means, mask=None):
         result = jb.oracle(jb.BestArm(jb.Gaussian(variance)), means, mask=mask)
@@ -111,6 +115,7 @@ def test_a_floor_costs_positivity_a_known_share_of_its_rate(num_arms, solver):
     assert kept == pytest.approx(1 - (num_arms - 1) / 20, rel=1e-8)
 
 
+@full
 @pytest.mark.parametrize("floor", [1e-9, 0.1, 0.199, 0.2])
 def test_both_solvers_agree_on_best_arm_with_a_floor(floor):
     task = jb.BestArm(jb.Bernoulli())

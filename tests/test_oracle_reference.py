@@ -45,7 +45,7 @@ def assert_sound(case, result, tolerance):
         assert float(result.difficulty) == pytest.approx(case["difficulty"], rel=tolerance, abs=0)
 
 
-@pytest.mark.parametrize("cases", selections(0, (8, 2, 4, 4, 4)))
+@pytest.mark.parametrize("cases", selections(0, (4, 1, 2, 2, 2)))
 def test_float64_is_within_1e_8_with_the_weights(cases):
     for case, result in solved(cases, np.float64):
         assert_sound(case, result, 1e-8)
@@ -57,7 +57,7 @@ def test_float64_is_within_1e_8_with_the_weights(cases):
             np.testing.assert_allclose(result.weights, case["weights"], rtol=1e-7, atol=1e-12)
 
 
-@pytest.mark.parametrize("cases", selections(1, (4, 1, 2, 2, 2)))
+@pytest.mark.parametrize("cases", selections(1, (2, 1, 1, 1, 1)))
 def test_float32_is_within_1e_4(cases, x64_off):
     for case, result in solved(cases, np.float32):
         assert_sound(case, result, 1e-4)
@@ -80,11 +80,11 @@ def test_a_nonconvex_case_is_bracketed_and_not_certified():
 
 
 def awkward_combinations():
-    quick = {("bernoulli", "best_arm", "fixed_budget"), ("bernoulli", "half_space", "fixed_budget")}
+    quick = ("bernoulli", "best_arm", "fixed_budget")
     for family in FAMILY_NAMES:
         for task in TASK_NAMES:
             for setting in ("fixed_budget", "fixed_confidence"):
-                marks = () if (family, task, setting) in quick else pytest.mark.full
+                marks = () if (family, task, setting) == quick else pytest.mark.full
                 yield pytest.param(family, task, setting, marks=marks)
 
 

@@ -288,6 +288,7 @@ def test_plan_draws_the_exact_errors_about_its_target(figures):
     assert heights[0] > -3 > heights[-1] and line(ax, "target")[1] == pytest.approx(-3)
 
 
+@pytest.mark.full
 def test_simulate_draws_each_group_that_has_a_result(figures, tmp_path, capsys):
     (tmp_path / "t.csv").write_text("g,mean\ntie,1\ntie,1\nfar,1\nfar,0\nnear,1\nnear,0.5\n")
     options = "--group g --algorithm uniform --budget 12,4 --runs 2000 --method plain --json"

@@ -109,6 +109,7 @@ def test_each_family_against_every_order_of_elimination(family):
     np.testing.assert_allclose(values, expected, rtol=1e-6)
 
 
+@pytest.mark.full
 def test_unequal_variances_against_every_order_of_elimination():
     random = np.random.default_rng(0)
     means, variances = random.uniform(0.1, 0.9, (6, 5)), np.exp(random.uniform(-3, 3, (6, 5)))
@@ -181,7 +182,9 @@ def test_limits_are_stated():
         find_worst_case(KEY, jb.BestArm(jb.Bernoulli()), REJECTS, 3, mean_range=(0, 1))
 
 
-@pytest.mark.parametrize(("algorithm", "ratio"), [(Uniform(), 1.5), (REJECTS, 4 / 3)])
+@pytest.mark.parametrize(
+    ("algorithm", "ratio"), [pytest.param(Uniform(), 1.5, marks=pytest.mark.full), (REJECTS, 4 / 3)]
+)
 def test_the_worst_cases_of_three_arms(algorithm, ratio):
     worst = find_worst_case(KEY, GAUSSIAN, algorithm, 3)
     assert worst.ratio == pytest.approx(ratio, rel=1e-8)
@@ -200,6 +203,7 @@ def test_the_designed_schedule_is_the_named_one(num_arms):
     assert proved < {3: 1.2574, 10: 2.02}[num_arms]
 
 
+@pytest.mark.full
 def test_no_instance_passes_the_proved_worst_ratio():
     random = np.random.default_rng(1)
     means = -np.cumsum(np.exp(random.uniform(-6, 2, (4000, 5))), axis=1)

@@ -78,7 +78,7 @@ def gaussian(means, algorithm, budget, variances=None, **options):
     return estimate(jb.BestArm(family), means, algorithm, budget, mask=mask, **options)
 
 
-@pytest.mark.parametrize("index", [0, 13, 20, 27, 84, 93, 111, 112, 123, 130, 132, 133])
+@pytest.mark.parametrize("index", [13, 20, 27, 84, 111, 132, 133])
 def test_some_reference_cases(index):
     assert_finds(solve_case(CASES[index]), CASES[index]["log_error"])
 
@@ -99,6 +99,7 @@ def test_all_reference_cases(dtype):
     assert 0.75 < np.std(scores) < 1.25
 
 
+@full
 def test_float32(x64_off):
     result = solve_case(CASES[27], np.float32)
     assert result.log_probability.dtype == np.float32
@@ -125,6 +126,7 @@ def test_successive_rejects_with_nine_tied_gaps():
     assert_finds(gaussian([0] + [-0.5] * 9, REJECTS, budget), truth)
 
 
+@full
 def test_a_schedule_array_and_the_mean_pulls_agree_with_counting():
     task, means = jb.BestArm(jb.Bernoulli()), [0.2, 0.9, 0.2, 0.1]
     algorithm = SuccessiveRejects([0.1, 0.2, 0.35])
@@ -193,6 +195,7 @@ class OwnRejects(SuccessiveRejects):
     """The sampler does not know what a subclass does."""
 
 
+@full
 def test_an_algorithm_of_ones_own_that_is_static_is_trusted():
     task, means = jb.BestArm(jb.Gaussian()), [0.0, -0.5, -0.5]
     result = estimate(task, means, EqualPulls(), 6000, method="auto")
@@ -201,6 +204,7 @@ def test_an_algorithm_of_ones_own_that_is_static_is_trusted():
     np.testing.assert_allclose(result.mean_counts, 2000)
 
 
+@full
 def test_tilts_that_miss_the_cheapest_way_are_not_trusted():
     task, means = jb.BestArm(jb.Gaussian()), [0.0, -0.5, -0.5]
     assert_agree(estimate(task, means, OwnRejects(), 200), gaussian(means, REJECTS, 200))
@@ -210,6 +214,7 @@ def test_tilts_that_miss_the_cheapest_way_are_not_trusted():
     assert not estimate(task, means, OwnRejects(), 30_000, method="auto").weighted
 
 
+@full
 def test_auto_picks_for_each_instance_and_traces():
     task, means = jb.BestArm(jb.Gaussian()), jnp.array([[0.05, 0.0], [2.0, 0.0]])
 
@@ -227,6 +232,7 @@ def coverage(run, truth, keys):
     return np.mean([each.interval[0] <= truth <= each.interval[1] for each in results])
 
 
+@full
 def test_the_interval_covers_with_tied_gaps():
     means = [0] + [-0.5] * 9
     truth = exact_log_error(jb.BestArm(jb.Gaussian()), means, Uniform(), budget=8000)

@@ -32,6 +32,7 @@ def test_fixed_pulls_with_another_answer_are_not_trusted_at_depth():
     assert not jb.estimate_error(KEY, GAUSSIAN, [0, -0.5, -2], Biased(), **options).reliable
 
 
+@pytest.mark.full
 def test_one_large_mean_does_not_blur_a_users_task_in_float32(x64_off):
     task, options = Ranking(jb.Gaussian()), {"budget": 600_000, "num_runs": 20_000}
     estimate = jb.estimate_error(
@@ -40,6 +41,7 @@ def test_one_large_mean_does_not_blur_a_users_task_in_float32(x64_off):
     assert_near(estimate, stats.norm.logsf(0.005 / np.sqrt(2 / 200_000)))
 
 
+@pytest.mark.full
 def test_a_half_space_tells_single_successes_apart_in_float32(x64_off):
     means, options = np.float32([0.999, 0.99899]), {"budget": 10**9}
     truth = jb.exact_log_error(jb.BestArm(jb.Bernoulli()), means, jb.Uniform(), **options)
@@ -67,6 +69,7 @@ def test_decimal_weights_with_equal_remainders_tie(dtype):
         assert rounding.spare == 1
 
 
+@pytest.mark.full
 def test_padded_variances_do_not_count_as_unequal():
     mask, halving = np.arange(16) < 3, jb.SequentialHalving()
     means = np.where(mask, -0.5 * np.arange(16), np.nan)

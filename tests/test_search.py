@@ -28,7 +28,7 @@ def proved(found):
 @pytest.mark.parametrize(
     ("size", "floor", "attained"),
     [
-        (3, 1.207, 1.2574),
+        full(3, 1.207, 1.2574),
         full(4, 1.358, 4),
         full(5, 1.478, 5),
         full(7, 1.66, 7),
@@ -43,6 +43,11 @@ def test_gaussian_best_arm_reaches_its_floor_from_any_key(size, floor, attained)
         assert found.alternatives.shape == (found.mixture.size, size)
 
 
+def test_three_rounds_reach_the_floor_of_three_arms():
+    assert 1.207 <= proved(find_hard_instance(KEY, GAUSSIAN, 3, num_rounds=3)) <= 1.2574
+
+
+@pytest.mark.full
 def test_unequal_variances_give_more():
     found = find_hard_instance(KEY, jb.BestArm(jb.Gaussian([1, 1, 4])), 3)
     assert 1.3753 <= proved(found) <= 3
@@ -60,6 +65,7 @@ def test_the_callback_sees_a_rising_proved_bound_and_a_key_repeats_its_result():
     assert find_hard_instance(KEY, GAUSSIAN, 3, **options).certificate() == found.certificate()
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(("low", "floor"), [(0.01, 1.003), (0.001, 1.016)])
 def test_two_bernoulli_arms_reach_their_floors_within_the_range(low, floor):
     for seed in range(3):
@@ -69,6 +75,7 @@ def test_two_bernoulli_arms_reach_their_floors_within_the_range(low, floor):
         assert low <= points.min() <= points.max() <= 1 - low
 
 
+@pytest.mark.full
 def test_float32_warns_and_two_gaussian_arms_stay_below_one(x64_off):
     with pytest.warns(UserWarning, match="float32"):
         found = find_hard_instance(KEY, GAUSSIAN, 2, num_rounds=2, mean_range=(-0.1, 0.1))

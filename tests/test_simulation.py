@@ -58,8 +58,8 @@ def assert_same(first, second):
 @pytest.mark.parametrize(
     ("algorithm", "errors", "their_runs", "rounding"),
     [
-        (Uniform(), [0.43581, 0.41875, 0.29393, 0.21659], math.inf, 0),
-        (SequentialHalving(), [0.340, 0.319, 0.299, 0.231], 40_000, 5e-4),
+        pytest.param(Uniform(), [0.43581, 0.41875, 0.29393, 0.21659], math.inf, 0, marks=full),
+        pytest.param(SequentialHalving(), [0.340, 0.319, 0.299, 0.231], 40_000, 5e-4, marks=full),
         (SuccessiveRejects(), [0.187, 0.176, 0.270, 0.148], 40_000, 5e-4),
     ],
 )
@@ -80,6 +80,7 @@ def test_the_instances_of_audibert_bubeck_and_munos(
         assert_rate(runs, errors[row], their_runs, rounding)
 
 
+@full
 @pytest.mark.parametrize(
     ("schedule", "errors"), [("original", [18.05, 14.56, 12.36]), ("h1", [9.92, 9.88, 7.03])]
 )
@@ -95,6 +96,7 @@ def test_the_table_of_khair_and_komiyama(x64_off, schedule, errors):
         assert_rate(runs, error / 100, 10_000)
 
 
+@full
 def test_the_exact_errors_above_one_in_a_thousand():
     cases = [case for case in reference("error")["cases"] if case["log_error"] > math.log(1e-3)]
     assert len(cases) == 40
@@ -125,9 +127,9 @@ def test_the_exact_errors_above_one_in_a_thousand():
     ("family", "means"),
     [
         (jb.Bernoulli(), [0.7, 0.69997]),
-        (jb.Poisson(), [1.5, 1.4999]),
-        (jb.Exponential(), [3.0, 2.9998]),
-        (jb.Gaussian(), [1000.0, 1000 - 2**-14]),
+        pytest.param(jb.Poisson(), [1.5, 1.4999], marks=full),
+        pytest.param(jb.Exponential(), [3.0, 2.9998], marks=full),
+        pytest.param(jb.Gaussian(), [1000.0, 1000 - 2**-14], marks=full),
     ],
 )
 def test_a_budget_of_a_billion_in_float32(x64_off, family, means):
@@ -141,6 +143,7 @@ def test_a_budget_of_a_billion_in_float32(x64_off, family, means):
     assert runs.regret.dtype == np.float32
 
 
+@full
 def test_tasks_whose_ties_can_be_counted():
     """One pull an arm, so that the error is a sum over eight outcomes."""
     means = np.array([0.8, 0.6, 0.3])
@@ -157,6 +160,7 @@ def test_tasks_whose_ties_can_be_counted():
         assert_rate(runs, 1 - masses @ right)
 
 
+@full
 def test_positivity_gives_a_mean_at_the_threshold_a_coin():
     means = np.array([0.5, 0.4])
     right = np.prod(stats.binom.sf(3, 10, means) + stats.binom.pmf(3, 10, means) / 2)
@@ -202,7 +206,12 @@ class Greedy(Algorithm):
     [
         (jb.Gaussian([1.0, 3.0]), [1.0, 0.5], stats.norm.sf(0.5 / math.sqrt(4 / 5))),
         (jb.Exponential(), [2.0, 1.0], special.betainc(5, 5, 1 / 3)),
-        (jb.Poisson(), [1.0, 0.6], stats.skellam.cdf(-1, 5, 3) + stats.skellam.pmf(0, 5, 3) / 2),
+        pytest.param(
+            jb.Poisson(),
+            [1.0, 0.6],
+            stats.skellam.cdf(-1, 5, 3) + stats.skellam.pmf(0, 5, 3) / 2,
+            marks=full,
+        ),
     ],
 )
 def test_a_users_algorithm_that_pulls_one_arm_at_a_time(family, means, error):
@@ -290,6 +299,7 @@ class DrawnGeometric(Geometric):
         return jnp.sum(jnp.where(jnp.arange(8) < count, failures, 0))
 
 
+@full
 def test_a_users_family():
     with pytest.raises(TypeError, match=r"Geometric cannot be simulated.*sample_sum"):
         simulate(KEY, jb.BestArm(Geometric()), [2.0, 1.0], Uniform(), budget=8, num_runs=1)
@@ -302,7 +312,7 @@ def test_a_users_family():
 
 EVERY_KIND = [
     (BERNOULLI, SuccessiveRejects("h1"), 9000),
-    (jb.Thresholding(jb.Gaussian(), 0.45), APT(), 50),
+    pytest.param(jb.Thresholding(jb.Gaussian(), 0.45), APT(), 50, marks=full),
     pytest.param(jb.BestArm(jb.Exponential()), SequentialHalving(), 50, marks=full),
     pytest.param(jb.TopM(jb.Poisson(), 2), Uniform(), 9001, marks=full),
     pytest.param(BERNOULLI, ContinuousRejects("aggressive"), 50, marks=full),
@@ -369,6 +379,7 @@ def test_counted_errors_and_their_interval(monkeypatch):
         e.check()
 
 
+@full
 def test_vmap_over_keys_under_strict_promotion():
     means = jnp.array([0.5, 0.4, 0.3], jnp.float32)
 

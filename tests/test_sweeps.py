@@ -283,6 +283,7 @@ def test_version_1_folders_stay_readable():
     assert results["status"].tolist() == [0, 0, 0, 2, 0]
 
 
+@pytest.mark.full
 def test_simulated_rows_are_simulate_s_in_parts_or_whole(tmp_path, monkeypatch):
     monkeypatch.setattr(jobs, "_ENTRIES_AT_ONCE", 3 * 40)
     job = SimulationJob(BEST_ARM, Uniform(), key=KEY, budget=30, num_runs=101)

@@ -105,7 +105,8 @@ def on_three_devices(name, folder):
 
 
 @pytest.mark.parametrize(
-    "name", ["oracle", "simulation", pytest.param("search", marks=pytest.mark.full)]
+    "name",
+    ["oracle", *(pytest.param(name, marks=pytest.mark.full) for name in ("simulation", "search"))],
 )
 def test_three_devices_give_the_bits_of_one(tmp_path, name):
     with calling(on_three_devices, name, tmp_path / "three", devices=3) as process:
