@@ -136,7 +136,8 @@ def split_halves(x: Array) -> tuple[Array, Array]:
 @jax.custom_jvp
 def one_without_derivative(value: Array) -> Array:
     """1, with a NaN derivative: a factor for results whose derivative would be silently wrong."""
-    return jnp.ones_like(value)
+    # Not a constant: under vmap, JAX fails on an unbatched output that has a batched tangent.
+    return value**0
 
 
 one_without_derivative.defjvps(lambda tangent, _one, _value: jnp.nan * tangent)

@@ -59,6 +59,10 @@ def test_an_estimate_has_no_derivative():
     value, slope = jax.value_and_grad(log_error)(0.3)
     assert np.isfinite(value)
     assert np.isnan(slope)
+    gaps = jnp.array([0.3, 0.2])
+    values, slopes = jax.jvp(jax.jit(jax.vmap(log_error)), (gaps,), (gaps,))
+    assert np.isfinite(values).all()
+    assert np.isnan(slopes).all()
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -203,7 +203,7 @@ def solve_ratio_game(
         attained = game.least(jnp.sum(payoffs * proposed, axis=-1))
         weights = jnp.where(attained > 0.999 * solution.upper, proposed, solution.weights)
         mixed = jnp.sum(solution.mixture[:, None] * payoffs * weights)
-        upper = solution.upper + _first_order_change(mixed)
+        upper = solution.upper + _first_order_only(mixed - lax.stop_gradient(mixed))
         solution = solution._replace(weights=weights, upper=upper)
     bound = jnp.where(sound.any(), (1 - _ROUNDING_MARGIN * epsilon(dtype)) / solution.upper, 0)
     status = jnp.where(invalid, Status.INVALID_INPUT.value, status)
@@ -211,11 +211,11 @@ def solve_ratio_game(
 
 
 @jax.custom_jvp
-def _first_order_change(value: Array) -> Array:
-    """0, with the first derivative of `value`. Higher ones would be wrong, so they are NaN."""
-    return jnp.zeros_like(value)
+def _first_order_only(value: Array) -> Array:
+    """`value`, with its first derivative. Higher ones would be wrong, so they are NaN."""
+    return value
 
 
-@_first_order_change.defjvp
-def _first_order_change_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    return _first_order_change(*primals), one_without_derivative(*primals) * tangents[0]
+@_first_order_only.defjvp
+def _first_order_only_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    return _first_order_only(*primals), one_without_derivative(*primals) * tangents[0]
