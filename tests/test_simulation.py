@@ -446,9 +446,15 @@ def test_the_program_does_not_grow_with_the_arms_or_the_budget():
         def run(means):
             return simulate(KEY, GAUSSIAN, means, SuccessiveRejects(), budget=budget, num_runs=8)
 
-        return jax.jit(run).lower(np.arange(float(num_arms))).as_text().count("stablehlo.")
+        text = jax.jit(run).lower(np.arange(float(num_arms))).as_text()
+        constants = text.count("stablehlo.constant")
+        return text.count("stablehlo.") - constants, constants
 
-    assert operations(1000, 10**9) == operations(50, 1000)
+    large, large_constants = operations(1000, 10**9)
+    small, small_constants = operations(50, 1000)
+    assert large == small > 0
+    # jax 0.12 writes one constant fewer into the large program.
+    assert large_constants <= small_constants
 
 
 @pytest.mark.parametrize(
