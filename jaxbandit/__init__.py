@@ -1,5 +1,6 @@
 """Batched, differentiable and certified solvers for bandit identification."""
 
+from jaxbandit import maxmin, pieces, results, sampling  # noqa: F401
 from jaxbandit.algorithms import (
     APT,
     UCB,

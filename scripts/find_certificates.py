@@ -17,14 +17,14 @@ from typing import Any, NamedTuple
 import jax
 
 import jaxbandit as jb
+from jaxbandit._src.bounds import certificates
+from jaxbandit._src.bounds.search.hard_instance import NUM_ROUNDS
 from jaxbandit.bounds import (
     certificate_names,
-    certificates,
     find_hard_instance,
     load_certificate,
     verify_certificate,
 )
-from jaxbandit.bounds.search import NUM_ROUNDS
 from jaxbandit.tables import write_text
 
 

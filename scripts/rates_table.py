@@ -12,9 +12,9 @@ import numpy as np
 import optax
 
 import jaxbandit as jb
+from jaxbandit._src.bounds.certificates import load_certificate
 from jaxbandit.algorithms import Algorithm, SequentialHalving, SuccessiveRejects, Uniform
 from jaxbandit.bounds import verify_certificate
-from jaxbandit.bounds.certificates import load_certificate
 from jaxbandit.rates import design_schedule, gaussian_worst_ratio
 
 SIZES = (3, 4, 5, 10, 30)

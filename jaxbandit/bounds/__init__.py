@@ -1,16 +1,16 @@
 """Lower bounds on every algorithm, the search for the best of them, and their proofs."""
 
-from jaxbandit.bounds import constructions
-from jaxbandit.bounds.certificates import certificate_names, load_certificate
-from jaxbandit.bounds.ratio import ratio_lower_bound
-from jaxbandit.bounds.result import RatioBound
-from jaxbandit.bounds.search import find_hard_instance
-from jaxbandit.bounds.theorems import (
+from jaxbandit._src.bounds.certificates import certificate_names, load_certificate
+from jaxbandit._src.bounds.ratio import ratio_lower_bound
+from jaxbandit._src.bounds.ratio_bound import RatioBound
+from jaxbandit._src.bounds.search.hard_instance import find_hard_instance
+from jaxbandit._src.bounds.theorems import (
     finite_budget_bound,
     one_arm_bound,
     static_ratio_upper_bound,
     uniform_ratio_bound,
 )
+from jaxbandit.bounds import constructions
 from jaxbandit.bounds.verifier import verify_certificate
 
 __all__ = [

@@ -1,0 +1,1 @@
+"""The code. Import from the public modules: anything in here may move."""

@@ -1,0 +1,1 @@
+"""A file an algorithm, with stopping rules and rounding."""

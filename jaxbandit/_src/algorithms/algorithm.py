@@ -1,0 +1,159 @@
+"""What an algorithm must say about itself."""
+
+import abc
+import math
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbandit._src.core.pytree import Node
+from jaxbandit._src.families.history import History
+from jaxbandit._src.numerics.streams import Stream
+from jaxbandit._src.tasks.answers import empirical_answer
+from jaxbandit._src.tasks.task import Task
+
+
+class Problem(NamedTuple):
+    """What an algorithm is told before it starts: everything but the means.
+
+    Attributes:
+        task: its per-arm parameters are `(K,)`, the others scalars.
+        mask: `(K,)`, the arms that exist.
+        budget: the most pulls that a run may make.
+        plan: `(K,)`, what `Algorithm.plan` gave for this many real arms, padded with zeros.
+    """
+
+    task: Task
+    mask: Array
+    budget: Array
+    plan: Array
+
+    @property
+    def num_arms(self) -> Array:
+        """The number of arms that exist."""
+        return jnp.sum(self.mask, dtype=jnp.int32)
+
+
+class Phase(NamedTuple):
+    """Pull counts in a form that is faster to draw: `pulls` where `arms` holds, and 0 elsewhere.
+
+    Attributes:
+        pulls: a scalar or `(K, 1)`, the same in every run.
+        arms: `(K, R)` booleans.
+    """
+
+    pulls: Array
+    arms: Array
+
+
+class Range(NamedTuple):
+    """The finite values from `least` to `most` that a parameter may take."""
+
+    name: str
+    least: float
+    most: float = math.inf
+
+    def holds(self, value: Any) -> Any:
+        """Elementwise."""
+        return (value >= self.least) & (value <= self.most) & (abs(value) < math.inf)
+
+
+class Algorithm(Node, abc.ABC):
+    """A way to pull arms and then answer. A subclass needs only `select`.
+
+    `simulate` calls `init`, then `select` and `update` in turn at steps 0, 1, ..., and at last
+    `recommend`. The methods see one run, and each call gets a `Stream` of its own. Fields declared
+    with `parameter` broadcast against the batch of instances, as those of a task do.
+
+    With `vectorised` set, the methods see R runs at once instead, which is faster on a CPU. The
+    history, the state's arrays and what `select` and `finished` return then have a last axis of
+    runs, and `recommend` returns the runs along its first.
+    """
+
+    name: ClassVar[str] = "custom"
+    vectorised: ClassVar[bool] = False
+    #: How many runs a CPU should hold at a time, if the usual thousands would be slower.
+    cpu_chunk_size: ClassVar[int | None] = None
+    #: The tasks that the algorithm can answer.
+    tasks: ClassVar[tuple[type[Task], ...]] = (Task,)
+    #: Checked at once for a single number, and by a status for a batch or a traced one.
+    ranges: ClassVar[tuple[Range, ...]] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for limits in self.ranges:
+            value = getattr(self, limits.name)
+            if np.ndim(value) or isinstance(value, jax.core.Tracer) or limits.holds(value):
+                continue
+            most = f" and at most {limits.most:g}" if limits.most < math.inf else ""
+            raise ValueError(
+                f"{limits.name} must be a finite number, at least {limits.least:g}{most}; "
+                f"got {value}"
+            )
+
+    def check(self, task: Task, mask: np.ndarray | None, num_arms: int) -> None:
+        """Raise unless the algorithm fits the task and the real arms `(..., K)`, None if traced."""
+        if not isinstance(task, self.tasks):
+            wanted = " or ".join(kind.__name__ for kind in self.tasks)
+            raise ValueError(
+                f"{type(self).__name__} answers {wanted}, not {type(task).__name__}; "
+                "Static and Uniform serve every task"
+            )
+
+    def least_budget(self, num_arms: int) -> int:
+        """The smallest budget that works."""
+        return num_arms
+
+    def check_budget(self, num_arms: int, budget: int) -> None:
+        """Raise unless the budget is enough for this many arms."""
+        if budget < (least := self.least_budget(num_arms)):
+            raise ValueError(
+                f"budget {budget} is too small: {type(self).__name__} needs a budget of at least "
+                f"{least} for {num_arms} arms"
+            )
+
+    def plan(self, num_arms: int, budget: int) -> np.ndarray:
+        """At most K integers worked out before tracing, which come back as `Problem.plan`."""
+        return np.zeros(0, int)
+
+    def is_valid(self, problem: Problem) -> Array:
+        """Whether the traced parameters suit this instance. If not, it gets a status."""
+        within = [limits.holds(getattr(self, limits.name)) for limits in self.ranges]
+        return jnp.all(jnp.array(within, bool))
+
+    def num_steps(self, problem: Problem) -> Array | None:
+        """How often `select` is called, or None to go on until the budget is spent."""
+        return None
+
+    def init(self, problem: Problem, history: History) -> Any:
+        """The first state, any pytree of arrays. The history is still empty."""
+        return ()
+
+    @abc.abstractmethod
+    def select(
+        self, problem: Problem, state: Any, history: History, step: Array, random: Stream
+    ) -> Array | Phase:
+        """The pulls `(K,)` to make next, at the cost of one draw an arm; or one arm's index."""
+
+    def update(
+        self,
+        problem: Problem,
+        state: Any,
+        history: History,
+        latest: History,
+        step: Array,
+        random: Stream,
+    ) -> Any:
+        """The next state. `latest` holds this step's pulls, which `history` includes."""
+        return state
+
+    def finished(self, problem: Problem, state: Any, history: History) -> Array | None:
+        """Whether the run stops here, before its budget. None if runs never do."""
+        return None
+
+    def recommend(self, problem: Problem, state: Any, history: History, random: Stream) -> Array:
+        """The answer, in the task's form. By default that of the empirical means."""
+        return empirical_answer(problem.task, problem.mask, history, random)

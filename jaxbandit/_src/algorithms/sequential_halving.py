@@ -1,0 +1,67 @@
+"""Sequential Halving."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbandit._src.algorithms.algorithm import Algorithm, Phase, Problem
+from jaxbandit._src.algorithms.schedules import halving_rounds
+from jaxbandit._src.families.history import History
+from jaxbandit._src.numerics.choice import pick_any, pick_top
+from jaxbandit._src.numerics.streams import Stream
+from jaxbandit._src.tasks.best_arm import BestArm
+
+
+class SequentialHalving(Algorithm):
+    """In each of ceil(log2 K) rounds, keep the better half of the arms, rounded up.
+
+    Each arm of the surviving set S gets floor(T / (|S| ceil(log2 K))) pulls, and is judged on that
+    round's rewards alone (Karnin, Koren and Somekh, 2013).
+    """
+
+    name = "sequential_halving"
+    vectorised = True
+    tasks = (BestArm,)
+
+    def shares(self, num_arms: int) -> np.ndarray:
+        """The limit of `phase_pulls` over the budget."""
+        sizes = np.array(halving_rounds(num_arms))
+        return 1 / (sizes * sizes.size)
+
+    def phase_pulls(self, num_arms: int, budget: int) -> np.ndarray:
+        """The fresh pulls of each survivor in each round, `(ceil(log2 K),)`."""
+        self.check_budget(num_arms, budget)
+        sizes = np.array(halving_rounds(num_arms))
+        return budget // (sizes * sizes.size)
+
+    def least_budget(self, num_arms: int) -> int:
+        return num_arms * len(halving_rounds(num_arms))
+
+    def plan(self, num_arms: int, budget: int) -> np.ndarray:
+        return self.phase_pulls(num_arms, budget)
+
+    def num_steps(self, problem: Problem) -> Array:
+        return jnp.sum(problem.plan > 0, dtype=jnp.int32)
+
+    def init(self, problem: Problem, history: History) -> Array:
+        return jnp.broadcast_to(problem.mask[:, None], history.counts.shape)
+
+    def select(
+        self, problem: Problem, state: Array, history: History, step: Array, random: Stream
+    ) -> Phase:
+        return Phase(problem.plan[step], state)
+
+    def update(
+        self,
+        problem: Problem,
+        state: Array,
+        history: History,
+        latest: History,
+        step: Array,
+        random: Stream,
+    ) -> Array:
+        staying = ((problem.num_arms - 1) >> (step + 1)) + 1
+        return pick_top(latest.ranking(equal_counts=True), state, staying, random)
+
+    def recommend(self, problem: Problem, state: Array, history: History, random: Stream) -> Array:
+        return pick_any(state, random)

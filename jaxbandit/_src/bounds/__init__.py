@@ -1,0 +1,1 @@
+"""Lower bounds on every algorithm's difficulty ratio."""

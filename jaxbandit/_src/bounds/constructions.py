@@ -1,0 +1,153 @@
+"""Instances and alternatives built by hand, most of them from Degenne (2023).
+
+Each function returns `(task, means, alternatives)` in NumPy float64, so that
+`ratio_lower_bound(*construction)` gives its bound.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxbandit._src.core.validation import check_count
+from jaxbandit._src.families.bernoulli import Bernoulli
+from jaxbandit._src.families.family import Family
+from jaxbandit._src.families.gaussian import Gaussian
+from jaxbandit._src.tasks.best_arm import BestArm
+from jaxbandit._src.tasks.half_space import HalfSpace
+from jaxbandit._src.tasks.positivity import Positivity
+from jaxbandit._src.tasks.task import Task
+
+_LADDER_DECADES = 140
+
+
+class Construction(NamedTuple):
+    """A task, an instance `(K,)` and its alternatives `(M, K)`."""
+
+    task: Task
+    means: np.ndarray
+    alternatives: np.ndarray
+
+
+def one_low_arm(
+    family: Family, num_arms: int, *, threshold: float, above: float, below: float
+) -> Construction:
+    """Positivity (Theorem 6): all arms are at `above`, and alternative j puts arm j at `below`.
+
+    The bound is K KL(threshold, below) / KL(above, below). It tends to K as `above` falls to the
+    threshold; lowering `below` instead, as the paper does, is enough for Gaussian arms only.
+    """
+    num_arms = check_count("num_arms", num_arms)
+    if not family.lower < below < threshold < above < family.upper:
+        raise ValueError(
+            f"below < threshold < above must hold inside the family's range, got {below}, "
+            f"{threshold} and {above}"
+        )
+    alternatives = np.where(np.eye(num_arms, dtype=bool), float(below), float(above))
+    return Construction(
+        Positivity(family, threshold), np.full(num_arms, float(above)), alternatives
+    )
+
+
+def across_boundary(
+    task: Task, point: Any, normal: Any, *, distance: float = 1.0, depth: float = 1e6
+) -> Construction:
+    """Gaussian arms where the boundary is flat (Theorem 7): the bound tends to 1 with `depth`.
+
+    Each arm with a non-zero entry in the normal moves by equally many standard deviations: the
+    alternative by `distance` against the normal, the instance by `distance / depth` along it. The
+    bound is (depth / (1 + depth))^2 while `distance` is small next to any other boundary's.
+
+    Args:
+        task: any task with Gaussian arms.
+        point: `(K,)`, on the boundary between two answers.
+        normal: `(K,)`, the boundary's normal there.
+        distance: a positive number.
+        depth: a positive number.
+    """
+    if not isinstance(task.family, Gaussian):
+        raise ValueError(f"Theorem 7 is about Gaussian arms, not {type(task.family).__name__}")
+    point, normal = np.asarray(point, float), np.asarray(normal, float)
+    if point.ndim != 1 or normal.shape != point.shape or not normal.any():
+        raise ValueError(
+            f"point and normal must be vectors of one length, the normal not zero; got shapes "
+            f"{point.shape} and {normal.shape}"
+        )
+    if not (0 < distance < math.inf and 0 < depth < math.inf):
+        raise ValueError(f"distance and depth must be positive, got {distance} and {depth}")
+    step = distance * np.sign(normal) * np.sqrt(task.family.variance)
+    return Construction(task, point + step / depth, (point - step)[None])
+
+
+def across_hyperplane(normal: Any, *, variance: Any = 1.0, depth: float = 1e6) -> Construction:
+    """A Gaussian half-space through the origin (Lemma 16): `across_boundary` for that task."""
+    task = HalfSpace(Gaussian(variance), normal)
+    return across_boundary(task, np.zeros(np.shape(normal)), normal, depth=depth)
+
+
+def linear_gaps(num_arms: int, *, gap: float = 1.0) -> Construction:
+    """Gaussian best arm (Theorem 8): the means are 0, -2 gap, ..., -K gap.
+
+    Each alternative mirrors one arm about the best. The paper proves a bound of (3/80) log K; with
+    the true oracle it first passes 1 at K = 145.
+    """
+    num_arms = check_count("num_arms", num_arms, least=2)
+    if not 0 < gap < math.inf:
+        raise ValueError(f"gap must be positive, got {gap}")
+    means = -gap * np.array([0.0, *range(2, num_arms + 1)])
+    alternatives = np.where(np.eye(num_arms, dtype=bool)[1:], -means, means)
+    return Construction(BestArm(Gaussian()), means, alternatives)
+
+
+def rare_successes(x: float) -> Construction:
+    """Two Bernoulli arms (Theorem 10): the means (x (1 + x), x), one moved to x / 2, one to 1 / 2.
+
+    The bound passes 1 below x = 4e-9 and tends to 1.2228. Below x = 2e-16 the first mean is the
+    float after x, since x (1 + x) would round to a tie.
+    """
+    if not (x >= 1e-300 and x * (1 + x) < 0.5):
+        raise ValueError(f"x must be at least 1e-300, with x (1 + x) below 1/2; got {x}")
+    first = max(x * (1 + x), math.nextafter(x, 1))
+    alternatives = np.array([[x / 2, x], [first, 0.5]])
+    return Construction(BestArm(Bernoulli()), np.array([first, x]), alternatives)
+
+
+def ladder(num_arms: int, *, separation: float | None = None) -> Construction:
+    """Gaussian best arm: two arms almost level, and each further arm far below the last.
+
+    Alternative j lifts arm j and lowers the arms above it, at a scale between arm j's gap and the
+    next arm's. The bound tends to `ladder_limit(K)` as the scales separate.
+
+    Args:
+        num_arms: K.
+        separation: the ratio of successive gaps. By default 1e12, or as much as keeps the gaps
+            within 140 decades.
+    """
+    num_arms = check_count("num_arms", num_arms, least=2)
+    if separation is None:
+        separation = 10 ** min(12, _LADDER_DECADES / (num_arms - 1))
+    if not 1 < separation <= 10 ** (2 * _LADDER_DECADES / (num_arms - 1)):
+        raise ValueError(
+            f"separation must be above 1, and its power {num_arms - 1} at most 1e280; "
+            f"got {separation}"
+        )
+    gaps = separation ** (np.arange(num_arms - 1) - (num_arms - 1) / 2)
+    means = np.array([0.0, *-gaps])
+    alternatives = np.tile(means, (num_arms - 1, 1))
+    for arm in range(1, num_arms):
+        # The arm's own gap costs in first order and the next arm's nearness in second.
+        scale = gaps[arm - 1] * separation ** (2 / 3)
+        share = 1 / 2 if arm == 1 else 1 / ((1 + math.sqrt(arm)) ** 2 * ladder_limit(arm))
+        alternatives[arm - 1, :arm] = -share * scale
+        alternatives[arm - 1, arm] = (1 - share) * scale
+    return Construction(BestArm(Gaussian()), means, alternatives)
+
+
+def ladder_limit(num_arms: int) -> float:
+    """V_K, where V_2 = 1 and V_K = c V_(K-1)^2 / (c V_(K-1) - 1) with c = (1 + sqrt(K - 1))^2."""
+    num_arms = check_count("num_arms", num_arms, least=2)
+    value = 1.0
+    for rivals in range(2, num_arms):
+        c = (1 + math.sqrt(rivals)) ** 2
+        value = c * value**2 / (c * value - 1)
+    return value

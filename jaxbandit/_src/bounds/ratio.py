@@ -1,0 +1,218 @@
+"""Theorem 3: the best bound that an instance and its alternatives give."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxbandit._src.bounds.ratio_bound import RatioBound, resolve_difficulty
+from jaxbandit._src.bounds.search.chart import make_chart
+from jaxbandit._src.bounds.search.population import find_alternatives
+from jaxbandit._src.bounds.search.variables import Difficulty, Problem, is_alternative
+from jaxbandit._src.core.pieces import Pieces
+from jaxbandit._src.core.pytree import detach_unless
+from jaxbandit._src.core.status import Status
+from jaxbandit._src.games.derivatives import with_derivatives
+from jaxbandit._src.games.game import Game, solution_status
+from jaxbandit._src.games.interior_point import solve_to_second_order
+from jaxbandit._src.games.projected_gradient import ProjectedGradient
+from jaxbandit._src.numerics.elementary import by_precision, epsilon, one_without_derivative, tiny
+from jaxbandit._src.oracle.solve import oracle
+from jaxbandit._src.tasks.instances import (
+    as_dtype,
+    batch_shape,
+    blank_unusable,
+    checked,
+    flatten,
+    flatten_array,
+    unflatten,
+)
+from jaxbandit._src.tasks.task import Task
+
+# A bound is lowered by this many units of rounding, so that the verifier proves no less.
+_ROUNDING_MARGIN = 64
+# The second-order finish holds M K^2 numbers, so larger games get first-order steps alone.
+_MAX_SECOND_ORDER_ENTRIES = 2**24
+
+
+class _LinearGame(Game):
+    """Alternative i pays `payoffs[i] . weights`."""
+
+    payoffs: Array
+
+    def prices(self, weights: Array) -> tuple[Array, None]:
+        return self.payoffs, None
+
+
+def ratio_lower_bound(
+    task: Task,
+    means: Any,
+    alternatives: Any = None,
+    *,
+    difficulty: Difficulty | str | None = None,
+    solver: ProjectedGradient | None = None,
+) -> RatioBound:
+    """How far from a difficulty H every consistent algorithm must be, on some alternative.
+
+    By Theorem 3 of Degenne (2023), the largest ratio of T / log(1 / error) to H is in the limit at
+    least 1 / max over weights w of min_i H(lambda_i) sum_k w_k KL(mu_k, lambda_ik). The result is
+    differentiable in the means, the alternatives and the task's parameters.
+
+    Args:
+        task: the question.
+        means: `(..., K)`, the instance mu. Results follow its float type.
+        alternatives: `(..., M, K)`, instances with another answer than mu's. If None, K + 4 are
+            found by a local gradient search. The bound then has first derivatives only, as
+            accurate as that search; higher ones are NaN.
+        difficulty: H, as a JAX function from means `(K,)` to a scalar, or "h1", "h2" or "h_delta".
+            The default is the static oracle's. Each new function compiles again.
+        solver: a `ProjectedGradient` for the weights. The default is one with a second-order
+            finish.
+
+    Example:
+        >>> import jaxbandit as jb
+        >>> found = jb.ratio_lower_bound(jb.BestArm(jb.Gaussian()), [1.0, -1.0], [[-9.0, 9.0]])
+        >>> round(float(found.bound), 4)
+        0.81
+    """
+    if solver is not None and not isinstance(solver, ProjectedGradient):
+        raise TypeError(f"solver must be None or a ProjectedGradient(), got {solver!r}")
+    task, means, _ = checked(task, means)
+    function, name = resolve_difficulty(task, difficulty)
+    if alternatives is not None:
+        alternatives = as_alternatives(task, means, alternatives)
+    return _ratio_lower_bound(task, means, alternatives, solver, difficulty=function, name=name)
+
+
+def as_alternatives(task: Task, means: Any, alternatives: Any) -> Any:
+    """An array `(..., M, K)` in the type of the `checked` means, whose batch axes it fits."""
+    alternatives = as_dtype(alternatives, means.dtype)
+    shape = alternatives.shape
+    if len(shape) < 2 or shape[-2] == 0 or shape[-1] != means.shape[-1]:
+        raise ValueError(
+            f"alternatives must have shape (..., M, {means.shape[-1]}), one row an alternative; "
+            f"got {shape}"
+        )
+    batch_shape(task, means, alternatives=alternatives[..., 0, :])
+    return alternatives
+
+
+def difficulties_of(
+    task: Task, points: Array, difficulty: Difficulty | None
+) -> tuple[Array, Array | None, Array]:
+    """Upper bounds `(M,)` on H at points `(M, K)`, the allocations behind them, and statuses."""
+    if difficulty is None:
+        solved = oracle(task, points)
+        # More weight never hurts, and a weight that underflowed to 0 would prove nothing.
+        allocations = jnp.maximum(solved.weights, by_precision(points, 1e-15, 1e-30))
+        return solved.upper, allocations, solved.status
+    values = jax.vmap(lambda point: jnp.asarray(difficulty(point), points.dtype))(points)
+    if values.ndim != 1:
+        raise ValueError(f"difficulty must return a scalar, got shape {values.shape[1:]}")
+    status = jnp.where(values > 0, Status.CONVERGED.value, Status.INVALID_INPUT.value)
+    return values, None, status.astype(jnp.int32)
+
+
+@functools.partial(jax.jit, static_argnames=("difficulty", "name"))
+def _ratio_lower_bound(
+    task: Task,
+    means: Array,
+    alternatives: Array | None,
+    solver: ProjectedGradient | None,
+    *,
+    difficulty: Difficulty | None,
+    name: str,
+) -> RatioBound:
+    first = None if alternatives is None else alternatives[..., 0, :]
+    shape = batch_shape(task, means, alternatives=first)
+    task, means, _, status = flatten(task, means, None, shape)
+    proposed = None
+    if alternatives is None:
+        search = functools.partial(_search_alternatives, difficulty=difficulty)
+        alternatives, proposed = jax.vmap(search)(*lax.stop_gradient((task, means)))
+    else:
+        alternatives = flatten_array(alternatives, shape, *alternatives.shape[-2:])
+    differs = jax.vmap(jax.vmap(is_alternative, (None, None, 0)))(task, means, alternatives)
+    unfit = (status == Status.CONVERGED.value) & ~differs.all(axis=-1)
+    status = jnp.where(unfit, Status.INVALID_INPUT.value, status)
+    usable = status == Status.CONVERGED.value
+    task, means, alternatives = detach_unless(usable, (task, means, alternatives))
+
+    assess = functools.partial(difficulties_of, difficulty=difficulty)
+    values, allocations, statuses = jax.vmap(assess)(task, alternatives)
+    divergences = jax.vmap(lambda t, mu, points: t.family.kl(mu, points))(task, means, alternatives)
+    solve = jax.vmap(solve_ratio_game, (0, 0, 0, 0, None))
+    bound, weights, mixture, outcome = solve(values, divergences, statuses, proposed, solver)
+    status = jnp.where(usable, outcome, status).astype(jnp.int32)
+    bound, weights, mixture = (
+        blank_unusable(status, x, jnp.nan) for x in (bound, weights, mixture)
+    )
+    result = RatioBound(
+        bound, means, weights, alternatives, mixture, allocations, status, task, name
+    )
+    return unflatten(result, shape)
+
+
+def _search_alternatives(
+    task: Task, means: Array, *, difficulty: Difficulty | None
+) -> tuple[Array, Array]:
+    chart = make_chart(task.family, means.dtype, cubes=difficulty is not None)
+    low, high = jnp.minimum(chart.low, means.min()), jnp.maximum(chart.high, means.max())
+    return find_alternatives(Problem(task, chart.replace(low=low, high=high), difficulty), means)
+
+
+def solve_ratio_game(
+    values: Array,
+    divergences: Array,
+    statuses: Array,
+    proposed: Array | None,
+    solver: ProjectedGradient | None,
+) -> tuple[Array, Array, Array, Array]:
+    """The bound, weights, mixture and status, from `difficulties_of` and divergences `(M, K)`.
+
+    With fewer alternatives than arms, many weights do equally well against them. Only those that
+    the alternatives were found against, `proposed`, also resist their neighbours, and only those
+    give the right derivative.
+    """
+    dtype, (count, num_arms) = values.dtype, divergences.shape
+    # An alternative whose payoffs floats cannot hold is left out, which only weakens the bound.
+    largest = values * divergences.max(axis=-1)
+    sound = (largest > 0) & jnp.isfinite(largest) & (values < epsilon(dtype) / tiny(dtype))
+    payoffs = jnp.where(sound, values, 1)[:, None] * jnp.where(sound[:, None], divergences, 1)
+    arms = jnp.broadcast_to(jnp.arange(num_arms, dtype=jnp.int32), payoffs.shape)
+    pieces = Pieces(arms, sound | ~sound.any())
+    game = _LinearGame(pieces, jnp.ones(num_arms, bool), None, payoffs)
+
+    first_order = ProjectedGradient() if solver is None else lax.stop_gradient(solver)
+    if solver is None and count * num_arms**2 <= _MAX_SECOND_ORDER_ENTRIES:
+        solution = solve_to_second_order(lax.stop_gradient(game), dtype).widened()
+    else:
+        solution = first_order.solve(lax.stop_gradient(game), dtype).widened()
+    status = solution_status(solution, first_order.tolerance_for(dtype))
+    status = jnp.where(statuses.any(), statuses.max(), status)
+    status = jnp.where(sound.all(), status, Status.PRECISION_LIMIT.value)
+    invalid = jnp.any(statuses == Status.INVALID_INPUT.value)
+    if proposed is None:
+        solution = with_derivatives(game, solution)
+    else:
+        attained = game.least(jnp.sum(payoffs * proposed, axis=-1))
+        weights = jnp.where(attained > 0.999 * solution.upper, proposed, solution.weights)
+        mixed = jnp.sum(solution.mixture[:, None] * payoffs * weights)
+        upper = solution.upper + _first_order_only(mixed - lax.stop_gradient(mixed))
+        solution = solution._replace(weights=weights, upper=upper)
+    bound = jnp.where(sound.any(), (1 - _ROUNDING_MARGIN * epsilon(dtype)) / solution.upper, 0)
+    status = jnp.where(invalid, Status.INVALID_INPUT.value, status)
+    return bound, solution.weights, solution.mixture, status
+
+
+@jax.custom_jvp
+def _first_order_only(value: Array) -> Array:
+    """`value`, with its first derivative. Higher ones would be wrong, so they are NaN."""
+    return value
+
+
+@_first_order_only.defjvp
+def _first_order_only_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    return _first_order_only(*primals), one_without_derivative(*primals) * tangents[0]

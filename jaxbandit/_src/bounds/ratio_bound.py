@@ -1,0 +1,137 @@
+"""A lower bound on the maximal difficulty ratio, and its certificate."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxbandit._src.bounds.search.variables import Difficulty
+from jaxbandit._src.core.pytree import static_field
+from jaxbandit._src.core.results import Result
+from jaxbandit._src.core.status import SolveError, Status, raise_unless_converged
+from jaxbandit._src.families.by_name import FAMILIES
+from jaxbandit._src.oracle.proxies import h1, h2, h_delta
+from jaxbandit._src.tasks.best_arm import BestArm
+from jaxbandit._src.tasks.by_name import TASKS
+from jaxbandit._src.tasks.task import Task
+from jaxbandit.bounds.verifier import FORMAT
+
+DIFFICULTIES: dict[str, Difficulty | None] = {
+    "oracle": None,
+    "h1": h1,
+    "h2": h2,
+    "h_delta": h_delta,
+}
+
+
+class RatioBound(Result):
+    """Every consistent algorithm has a difficulty ratio of at least `bound` on some alternative.
+
+    The bound is 1 / max_k sum_i mixture_i H(alternatives_i) KL(means_k, alternatives_ik), rounded
+    down. It holds whatever the status, and is NaN for invalid or tied input.
+
+    Attributes:
+        bound: `(...)`.
+        means: `(..., K)`, the instance.
+        weights: `(..., K)`, the sampling proportions that do best against these alternatives.
+        alternatives: `(..., M, K)`.
+        mixture: `(..., M)`, which holds all weights to the bound.
+        allocations: `(..., M, K)`, weights whose static difficulty bounds each H from above. None
+            against another difficulty than the oracle's.
+        status: `(...)`, `Status` codes. CONVERGED means that these alternatives allow no larger
+            bound; others may.
+        task: the task, with its parameters in the means' type, one for each instance and arm.
+        difficulty: "oracle", "h1", "h2", "h_delta" or "custom".
+    """
+
+    bound: Array
+    means: Array
+    weights: Array
+    alternatives: Array
+    mixture: Array
+    allocations: Array | None
+    status: Array
+    task: Task
+    difficulty: str = static_field()
+
+    @property
+    def converged(self) -> Array:
+        """`(...)`: whether the mixture and the allocations are optimal, within the tolerance."""
+        return self.status == Status.CONVERGED.value
+
+    def check(self) -> "RatioBound":
+        """Return this result, or raise `SolveError` with what failed. Call it outside `jit`."""
+        try:
+            raise_unless_converged(self.status)
+        except SolveError as error:
+            if np.any(np.asarray(self.status) == Status.INVALID_INPUT):
+                advice = "Each alternative needs another answer and a positive difficulty, too."
+                raise SolveError(f"{error}\n{advice}") from None
+            raise
+        return self
+
+    def certificate(self, *, index: int | tuple[int, ...] = ()) -> dict[str, Any]:
+        """The proof as a dict of plain numbers, for `json.dump` and `verify_certificate`.
+
+        Args:
+            index: which instance, if this is a batch.
+        """
+        if reason := why_unverifiable(self.task, self.difficulty):
+            raise ValueError(reason)
+        if np.size(index) != np.ndim(self.bound):
+            raise ValueError(
+                f"a certificate is about one instance: choose it with index=, from a batch of "
+                f"shape {np.shape(self.bound)}"
+            )
+        one = jax.tree.map(lambda leaf: np.asarray(leaf)[index], self)
+        if not one.bound > 0:
+            raise ValueError(f"there is no bound to certify: {Status(int(one.status)).advice}")
+        used = one.mixture > 0
+        certificate = {
+            "format": FORMAT,
+            "family": _spell(one.task.family),
+            "task": _spell(one.task),
+            "bound": float(one.bound),
+            "instance": one.means.tolist(),
+            "alternatives": one.alternatives[used].tolist(),
+            "mixture": one.mixture[used].tolist(),
+        }
+        if one.allocations is None:
+            return certificate | {"difficulty": self.difficulty}
+        return certificate | {"allocations": one.allocations[used].tolist()}
+
+
+def resolve_difficulty(task: Task, difficulty: Any) -> tuple[Difficulty | None, str]:
+    """The function, None for the oracle's, and its name in a certificate."""
+    if isinstance(difficulty, str):
+        if difficulty not in DIFFICULTIES:
+            raise ValueError(f"difficulty must be one of {list(DIFFICULTIES)}, got {difficulty!r}")
+        difficulty = DIFFICULTIES[difficulty]
+    if difficulty is not None and not callable(difficulty):
+        raise TypeError(f"difficulty must be a function of the means, got {difficulty!r}")
+    name = next((name for name, known in DIFFICULTIES.items() if known is difficulty), "custom")
+    if name not in ("oracle", "custom") and not isinstance(task, BestArm):
+        raise ValueError(f"{name} is a difficulty of best arm, not of {type(task).__name__}")
+    return difficulty, name
+
+
+def why_unverifiable(task: Task, difficulty: str) -> str | None:
+    """Why the verifier could not check a bound for this problem, if so."""
+    if difficulty == "custom":
+        return f"a certificate needs one of the difficulties {list(DIFFICULTIES)}, not a custom one"
+    for node, known in ((task, TASKS), (task.family, FAMILIES)):
+        if type(node) not in known.values():
+            return f"the verifier knows only {list(known)}, not {type(node).__name__}"
+    return None
+
+
+def _spell(node: Any) -> dict[str, Any]:
+    spelling = {"name": node.name}
+    for field in dataclasses.fields(node):
+        if field.name != "family":
+            value = np.asarray(getattr(node, field.name))
+            shared = field.name != "normal" and np.all(value == value.flat[0])
+            spelling[field.name] = (value.flat[0] if shared else value).tolist()
+    return spelling

@@ -1,0 +1,208 @@
+"""The search for the instance and alternatives with the largest bound."""
+
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbandit._src.bounds.ratio import difficulties_of, solve_ratio_game
+from jaxbandit._src.bounds.ratio_bound import RatioBound, resolve_difficulty, why_unverifiable
+from jaxbandit._src.bounds.search.chart import Chart, make_chart
+from jaxbandit._src.bounds.search.population import empty_population, rows_in_use, run_round
+from jaxbandit._src.bounds.search.starts import SPARE_COLUMNS
+from jaxbandit._src.bounds.search.variables import Candidate, Difficulty, Problem
+from jaxbandit._src.core.pytree import map_parameters
+from jaxbandit._src.core.status import Status
+from jaxbandit._src.core.validation import check_count
+from jaxbandit._src.tasks.instances import batch_shape, checked
+from jaxbandit._src.tasks.task import Task
+from jaxbandit._src.tasks.thresholding import ThresholdTask
+from jaxbandit.bounds.verifier import check_size, verify_certificate
+
+NUM_ROUNDS = 10
+NUM_STEPS = 800
+MAX_STARTS = 4096
+LEAST_STEPS = 100
+
+_NEGLIGIBLE_SHARE = 1e-9
+
+
+def find_hard_instance(
+    key: Array,
+    task: Task,
+    num_arms: int,
+    *,
+    mean_range: tuple[float, float] | None = None,
+    difficulty: Difficulty | str | None = None,
+    dtype: Any = None,
+    num_starts: int | None = None,
+    num_rounds: int = NUM_ROUNDS,
+    num_steps: int = NUM_STEPS,
+    callback: Callable[[int, RatioBound], object] | None = None,
+) -> RatioBound:
+    """Search for the largest lower bound on the maximal difficulty ratio of any algorithm.
+
+    A batch of starts descends on max_k sum_i q_i H(lambda_i) KL(mu_k, lambda_ik) (Degenne 2023,
+    Theorem 3) over the instance mu, the alternatives lambda_i and the mixture q. Between rounds,
+    poor starts and unused alternatives are replaced. The search is local: what it returns is
+    proved, but need not be the largest bound. It runs its own loop, so call it outside `jit`.
+
+    Args:
+        key: a JAX random key.
+        task: the question, with the parameters of one instance.
+        num_arms: K.
+        mean_range: the least and the largest mean, of the instance and its alternatives.
+        difficulty: H, as in `ratio_lower_bound`.
+        dtype: float32 or float64; JAX's default if None. The best bounds need float64.
+        num_starts: the batch's size. By default 32, falling to 2 as K grows from 8 to 32.
+        num_rounds: how many rounds.
+        num_steps: the gradient steps in each, at least 100.
+        callback: called as `callback(rounds_done, best)` after each round, once there is a bound.
+
+    Returns:
+        A bound whose unused alternatives have been removed. For the built-in tasks, families and
+        difficulties it has been through `verify_certificate`.
+
+    Raises:
+        ValueError: for a wrong argument, or if no start found two answers within `mean_range`.
+    """
+    num_arms = check_count("num_arms", num_arms)
+    num_rounds = check_count("num_rounds", num_rounds)
+    num_steps = check_count("num_steps", num_steps, least=LEAST_STEPS)
+    if num_starts is None:
+        num_starts = min(max(2048 // num_arms**2, 2), 32)
+    num_starts = check_count("num_starts", num_starts, MAX_STARTS)
+    dtype = _float_type(dtype)
+    task = _for_one_instance(task, num_arms, dtype)
+    function, name = resolve_difficulty(task, difficulty)
+    chart = _restrict(make_chart(task.family, dtype, cubes=function is not None), task, mean_range)
+    problem = Problem(task, chart, function)
+
+    population = empty_population(problem, num_arms, num_starts)
+    best, record = None, 0.0
+    for index in range(num_rounds):
+        is_last = index == num_rounds - 1
+        round_key = jax.random.fold_in(key, index)
+        population = run_round(round_key, problem, population, num_steps, is_last)
+        leader = jax.tree.map(lambda leaf: np.asarray(leaf)[0], population.candidates)
+        if leader.bound > record:
+            record, found = leader.bound, _proved(_polished(leader, problem, name))
+            best = found if found.bound > (0 if best is None else best.bound) else best
+        if best is not None and callback is not None:
+            callback(index + 1, best)
+    if best is None:
+        raise ValueError(
+            "the search found no two instances with different answers and finite difficulties: "
+            "check that the boundary between the answers runs through mean_range"
+        )
+    return best
+
+
+@functools.partial(jax.jit, static_argnames="name")
+def _polished(candidate: Candidate, problem: Problem, name: str) -> RatioBound:
+    """Solve exactly for the allocations and the mixture, which the descent leaves a little off."""
+    task, means, rows = problem.task, candidate.means, rows_in_use(candidate)
+    alternatives = candidate.alternatives[rows]
+    values, allocations, statuses = difficulties_of(task, alternatives, problem.difficulty)
+    if allocations is not None:
+        # The oracle underflows where the gaps span hundreds of decades, and the descent does not.
+        exact = values <= candidate.difficulties[rows]
+        values = jnp.where(exact, values, candidate.difficulties[rows])
+        allocations = jnp.where(exact[:, None], allocations, candidate.allocations[rows])
+    divergences = task.family.kl(means, alternatives)
+    bound, weights, mixture, status = solve_ratio_game(
+        values, divergences, statuses, candidate.weights, None
+    )
+    return RatioBound(bound, means, weights, alternatives, mixture, allocations, status, task, name)
+
+
+def _proved(result: RatioBound) -> RatioBound:
+    """Drop unused and repeated alternatives, and take the bound from the verifier if it applies."""
+    result = jax.device_get(result)
+    _, rows, twin = np.unique(result.alternatives, axis=0, return_index=True, return_inverse=True)
+    shares = np.bincount(twin.ravel(), result.mixture).astype(result.mixture.dtype)
+    nearest_first = np.argsort(np.abs(result.alternatives[rows] - result.means).max(axis=-1))
+    rows, shares = rows[nearest_first], shares[nearest_first]
+    used = shares > _NEGLIGIBLE_SHARE
+    result = result.replace(
+        # Dropping a share s of the mixture raises no arm's load by more than 1 / (1 - s).
+        bound=result.bound * (1 - shares[~used].sum()),
+        alternatives=result.alternatives[rows[used]],
+        mixture=shares[used] / shares[used].sum(),
+        allocations=None if result.allocations is None else result.allocations[rows[used]],
+    )
+    if result.bound > 0 and why_unverifiable(result.task, result.difficulty) is None:
+        proved = verify_certificate(result.certificate() | {"bound": 0})
+        bound = result.means.dtype.type(proved)
+        result = result.replace(bound=np.nextafter(bound, 0) if float(bound) > proved else bound)
+    return jax.device_put(result)
+
+
+def _float_type(dtype: Any) -> np.dtype:
+    dtype = np.dtype(jnp.result_type(float) if dtype is None else dtype)
+    if dtype not in (np.float32, np.float64):
+        raise TypeError(f"dtype must be float32 or float64, got {dtype}")
+    how = "call jax.config.update('jax_enable_x64', True) first"
+    if dtype != jax.dtypes.canonicalize_dtype(dtype):
+        raise ValueError(f"JAX has float64 turned off: {how}")
+    if dtype == np.float32:
+        warnings.warn(
+            "the search runs in float32, which cannot separate the scales that the best bounds "
+            f"need. Its bound is valid all the same. For float64, {how}.",
+            stacklevel=3,
+        )
+    return dtype
+
+
+def _for_one_instance(task: Task, num_arms: int, dtype: np.dtype) -> Task:
+    """The task with valid parameters in this type, the per-arm ones `(K,)`."""
+    if isinstance(task, Task):
+        if num_arms < task.min_arms:
+            name = type(task).__name__
+            raise ValueError(f"{name} needs at least {task.min_arms} arms, got {num_arms}")
+        check_size(task.name, num_arms, num_arms + SPARE_COLUMNS, getattr(task, "m", 1))
+    task, means, _ = checked(task, np.zeros(num_arms, dtype))
+    if batch_shape(task, means):
+        raise ValueError("the search takes one task, but its parameters have batch axes")
+    task = map_parameters(
+        lambda _name, value, per_arm: np.broadcast_to(value, (num_arms,) * per_arm).copy(), task
+    )
+    finite = all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(task))
+    positive = np.all(task.family.dispersion > 0)
+    if not (finite and positive and task.is_valid(means, jnp.ones(num_arms, bool))):
+        raise ValueError(f"the task is invalid: {Status.INVALID_INPUT.advice}")
+    return task
+
+
+def _restrict(chart: Chart, task: Task, mean_range: Any) -> Chart:
+    """The part of the chart within `mean_range`, whose ends are rounded inwards."""
+    if mean_range is not None:
+        ends = np.asarray(mean_range, float)
+        if ends.shape != (2,) or not chart.lower <= ends[0] < ends[1] <= chart.upper:
+            raise ValueError(
+                f"mean_range must be (low, high) with {chart.lower:g} <= low < high <= "
+                f"{chart.upper:g}, got {mean_range!r}"
+            )
+        ends = np.clip(ends, float(chart.low), float(chart.high))
+        low, high = ends.astype(chart.low.dtype)
+        low = np.nextafter(low, high) if low < ends[0] else low
+        high = np.nextafter(high, low) if high > ends[1] else high
+        if not low < high:
+            raise ValueError(
+                f"mean_range {mean_range!r} is too narrow for {chart.low.dtype}, or lies outside "
+                f"what the search can reach in it, {chart.low:.3g} to {chart.high:.10g}"
+            )
+        chart = chart.replace(low=np.asarray(low), high=np.asarray(high))
+    if isinstance(task, ThresholdTask):
+        inside = (chart.low < task.threshold) & (task.threshold < chart.high)
+        if not inside.all():
+            raise ValueError(
+                f"the threshold must lie strictly inside the range that is searched, "
+                f"{chart.low:.10g} to {chart.high:.10g}"
+            )
+    return chart

@@ -1,0 +1,145 @@
+"""Where the search begins: instances near the boundary, and alternatives just across it."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandit._src.bounds.search.variables import Columns, Placement, Problem
+from jaxbandit._src.numerics.elementary import by_precision
+from jaxbandit._src.tasks.best_arm import BestArm
+from jaxbandit._src.tasks.positivity import Positivity
+from jaxbandit._src.tasks.task import Task
+from jaxbandit._src.tasks.thresholding import ThresholdTask
+from jaxbandit._src.tasks.top_m import TopM
+
+SPARE_COLUMNS = 4
+#: A share so small that an alternative must earn a real one, by becoming a best response.
+NEWCOMER_LOG_SHARE = -12.0
+
+_WIDEST_SPACING = 24.0
+
+
+def ranks_arms(task: Task) -> bool:
+    """Whether the answer depends on the order of the means alone."""
+    return isinstance(task, BestArm | TopM)
+
+
+def draw_placement(key: Array, problem: Problem, num_arms: int, orderly: Array) -> Placement:
+    """A random instance whose gaps to the boundary form a ladder.
+
+    An `orderly` ladder is as wide as floats allow. The others have any spacing, down to none, and
+    some lie far from the boundary, where the two directions of a divergence differ most.
+    """
+    task, chart = problem.task, problem.chart
+    dtype = chart.low.dtype
+    uniform, normal = noise(key, (4, num_arms), dtype)
+    level, height, spread, balance, kind = noise(jax.random.fold_in(key, 1), (5,), dtype)[0]
+    centre = jnp.full(num_arms, chart.centre())
+    lowest, highest = (room[0] for room in chart.room(centre))
+    drift = jnp.zeros((), dtype)
+    if ranks_arms(task):
+        top = task.m if isinstance(task, TopM) else 1
+        anchor, above = centre, jnp.arange(num_arms) < top
+        # One arm of each side is level with the boundary, and the rest recede in a random order.
+        level_pair = (jnp.arange(num_arms) == top - 1) | (jnp.arange(num_arms) == top)
+        order = jnp.where(level_pair, -1, uniform[0] if top > 1 else jnp.arange(num_arms))
+        rungs = jnp.maximum(jnp.argsort(jnp.argsort(order)) - 1, 0).astype(dtype)
+        if not chart.is_linear:
+            drift = jnp.arcsinh(lowest) + level * (jnp.arcsinh(highest) - jnp.arcsinh(lowest))
+    else:
+        nearby = chart.move(centre, jnp.clip(2 * normal[0], lowest / 2, highest / 2))
+        anchor = _boundary_point(task, nearby)
+        above = (uniform[0] < 3 * balance - 1) | (orderly & isinstance(task, Positivity))
+        rungs = jnp.argsort(uniform[1]).astype(dtype)
+
+    finest = jnp.log(chart.resolution(chart.move(anchor, jnp.sinh(drift))).max())
+    coarsest = jnp.log(highest - lowest) - 1
+    if not chart.is_linear:
+        coarsest = jnp.where(orderly, 0, coarsest)
+    spacing = jnp.minimum((coarsest - finest) / (rungs.max() + 0.7), _WIDEST_SPACING)
+    spacing *= jnp.where(orderly, 1 - 0.1 * spread, spread**2)
+    width = spacing * (rungs.max() + 0.7)
+    if chart.is_linear:
+        first = jnp.clip(-width / 2, finest, coarsest - width - 8 * ~orderly)
+    else:
+        first = finest + jnp.sqrt(height) * (coarsest - width - finest)
+    log_gaps = first + spacing * rungs + jnp.where(orderly, 0.1, 0.7) * normal[1]
+    if not chart.is_linear:
+        remote = coarsest - 3 * height + 0.2 * normal[1]
+        log_gaps = jnp.where(~orderly & (kind < 0.35), remote, log_gaps)
+
+    # The arms' roles matter only if their parameters differ.
+    alike = jnp.stack([jnp.all(x == x.ravel()[0]) for x in (centre, *jax.tree.leaves(task))]).all()
+    roles = jnp.where(alike, jnp.arange(num_arms), jnp.argsort(uniform[2]))
+    sides = jnp.where(above, 1, -1).astype(dtype)
+    return Placement(anchor, sides[roles], drift, log_gaps[roles])
+
+
+def draw_columns(key: Array, problem: Problem, means: Array, orderly: Array) -> Columns:
+    """Alternatives that aim at the closest point of a piece, and overshoot it.
+
+    The first ones take each piece in turn. If `orderly`, they stop between that piece's distance
+    and the next one's, as in the ladder; the others overshoot by any factor, with uneven moves.
+    """
+    task, chart = problem.task, problem.chart
+    mask, num_arms = jnp.ones(means.shape, bool), means.size
+    pieces = task.pieces(means, mask)
+    count, num_pieces = num_arms + SPARE_COLUMNS, pieces.exists.size
+    uniform, normal = noise(key, (count + 1, max(num_pieces, num_arms) + 1), means.dtype)
+    shuffled = jnp.argsort(jnp.where(pieces.exists, uniform[-1, :num_pieces], 2))
+
+    def draw(index: Array, uniform: Array, normal: Array) -> tuple[Array, ...]:
+        tidy = orderly & (index < pieces.exists.sum())
+        weights = jnp.exp(jnp.where(tidy, 0.1, 1.5) * normal[:num_arms])
+        closest = task.closest(means, mask, pieces.arms, weights[pieces.arms], "fixed_budget")
+        steps = chart.step_between(means[pieces.arms], closest.points)
+        piece = shuffled[index % pieces.exists.sum()]
+        chosen = jnp.arange(num_pieces) == piece
+        chosen = chosen if pieces.joint is None else chosen | pieces.joint
+        step = jnp.zeros_like(means).at[pieces.arms].add(jnp.where(chosen[:, None], steps, 0))
+        distance, distances = jnp.abs(step).max(), jnp.abs(steps).max(axis=-1)
+        beyond = jnp.where(tidy & pieces.exists & (distances > 3 * distance), distances, jnp.inf)
+        lowest, highest = chart.room(means)
+        widest = jnp.minimum(beyond.min(), jnp.max(highest - lowest) / 2)
+        widest = jnp.where(tidy & (not chart.is_linear), jnp.minimum(widest, 1), widest)
+        span = jnp.minimum(jnp.log(widest / distance), by_precision(means, 16, 32))
+        overshoot = jnp.maximum(span * jnp.where(tidy, 0.65, uniform[0]), 0.7 + uniform[1])
+        log_scale = jnp.log(distance) + overshoot
+        remote = (distance > 1) & (not chart.is_linear)
+        pinned = isinstance(task, ThresholdTask) | (remote & (normal[-1] > 0))
+        log_scale = jnp.where(pinned & remote, 2 * uniform[0], log_scale)
+        return (
+            pinned & (step != 0),
+            chart.move(means, step),
+            log_scale,
+            jnp.arcsinh(step / distance),
+        )
+
+    pinned, crossings, log_scales, shapes = jax.vmap(draw)(
+        jnp.arange(count), uniform[:-1], normal[:-1]
+    )
+    multipliers = jnp.zeros((count, num_pieces), means.dtype)
+    spare = orderly & (jnp.arange(count) >= pieces.exists.sum())
+    log_mixture = jnp.where(spare, NEWCOMER_LOG_SHARE, jnp.zeros_like(log_scales))
+    return Columns(
+        pinned, crossings, log_scales, shapes, log_mixture, jnp.zeros_like(shapes), multipliers
+    )
+
+
+def _boundary_point(task: Task, means: Array) -> Array:
+    """A point between two answers: the thresholds, or else one that is closest to `means`."""
+    if isinstance(task, ThresholdTask):
+        return task.threshold
+    mask = jnp.ones(means.shape, bool)
+    pieces = task.pieces(means, mask)
+    closest = task.closest(
+        means, mask, pieces.arms, jnp.ones(pieces.arms.shape, means.dtype), "fixed_budget"
+    )
+    costs = jnp.where(pieces.exists, closest.divergences.sum(axis=-1), jnp.inf)
+    return means.at[pieces.arms[costs.argmin()]].set(closest.points[costs.argmin()])
+
+
+def noise(key: Array, shape: tuple[int, ...], dtype: jnp.dtype) -> tuple[Array, Array]:
+    """Uniform and roughly normal numbers from one draw, since each draw is slow to compile."""
+    uniform, other = jax.random.uniform(key, (2, *shape), dtype, 1e-6, 1 - 1e-6)
+    return uniform, 0.55 * jnp.log(other / (1 - other))

@@ -1,0 +1,167 @@
+"""The other lower and upper bounds on the difficulty ratio in Degenne (2023)."""
+
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandit._src.bounds.ratio import as_alternatives, difficulties_of, ratio_lower_bound
+from jaxbandit._src.bounds.ratio_bound import resolve_difficulty
+from jaxbandit._src.bounds.search.variables import Difficulty, is_alternative
+from jaxbandit._src.core.pytree import detach_unless
+from jaxbandit._src.core.status import Status
+from jaxbandit._src.tasks.instances import (
+    as_dtype,
+    as_means,
+    batch_shape,
+    checked,
+    flatten,
+    flatten_array,
+)
+from jaxbandit._src.tasks.task import Task
+
+
+def finite_budget_bound(
+    task: Task,
+    means: Any,
+    alternative: Any,
+    proportions: Any,
+    *,
+    budget: Any,
+    error: Any = 0.0,
+    difficulty: Difficulty | str | None = None,
+) -> Array:
+    """A lower bound on one algorithm's difficulty ratio at lambda and budget T (Theorem 2).
+
+    It is (1 - p) / (H(lambda) (sum_k w_k KL(mu_k, lambda_k) + log(2) / T)), as in the theorem's
+    proof. The statement puts log(2) / sqrt(T) for H(lambda) log(2) / T, which is weaker and needs
+    H(lambda) <= sqrt(T).
+
+    Args:
+        task: the question.
+        means: `(..., K)`, the instance mu.
+        alternative: `(..., K)`, an instance lambda with another answer.
+        proportions: `(..., K)`, the shares w of the budget that the algorithm expects to give to
+            the arms of mu.
+        budget: T, a scalar or `(...)`.
+        error: p, the algorithm's probability of error on mu, or more. A scalar or `(...)`.
+        difficulty: H, as in `ratio_lower_bound`.
+
+    Returns:
+        `(...)`, NaN for invalid input or a difficulty that the float type cannot hold.
+    """
+    means = as_means(means)
+    alternative, proportions, budget, error = (
+        jnp.asarray(as_dtype(value, means.dtype))
+        for value in (alternative, proportions, budget, error)
+    )
+    for name, value in (("alternative", alternative), ("proportions", proportions)):
+        if value.shape[-1:] != means.shape[-1:]:
+            raise ValueError(f"{name} needs {means.shape[-1]} arms, got shape {value.shape}")
+    values, divergences, _ = _terms(task, means, alternative[..., None, :], difficulty)
+    information = jnp.sum(proportions * divergences[..., 0, :], axis=-1) + math.log(2) / budget
+    valid = _on_simplex(proportions) & (budget >= 1) & (error >= 0) & (error <= 1)
+    valid &= jnp.isfinite(values[..., 0])
+    return jnp.where(valid, (1 - error) / (values[..., 0] * information), jnp.nan)
+
+
+def one_arm_bound(
+    task: Task, means: Any, alternatives: Any, *, difficulty: Difficulty | str | None = None
+) -> Array:
+    """Theorem 3 in closed form, where each alternative moves one arm of its own (Corollary 4).
+
+    It is sum_j 1 / (H(lambda_j) KL(mu_j, lambda_jj)). Some arms may go without an alternative.
+
+    Args:
+        task: the question.
+        means: `(..., K)`.
+        alternatives: `(..., M, K)`.
+        difficulty: H, as in `ratio_lower_bound`.
+
+    Returns:
+        `(...)`, NaN for invalid input, such as an arm that two alternatives move, or for a
+        difficulty that the float type cannot hold.
+    """
+    values, divergences, moved = _terms(task, means, alternatives, difficulty)
+    valid = jnp.all(moved.sum(axis=-1) == 1, axis=-1) & jnp.all(moved.sum(axis=-2) <= 1, axis=-1)
+    valid &= jnp.isfinite(values).all(axis=-1)
+    return jnp.where(valid, jnp.sum(1 / (values * divergences.sum(axis=-1)), axis=-1), jnp.nan)
+
+
+def static_ratio_upper_bound(weights: Any) -> Array:
+    """The most that sampling in fixed proportions `(..., K)` loses to the oracle (Theorem 5).
+
+    It is 1 / min_k w_k for every task and family, so K for uniform sampling. Returns `(...)`, NaN
+    unless the weights are non-negative and sum to 1.
+    """
+    weights = jnp.asarray(as_means(weights, "weights"))
+    return jnp.where(_on_simplex(weights), 1 / weights.min(axis=-1), jnp.nan)
+
+
+def uniform_ratio_bound(
+    task: Task,
+    means: Any,
+    alternatives: Any,
+    *,
+    max_difficulty: Any = math.inf,
+    difficulty: Difficulty | str | None = None,
+) -> Array:
+    """A lower bound on liminf over T of the largest ratio at T (Theorem 13 and Corollary 14).
+
+    Theorem 3 finds an alternative that is bad for infinitely many budgets. Over alternatives of
+    bounded difficulty, the same number also bounds the worst of them at every large budget. Those
+    with H above `max_difficulty` are left out, as in the corollary's set Alt_x.
+
+    Args:
+        task: the question.
+        means: `(..., K)`.
+        alternatives: `(..., M, K)`.
+        max_difficulty: x, a scalar or `(...)`.
+        difficulty: H, as in `ratio_lower_bound`.
+
+    Returns:
+        `(...)`: 0 if no alternative is left, and NaN for invalid input.
+    """
+    values = jax.lax.stop_gradient(_terms(task, means, alternatives, difficulty)[0])
+    limit = jnp.asarray(max_difficulty, values.dtype)
+    kept = values <= limit[..., None]
+    alternatives = jnp.asarray(as_dtype(alternatives, values.dtype))
+    alternatives = jnp.broadcast_to(alternatives, (*values.shape, alternatives.shape[-1]))
+    easiest = jnp.take_along_axis(alternatives, values.argmin(axis=-1)[..., None, None], axis=-2)
+    chosen = jnp.where(kept[..., None], alternatives, easiest)
+    bound = ratio_lower_bound(task, means, chosen, difficulty=difficulty).bound
+    invalid = jnp.isnan(values).any(axis=-1) | jnp.isnan(limit)
+    return jnp.where(invalid, jnp.nan, jnp.where(kept.any(axis=-1), bound, 0))
+
+
+def _on_simplex(weights: Array) -> Array:
+    return jnp.all(weights >= 0, axis=-1) & (jnp.abs(weights.sum(axis=-1) - 1) < 1e-5)
+
+
+def _terms(task: Task, means: Any, alternatives: Any, difficulty: Any) -> tuple[Array, ...]:
+    """H `(..., M)`, NaN if invalid; then the divergences and the moved arms, `(..., M, K)`."""
+    task, means, _ = checked(task, means)
+    alternatives = as_alternatives(task, means, alternatives)
+    return _screened_terms(task, means, alternatives, resolve_difficulty(task, difficulty)[0])
+
+
+@functools.partial(jax.jit, static_argnames="difficulty")
+def _screened_terms(
+    task: Task, means: Array, alternatives: Array, difficulty: Difficulty | None
+) -> tuple[Array, ...]:
+    shape = batch_shape(task, means, alternatives=alternatives[..., 0, :])
+    task, means, _, status = flatten(task, means, None, shape)
+    alternatives = flatten_array(alternatives, shape, *alternatives.shape[-2:])
+    differs = jax.vmap(jax.vmap(is_alternative, (None, None, 0)))(task, means, alternatives)
+    valid = (status == Status.CONVERGED.value) & differs.all(axis=-1)
+
+    def terms(task: Task, means: Array, points: Array, valid: Array) -> tuple[Array, ...]:
+        values = difficulties_of(task, points, difficulty)[0]
+        values = jnp.where(valid & (values > 0), values, jnp.nan)
+        return values, task.family.kl(means, points), means != points
+
+    found = jax.vmap(terms)(*detach_unless(valid, (task, means, alternatives)), valid)
+    return tuple(value.reshape(*shape, *value.shape[1:]) for value in found)

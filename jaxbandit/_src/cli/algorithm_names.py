@@ -1,0 +1,83 @@
+"""Algorithms as they are typed: NAME or NAME:VALUE."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from jaxbandit import algorithms
+from jaxbandit._src.cli.batches import Batch
+from jaxbandit._src.cli.lists import is_list, parse_list
+from jaxbandit._src.cli.messages import InputError
+from jaxbandit.algorithms import Algorithm
+from jaxbandit.allocation import oracle
+
+
+class _Kind(NamedTuple):
+    build: Callable[..., Algorithm]
+    value: str = ""
+    needs_value: bool = False
+
+
+_KINDS = {
+    "uniform": _Kind(algorithms.Uniform),
+    "oracle": _Kind(algorithms.Uniform),  # A stand-in until the means are known.
+    "static": _Kind(algorithms.Static, "WEIGHTS", needs_value=True),
+    "successive_rejects": _Kind(algorithms.SuccessiveRejects, "SCHEDULE"),
+    "sequential_halving": _Kind(algorithms.SequentialHalving),
+    "continuous_rejects": _Kind(algorithms.ContinuousRejects, "VARIANT"),
+    "ucb_e": _Kind(algorithms.UCBE, "EXPLORATION", needs_value=True),
+    "apt": _Kind(algorithms.APT, "EPSILON"),
+    "track_and_stop": _Kind(algorithms.TrackAndStop, "DELTA", needs_value=True),
+    "ucb": _Kind(algorithms.UCB, "EXPLORATION"),
+    "epsilon_greedy": _Kind(algorithms.EpsilonGreedy, "EPSILON"),
+}
+
+SPELLINGS = ", ".join(
+    name + (f":{kind.value}" if kind.needs_value else f"[:{kind.value}]" if kind.value else "")
+    for name, kind in _KINDS.items()
+)
+
+
+class Choice(NamedTuple):
+    """An algorithm, and its spelling in results."""
+
+    label: str
+    algorithm: Algorithm
+
+    def for_batch(self, batch: Batch) -> Algorithm:
+        """The algorithm, with the oracle's weights for these experiments if it was asked for."""
+        if self.label != "oracle":
+            return self.algorithm
+        return algorithms.Static(oracle(batch.task, batch.means, mask=batch.mask).weights)
+
+
+def parse_algorithms(texts: list[str]) -> list[Choice]:
+    """Each text holds one or more algorithms with commas between them."""
+    specs: list[str] = []
+    for item in (item.strip() for text in texts for item in text.split(",")):
+        if is_list(item) and specs and ":" in specs[-1]:
+            specs[-1] += f",{item}"
+        else:
+            specs.append(item)
+    return list({choice.label: choice for choice in map(_parse, specs)}.values())
+
+
+def _parse(spec: str) -> Choice:
+    typed, _, text = spec.partition(":")
+    name, text = typed.strip().replace("-", "_").lower(), text.strip()
+    if name not in _KINDS:
+        raise InputError(f"--algorithm {typed!r} is not one of {SPELLINGS}")
+    kind = _KINDS[name]
+    if not text:
+        if kind.needs_value:
+            raise InputError(f"--algorithm {name} needs a value: write {name}:{kind.value}")
+        return Choice(name, kind.build())
+    if not kind.value:
+        raise InputError(f"--algorithm {name} takes no value, got {text!r}")
+    if kind.value == "VARIANT" or (kind.value == "SCHEDULE" and not is_list(text)):
+        return Choice(f"{name}:{text.lower()}", kind.build(text.lower()))
+    numbers = parse_list(text, f"--algorithm {name}")
+    if kind.value in ("WEIGHTS", "SCHEDULE"):
+        return Choice(f"{name}:{text}", kind.build(numbers))
+    if len(numbers) != 1:
+        raise InputError(f"--algorithm {name} takes one number, got {text!r}")
+    return Choice(f"{name}:{text}", kind.build(numbers.item()))

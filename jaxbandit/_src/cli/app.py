@@ -1,0 +1,111 @@
+"""Finding the commands, running one, and turning its failure into one line."""
+
+import dataclasses
+import functools
+import importlib
+import importlib.metadata
+import inspect
+import io
+import os
+import pkgutil
+import sys
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
+
+import jax
+import typer
+
+from jaxbandit._src.cli import commands
+from jaxbandit._src.cli.lists import keep_lists_together
+from jaxbandit._src.cli.messages import BAD_INPUT, INTERRUPTED, report
+
+# Typer bundles Click in some versions and depends on it in others.
+_ParserError: Any = next(c for c in typer.BadParameter.__mro__ if c.__name__ == "ClickException")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command line in float64 and return its exit code."""
+    jax.config.update("jax_enable_x64", True)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A label may not fit the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    code = _run(keep_lists_together(sys.argv[1:] if arguments is None else arguments) or ["--help"])
+    if code == INTERRUPTED and arguments is None:
+        # XLA's threads are still at work, and would crash an orderly shutdown of the interpreter.
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(code)
+    return code
+
+
+def _run(arguments: list[str]) -> int:
+    try:
+        code = _application(arguments[0])(arguments, prog_name="jaxbandit", standalone_mode=False)
+    except (KeyboardInterrupt, typer.Abort):
+        return INTERRUPTED
+    except BrokenPipeError:  # As under `| head`. Python would complain again when it flushes.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except _ParserError as error:
+        report(error.format_message())
+    except OSError as error:
+        report(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except ValueError as error:
+        report(str(error))
+    else:
+        return code if isinstance(code, int) else 0
+    return BAD_INPUT
+
+
+def _application(first_argument: str) -> typer.Typer:
+    app = typer.Typer(
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_top_level)
+    modules = pkgutil.iter_modules(commands.__path__)
+    names = [module.name for module in modules if not module.name.startswith("_")]
+    # A command does not wait for the imports of the others.
+    for name in [first_argument] if first_argument in names else names:
+        module = importlib.import_module(f"{commands.__name__}.{name}")
+        app.command(name)(_with_option_groups(module.command))
+    return app
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"jaxbandit {importlib.metadata.version('jaxbandit')}")
+        raise typer.Exit
+
+
+def _top_level(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Bandit identification: how hard an instance is, and how to split the samples."""
+
+
+def _with_option_groups(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Show Typer the fields of each dataclass parameter, and hand the command the dataclass."""
+    groups: dict[str, Any] = {}
+    flat: list[inspect.Parameter] = []
+    for name, parameter in inspect.signature(command, eval_str=True).parameters.items():
+        if dataclasses.is_dataclass(parameter.annotation):
+            groups[name] = parameter.annotation
+            flat += inspect.signature(groups[name], eval_str=True).parameters.values()
+        else:
+            flat.append(parameter)
+
+    @functools.wraps(command)
+    def run(**values: Any) -> Any:
+        built = {
+            name: group(**{key: values.pop(key) for key in inspect.signature(group).parameters})
+            for name, group in groups.items()
+        }
+        return command(**built, **values)
+
+    signature = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flat])
+    vars(run)["__signature__"] = signature
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    return run

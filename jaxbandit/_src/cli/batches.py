@@ -1,0 +1,67 @@
+"""Experiments of different sizes, padded into few shapes, since every shape is compiled."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxbandit._src.cli.experiments import Experiment
+from jaxbandit.tasks import Task
+
+# Solving this many padded arms takes well under the time of one more compilation.
+_ARMS_AT_ONCE = 2**18
+
+
+class Batch(NamedTuple):
+    """Experiments as the arguments of one call.
+
+    Attributes:
+        positions: where the first rows stand in the list of experiments. Later rows are filler.
+        task: its per-arm parameters are `(B, K)`.
+        means: `(B, K)`.
+        mask: `(B, K)`. Each experiment's arms come first in its row.
+    """
+
+    positions: list[int]
+    task: Task
+    means: np.ndarray
+    mask: np.ndarray
+
+
+def padded_batches(
+    experiments: Sequence[Experiment], *, cost: Callable[[int], int] = int
+) -> Iterator[Batch]:
+    """Cover the experiments with batches of bounded size, the largest experiments first.
+
+    Args:
+        experiments: the result of one `read_experiments`, or a part of it.
+        cost: the work for an experiment of K arms, counted in arms of a best-arm problem.
+    """
+    sizes = [len(experiment.arms) for experiment in experiments]
+    waiting = sorted(range(len(sizes)), key=lambda position: -sizes[position])
+    while waiting:
+        width = max(sizes[waiting[0]], experiments[waiting[0]].task.min_arms)
+        capacity = max(1, _ARMS_AT_ONCE // cost(width))
+        # Groups of at least a quarter of the width share its shape; smaller ones fill spare rows.
+        similar = max(1, sum(4 * sizes[position] >= width for position in waiting))
+        num_batches = -(-similar // capacity)
+        taken, waiting = waiting[: num_batches * capacity], waiting[num_batches * capacity :]
+        height = -(-len(taken) // num_batches)
+        for start in range(0, len(taken), height):
+            yield _pad(experiments, taken[start : start + height], (height, width))
+
+
+def _pad(experiments: Sequence[Experiment], positions: list[int], shape: tuple[int, int]) -> Batch:
+    rows = [experiments[position] for position in positions]
+    rows += rows[-1:] * (shape[0] - len(rows))
+    mask = np.arange(shape[1]) < np.array([len(row.arms) for row in rows])[:, None]
+
+    def stack(field: str) -> Any:
+        if getattr(rows[0], field) is None:
+            return None
+        padded = np.zeros(shape)
+        padded[mask] = np.concatenate([getattr(row, field) for row in rows])
+        return padded
+
+    task = rows[0].question.build(rows[0].family, stack("variances"), stack("normal"))
+    return Batch(positions, task, stack("means"), mask)

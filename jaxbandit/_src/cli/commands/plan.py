@@ -1,0 +1,279 @@
+"""`jaxbandit plan`: how many samples reach a target error, and how to split them."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+from jaxbandit._src.cli.experiments import Experiment, describe, read_experiments
+from jaxbandit._src.cli.messages import NO_RESULT, InputError
+from jaxbandit._src.cli.options import JsonOption, MinWeightOption, OutOption, Source
+from jaxbandit._src.cli.output import (
+    check_out,
+    figure,
+    note_problems,
+    print_json,
+    print_table,
+    probability,
+    save,
+    say,
+    shorten,
+)
+from jaxbandit._src.cli.plotting import PlotOption, check_plot, save_plot
+from jaxbandit._src.cli.progress import progress_bar
+from jaxbandit._src.cli.question import Question
+from jaxbandit._src.cli.solving import Solution, solve_experiments
+from jaxbandit.families import FAMILIES
+from jaxbandit.plots import plot_error
+from jaxbandit.rates import BudgetPlan, plan_budget
+from jaxbandit.status import Status
+
+FORMAT = "jaxbandit-plan/1"
+MAX_GROUPS = 1000
+
+_SPLITS = ("oracle", "uniform")
+_GROUPS_SHOWN, _ARMS_SHOWN = 25, 12
+#: The figure also plans for these powers of the target error.
+_POWERS_DRAWN = (0.4, 0.7, 1.4, 1.8)
+_TAKEN_AS_TRUE = (
+    "The pilot means are taken as true. If the true gaps are smaller, the error will be larger."
+)
+
+
+def command(
+    source: Source,
+    question: Question,
+    delta: Annotated[
+        float | None,
+        typer.Option(
+            "--delta", "--error", help="The target probability of a wrong answer; 0.05 by default."
+        ),
+    ] = None,
+    log_delta: Annotated[
+        float | None, typer.Option("--log-delta", help="Its natural logarithm, in its place.")
+    ] = None,
+    min_weight: MinWeightOption = 0.0,
+    out: OutOption = None,
+    plot: PlotOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Find the budget that reaches a target error, for the oracle's split and the uniform one.
+
+    jaxbandit plan 0.5 0.45 0.4 --family bernoulli --delta 0.01
+
+    jaxbandit plan pilot.csv --group test --successes clicks --trials views
+    """
+    target = _log_target(delta, log_delta)
+    check_out(out, source.path)
+    check_plot(plot, source.path)
+    experiments = read_experiments(source, question)
+    if len(experiments) > MAX_GROUPS:
+        raise InputError(f"{len(experiments):,} groups are over plan's limit of {MAX_GROUPS:,}")
+    solutions = solve_experiments(experiments, min_weight=min_weight)
+    records = []
+    with progress_bar("Planning", len(experiments)) as advance:
+        for experiment, solution in zip(experiments, solutions, strict=True):
+            records.append(_record(experiment, solution, target) | {"min_weight": min_weight})
+            advance()
+    if out is not None:
+        save(out, records, _rows(records))
+    if plot is not None:
+        planned = [pair for pair in zip(experiments, records, strict=True) if pair[1]["oracle"]]
+        save_plot(plot, [(pair[0].group, functools.partial(_draw, *pair)) for pair in planned])
+
+    summary, *remarks = describe(experiments[0])
+    say(
+        [f"{summary} Target error: {probability(target)}.", *remarks, _TAKEN_AS_TRUE],
+        as_json=as_json,
+    )
+    if as_json:
+        print_json(records)
+    elif any(record["oracle"] or record["uniform"] for record in records):
+        _print_plans(records)
+    note_problems(records)
+    if not any(record["oracle"] for record in records):
+        raise typer.Exit(NO_RESULT)
+
+
+def _log_target(delta: float | None, log_delta: float | None) -> float:
+    if delta is not None and log_delta is not None:
+        raise InputError("give either --delta or --log-delta, not both")
+    if log_delta is not None:
+        if not -math.inf < log_delta < 0:
+            raise InputError(f"--log-delta must be negative and finite, got {log_delta:g}")
+        return log_delta
+    if delta is not None and not 0 < delta < 1:
+        hint = "; below 1e-308, give --log-delta" if delta == 0 else ", such as 0.05 for 5%"
+        raise InputError(f"--delta must lie strictly between 0 and 1{hint}; got {delta:g}")
+    return math.log(0.05 if delta is None else delta)
+
+
+def _record(experiment: Experiment, solution: Solution, target: float) -> dict[str, Any]:
+    errors = _standard_errors(experiment)
+    record: dict[str, Any] = {
+        "group": experiment.group,
+        "arms": experiment.arms,
+        "means": experiment.means,
+        "standard_errors": errors,
+        "delta": math.exp(target),
+        "log_delta": target,
+        **dict.fromkeys(_SPLITS),
+        "status": solution.status.label,
+        "problem": solution.problem,
+        "assumption": _TAKEN_AS_TRUE,
+        "prior": experiment.prior,
+        "family": experiment.family,
+        "task": experiment.question.task,
+        "format": FORMAT,
+    }
+    if not np.isfinite(solution.weights).all():
+        return record
+    uniform = np.full(len(experiment.arms), 1 / len(experiment.arms))
+    for split, weights in zip(_SPLITS, (solution.weights, uniform), strict=True):
+        plan_for = functools.partial(_plan, experiment, weights, target)
+        try:
+            plan = plan_for(experiment.means)
+        except ValueError as error:
+            record["status"] = Status.PRECISION_LIMIT.label
+            record["problem"] = record["problem"] or f"for the {split} split, {error}"
+            continue
+        record[split] = vars(plan) | {"weights": weights}
+        if errors is not None:
+            for name, sign in (("budget_if_wider", 1), ("budget_if_narrower", -1)):
+                moved = _moved(experiment, sign * errors)
+                record[split][name] = None
+                # The gap may close, or all but close, and then no budget is enough.
+                with contextlib.suppress(ValueError):
+                    record[split][name] = None if moved is None else plan_for(moved).budget
+    return record
+
+
+def _plan(
+    experiment: Experiment, weights: np.ndarray, target: float, means: np.ndarray
+) -> BudgetPlan:
+    """Padded to a power of two, since every number of arms would be compiled."""
+    size = len(means)
+    extra = (1 << max(size - 1, 7).bit_length()) - size if experiment.question.m is None else 0
+
+    def pad(values: Any) -> Any:
+        return None if values is None else np.pad(values, (0, extra))
+
+    task = experiment.question.build(
+        experiment.family, pad(experiment.variances), pad(experiment.normal)
+    )
+    plan = plan_budget(
+        task, pad(means), pad(weights), log_delta=target, mask=pad(np.ones(size, bool))
+    )
+    return plan.replace(counts=plan.counts[:size])
+
+
+def _draw(experiment: Experiment, record: dict[str, Any], *, ax: Any) -> None:
+    target = record["log_delta"]
+    ax.axhline(target / math.log(10), color="black", linestyle="--", linewidth=1, label="target")
+    for split in filter(record.get, _SPLITS):
+        chosen = record[split]
+        errors = {chosen["budget"]: chosen["log_error"]}
+        for power in _POWERS_DRAWN:
+            with contextlib.suppress(ValueError):  # A smaller target may be past the limits.
+                plan = _plan(experiment, chosen["weights"], power * target, experiment.means)
+                if plan.method == chosen["method"]:
+                    errors[plan.budget] = plan.log_error
+        label = f"{split}: {chosen['budget']:,}" + " (bound)" * (chosen["method"] == "bound")
+        plot_error(list(errors), list(errors.values()), label=label, ax=ax)
+
+
+def _standard_errors(experiment: Experiment) -> np.ndarray | None:
+    if experiment.trials is None:
+        return None
+    means, spread = experiment.means, 1.0 if experiment.variances is None else experiment.variances
+    variances = {"bernoulli": means * (1 - means), "poisson": means, "exponential": means**2}
+    trials = experiment.trials + 2 * (experiment.prior or 0)
+    return np.sqrt(variances.get(experiment.family, spread) / trials)
+
+
+def _moved(experiment: Experiment, steps: np.ndarray) -> np.ndarray | None:
+    """Each mean moved by its step away from the wrong answers; None if that changes the answer."""
+    question, family = experiment.question, FAMILIES[experiment.family]
+
+    def outwards(means: np.ndarray) -> np.ndarray:
+        if experiment.normal is not None:
+            return np.sign(experiment.normal * (experiment.normal @ means - (question.offset or 0)))
+        if question.threshold is None:
+            return np.where(means >= np.sort(means)[-(question.m or 1)], 1, -1)
+        sides = np.sign(means - question.threshold)
+        return sides if question.task == "thresholding" else np.full_like(sides, sides.min())
+
+    means, direction = experiment.means, outwards(experiment.means)
+    # A mean goes at most nine tenths of the way to the end of its range.
+    room = np.where(direction * steps > 0, family.upper - means, means - family.lower)
+    moved = means + direction * np.clip(steps, -0.9 * room, 0.9 * room)
+    return moved if np.array_equal(outwards(moved), direction) else None
+
+
+def _rows(records: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    for record in records:
+        for arm, label in enumerate(record["arms"]):
+            row = {"group": record["group"], "arm": label, "mean": record["means"][arm]}
+            for split in _SPLITS:
+                plan = record[split] or {}
+                row[f"{split}_count"] = plan["counts"][arm] if plan else None
+                names = ["budget", "log_error", "method"]
+                if record["standard_errors"] is not None:
+                    names += ["budget_if_wider", "budget_if_narrower"]
+                row |= {f"{split}_{name}": plan.get(name) for name in names}
+            yield row | {key: record[key] for key in ("log_delta", "status", "format")}
+
+
+def _print_plans(records: list[dict[str, Any]]) -> None:
+    piloted = records[0]["standard_errors"] is not None
+    header = ["group", "split", "budget", "error", "H log(1/delta)"]
+    header += ["gaps wider", "gaps narrower"] * piloted
+    shown = [(record, split) for record in records[:_GROUPS_SHOWN] for split in _SPLITS]
+    rows, bounded = [], False
+    for record, split in shown:
+        plan, cells = record[split], [record["status"], *["-"] * (len(header) - 3)]
+        if plan:
+            bounded |= plan["method"] == "bound"
+            error = "<= " * (plan["method"] == "bound") + probability(plan["log_error"])
+            cells = [f"{plan['budget']:,}", error, f"{plan['limit']:,.0f}"]
+            for name in ["budget_if_wider", "budget_if_narrower"] * piloted:
+                cells.append("no limit" if plan[name] is None else f"{plan[name]:,}")
+        rows.append([shorten(record["group"]), split, *cells])
+    print()
+    print_table(header, rows, left=("group", "split"))
+    if len(records) > _GROUPS_SHOWN:
+        print(f"... and {len(records) - _GROUPS_SHOWN:,} more groups")
+    if len(records) == 1 and all(records[0][split] for split in _SPLITS):
+        print()
+        _print_arms(records[0])
+    else:
+        print("--out or --json has every group, with each arm's counts.")
+    print("\nH log(1/delta) is only the limit for small errors; the budget does not rest on it.")
+    if bounded:
+        print("<= marks Chernoff's bound, as there is no exact sum here: that budget is ample.")
+    if piloted:
+        print(
+            "Gaps wider, narrower: the same split's budget if every mean is off by one standard "
+            "error.\nNo limit: the answer would then change, so the pilot cannot rule out a tie."
+        )
+
+
+def _print_arms(record: dict[str, Any]) -> None:
+    errors, counts = record["standard_errors"], [record[split]["counts"] for split in _SPLITS]
+    header = ["arm", "mean", *([] if errors is None else ["standard error"]), *_SPLITS]
+    rows = [
+        [
+            shorten(record["arms"][arm]),
+            figure(record["means"][arm], 6),
+            *([] if errors is None else [figure(errors[arm], 2)]),
+            *(f"{each[arm]:,}" for each in counts),
+        ]
+        for arm in sorted(np.argsort(-counts[0], kind="stable")[:_ARMS_SHOWN])
+    ]
+    print_table(header, rows, left=("arm",))
+    if (hidden := len(record["arms"]) - len(rows)) > 0:
+        print(f"... and {hidden:,} lighter arms; --out or --json has them all")

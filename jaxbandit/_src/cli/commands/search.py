@@ -1,0 +1,110 @@
+"""`jaxbandit search`: look for a hard instance, and write the proof of its bound."""
+
+import functools
+from pathlib import Path
+from typing import Annotated, Any
+
+import jax
+import typer
+
+from jaxbandit._src.bounds.certificates import certificate_text, rounded_down, statement
+from jaxbandit._src.bounds.ratio_bound import DIFFICULTIES
+from jaxbandit._src.bounds.search.hard_instance import (
+    LEAST_STEPS,
+    MAX_STARTS,
+    NUM_ROUNDS,
+    NUM_STEPS,
+)
+from jaxbandit._src.cli.lists import parse_mean_range
+from jaxbandit._src.cli.messages import INTERRUPTED, InputError, note
+from jaxbandit._src.cli.options import SeedOption, choice
+from jaxbandit._src.cli.output import check_out, print_json, say
+from jaxbandit._src.cli.plotting import PlotOption, check_plot, save_plot
+from jaxbandit._src.cli.progress import progress_bar
+from jaxbandit._src.cli.question import Question
+from jaxbandit.bounds import RatioBound, find_hard_instance
+from jaxbandit.plots import plot_hard_instance
+from jaxbandit.tables import write_text
+
+_MAX_ARMS = 1000
+
+
+def command(
+    num_arms: Annotated[
+        int, typer.Argument(metavar="ARMS", min=1, max=_MAX_ARMS, help="The number of arms.")
+    ],
+    question: Question,
+    mean_range: Annotated[
+        str | None, typer.Option(metavar="LOW,HIGH", help="Keep all means between these two.")
+    ] = None,
+    difficulty: Annotated[
+        str, choice("--difficulty", DIFFICULTIES, "What algorithms are compared with")
+    ] = "oracle",
+    rounds: Annotated[int, typer.Option(min=1, help="Rounds of descent.")] = NUM_ROUNDS,
+    steps: Annotated[int, typer.Option(min=LEAST_STEPS, help="Steps in a round.")] = NUM_STEPS,
+    starts: Annotated[
+        int | None,
+        typer.Option(min=1, max=MAX_STARTS, help="Starts in the batch; 32, fewer past 8 arms."),
+    ] = None,
+    seed: SeedOption = 0,
+    out: Annotated[
+        Path, typer.Option(metavar="FILE", help="Where the best certificate so far is kept.")
+    ] = Path("certificate.json"),
+    force: Annotated[bool, typer.Option("--force", help="Replace FILE if it exists.")] = False,
+    plot: PlotOption = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the certificate too.")] = False,
+) -> None:
+    """Search for a lower bound on every algorithm's difficulty ratio, and write its certificate.
+
+    jaxbandit search 4 --out four-arms.json
+
+    jaxbandit search 2 --family bernoulli --mean-range 0.01,0.99
+    """
+    check_out(out, suffixes=(".json",))
+    check_plot(plot)
+    if out.exists() and not force:
+        raise InputError(
+            f"{out} exists, and may hold a better bound: pass --force or another --out"
+        )
+    ends = parse_mean_range(mean_range)
+    task = question.task_for(num_arms)
+    saved: dict[str, Any] = {}
+    rounds_shown = 0
+    try:
+        with progress_bar("Searching", rounds) as advance:
+
+            def keep(rounds_done: int, best: RatioBound) -> None:
+                nonlocal saved, rounds_shown
+                if (certificate := best.certificate()) != saved:
+                    write_text(out, certificate_text(certificate))
+                    saved = certificate
+                advance(rounds_done - rounds_shown, f"best bound {rounded_down(saved['bound'])}")
+                rounds_shown = rounds_done
+
+            advance(0, "compiling")
+            find_hard_instance(
+                jax.random.key(seed),
+                task,
+                num_arms,
+                mean_range=ends,
+                difficulty=difficulty,
+                num_starts=starts,
+                num_rounds=rounds,
+                num_steps=steps,
+                callback=keep,
+            )
+    except KeyboardInterrupt:
+        if saved:
+            note(f"Interrupted. {out} holds the best bound so far, {rounded_down(saved['bound'])}.")
+        else:
+            note("Interrupted before the first bound was found.")
+        raise typer.Exit(INTERRUPTED) from None
+    note(f"Wrote {out}")
+    if plot is not None:
+        save_plot(plot, [("", functools.partial(plot_hard_instance, saved))])
+    remarks = [statement(saved, saved["bound"])]
+    if difficulty == "oracle" and saved["bound"] <= 1:
+        remarks.append("The search found nothing above 1, which does not show that there is none.")
+    say(remarks, as_json=as_json)
+    if as_json:
+        print_json(saved)

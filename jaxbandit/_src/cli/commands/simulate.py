@@ -1,0 +1,286 @@
+"""`jaxbandit simulate`: how often each algorithm errs at each budget."""
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Iterator
+from typing import Annotated, Any, NamedTuple, cast, get_args
+
+import jax
+import numpy as np
+import typer
+
+from jaxbandit._src.cli.algorithm_names import SPELLINGS, Choice, parse_algorithms
+from jaxbandit._src.cli.batches import Batch, padded_batches
+from jaxbandit._src.cli.counts import parse_budget
+from jaxbandit._src.cli.experiments import Experiment, describe, read_experiments
+from jaxbandit._src.cli.lists import parse_list
+from jaxbandit._src.cli.messages import NO_RESULT, InputError
+from jaxbandit._src.cli.options import JsonOption, OutOption, SeedOption, Source, choice
+from jaxbandit._src.cli.output import (
+    check_out,
+    figure,
+    note_problems,
+    print_json,
+    print_table,
+    probability,
+    save,
+    say,
+    shorten,
+)
+from jaxbandit._src.cli.plotting import Panel, PlotOption, check_plot, save_plot
+from jaxbandit._src.cli.progress import progress_bar
+from jaxbandit._src.cli.question import Question
+from jaxbandit._src.cli.solving import Solution, solve_experiments
+from jaxbandit._src.errors.estimate import Method
+from jaxbandit._src.simulation.arguments import MAX_BUDGET, MAX_RUNS, check_arguments
+from jaxbandit.algorithms import Algorithm
+from jaxbandit.plots import plot_error
+from jaxbandit.rates import ErrorEstimate, asymptotic_difficulty, estimate_error
+from jaxbandit.status import Status
+
+FORMAT = "jaxbandit-simulate/1"
+
+_ROWS_SHOWN = 60
+_PER_ARM = ("arms", "means", "mean_counts")
+
+
+class _Curve(NamedTuple):
+    """One algorithm's estimates on one row of a batch."""
+
+    label: str
+    algorithm: Algorithm
+    batch: Batch
+    row: int
+    estimates: list[ErrorEstimate]
+
+
+def command(
+    source: Source,
+    question: Question,
+    budget: Annotated[
+        list[str],
+        typer.Option(metavar="LIST", help="The pulls of a run. Repeat it, or list several."),
+    ],
+    algorithm: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="Repeat it, or list several with commas; uniform and oracle by default. One of "
+            + SPELLINGS.replace("[", r"\["),
+        ),
+    ] = None,
+    runs: Annotated[
+        int,
+        typer.Option(
+            parser=lambda text: parse_budget(str(text)),
+            metavar="INTEGER",
+            help="The runs behind each result.",
+        ),
+    ] = 10_000,
+    method: Annotated[
+        str,
+        choice("--method", get_args(Method), "Count errors, or weight runs tilted towards them"),
+    ] = "auto",
+    seed: SeedOption = 0,
+    out: OutOption = None,
+    plot: PlotOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Simulate algorithms, taking the means as true, and estimate how often they err.
+
+    jaxbandit simulate 0.5 0.45 0.4 --family bernoulli --budget 500 2000
+
+    jaxbandit simulate pilot.csv --algorithm uniform,successive_rejects:h1 --budget 1e5
+    """
+    check_out(out, source.path)
+    check_plot(plot, source.path)
+    choices, budgets = parse_algorithms(algorithm or ["uniform", "oracle"]), _budgets(budget)
+    if not 1 <= runs <= MAX_RUNS:
+        raise InputError(f"--runs must be between 1 and {MAX_RUNS:,}, got {runs}")
+    experiments = read_experiments(source, question)
+    records, panels = _simulate(experiments, choices, budgets, runs, seed, cast(Method, method))
+    if out is not None:
+        save(out, records, _rows(records))
+    if plot is not None:
+        save_plot(plot, panels)
+
+    summary, *remarks = describe(experiments[0])
+    say([f"{summary} Runs: {runs:,}. Seed: {seed}.", *remarks], as_json=as_json)
+    if as_json:
+        print_json(records)
+    else:
+        _print_results(records, grouped=source.group is not None)
+    note_problems(records)
+    if all(record["problem"] for record in records):
+        raise typer.Exit(NO_RESULT)
+
+
+def _budgets(texts: list[str]) -> list[int]:
+    numbers = np.concatenate([parse_list(text, "--budget") for text in texts])
+    if (bad := (numbers < 1) | (numbers > MAX_BUDGET) | (numbers % 1 != 0)).any():
+        raise InputError(
+            f"--budget takes whole numbers from 1 to {MAX_BUDGET:,}, got {numbers[bad][0]:g}"
+        )
+    return list(dict.fromkeys(map(int, numbers)))
+
+
+def _simulate(
+    experiments: list[Experiment],
+    choices: list[Choice],
+    budgets: list[int],
+    runs: int,
+    seed: int,
+    method: Method,
+) -> tuple[list[dict[str, Any]], list[Panel]]:
+    """One record for each group, algorithm and budget, in that order, and a panel a group."""
+    batches = list(padded_batches(experiments))
+    for batch, chosen, budget in itertools.product(batches, choices, budgets):
+        check_arguments(batch.task, batch.means, chosen.algorithm, budget, batch.mask)
+    solutions = solve_experiments(experiments)
+    records: list[list[dict[str, Any]]] = [[] for _ in experiments]
+    curves: list[list[_Curve]] = [[] for _ in experiments]
+    shared = {"runs": runs, "seed": seed, "format": FORMAT}
+    with progress_bar("Simulating", len(batches) * len(choices) * len(budgets) * runs) as advance:
+        for batch, chosen in itertools.product(batches, choices):
+            algorithm = chosen.for_batch(batch)
+            for row, at in enumerate(batch.positions):
+                curves[at].append(_Curve(chosen.label, algorithm, batch, row, []))
+            for budget in budgets:
+                advance(0, f"{chosen.label}, budget {budget:,}")
+                estimate = estimate_error(
+                    jax.random.key(seed),
+                    batch.task,
+                    batch.means,
+                    algorithm,
+                    budget=budget,
+                    num_runs=runs,
+                    method=method,
+                    mask=batch.mask,
+                    progress=advance,
+                )
+                estimate = jax.device_get(estimate)
+                for row, at in enumerate(batch.positions):
+                    own = jax.tree.map(lambda leaf, row=row: leaf[row], estimate)
+                    curves[at][-1].estimates.append(own)
+                    records[at].append(
+                        _record(experiments[at], solutions[at], chosen, own) | shared
+                    )
+    panels: list[Panel] = [
+        (group[0]["group"], functools.partial(_draw, own, budgets))
+        for group, own in zip(records, curves, strict=True)
+        if not all(record["problem"] for record in group)
+    ]
+    return [record for group in records for record in group], panels
+
+
+def _draw(curves: list[_Curve], budgets: list[int], *, ax: Any) -> None:
+    for label, algorithm, batch, row, estimates in curves:
+        limit = np.nan
+        with contextlib.suppress(ValueError):  # Only some algorithms have a known rate.
+            limit = float(
+                asymptotic_difficulty(batch.task, batch.means, algorithm, mask=batch.mask)[row]
+            )
+        plot_error(budgets, estimates, difficulty=limit if limit > 0 else None, label=label, ax=ax)
+
+
+def _record(
+    experiment: Experiment, solution: Solution, choice: Choice, estimate: ErrorEstimate
+) -> dict[str, Any]:
+    status = Status(int(estimate.status))
+    if choice.label == "oracle" and not np.isfinite(solution.weights).all():
+        status = solution.status
+    problem = solution.problem if solution.status == status else status.advice
+    counts = np.asarray(estimate.mean_counts)[: len(experiment.arms)]
+    # With no error seen there is only an upper bound. A stopping rule has no fixed-budget ratio.
+    seen = estimate.effective_sample_size > 0
+    rated = (
+        seen and solution.status == Status.CONVERGED and choice.algorithm.name != "track_and_stop"
+    )
+    return {
+        "group": experiment.group,
+        "algorithm": choice.label,
+        "budget": int(estimate.budget),
+        "error": float(np.exp(estimate.log_probability)) if seen else np.nan,
+        "interval": np.exp(estimate.interval),
+        "log_error": float(estimate.log_probability) if seen else np.nan,
+        "log_interval": estimate.interval,
+        "method": "importance" if estimate.weighted else "plain",
+        "relative_error": float(estimate.relative_error),
+        "reliable": bool(estimate.reliable),
+        "difficulty_ratio": float(estimate.difficulty_ratio(solution.difficulty))
+        if rated
+        else np.nan,
+        "mean_pulls": float(counts.sum()),
+        "mean_regret": float(counts @ (experiment.means.max() - experiment.means)),
+        "capped": float(estimate.capped),
+        "status": status.label,
+        "problem": None if status == Status.CONVERGED else problem,
+        "arms": experiment.arms,
+        "means": experiment.means,
+        "mean_counts": counts,
+        "family": experiment.family,
+        "task": experiment.question.task,
+    }
+
+
+def _rows(records: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    for record in records:
+        row: dict[str, Any] = {}
+        for key, value in record.items():
+            if key == "interval":
+                row["error_lower"], row["error_upper"] = value
+            elif key == "log_interval":
+                row["log_error_lower"], row["log_error_upper"] = value
+            elif key not in _PER_ARM:
+                row[key] = value
+        yield row
+
+
+def _print_results(records: list[dict[str, Any]], *, grouped: bool) -> None:
+    columns = {
+        "group": lambda record: shorten(record["group"]),
+        "algorithm": lambda record: shorten(record["algorithm"], 32),
+        "budget": lambda record: str(record["budget"]),
+        "error": _error,
+        "95% interval": _interval,
+        "method": lambda record: "-" if record["problem"] else record["method"],
+        "ratio": lambda record: figure(record["difficulty_ratio"], 3),
+        "pulls": lambda record: figure(record["mean_pulls"], 6),
+        "capped": lambda record: figure(record["capped"], 3),
+        "regret": lambda record: figure(record["mean_regret"]),
+    }
+    names = {record["algorithm"].partition(":")[0] for record in records}
+    hidden = {
+        "group": not grouped,
+        "pulls": "track_and_stop" not in names,
+        "capped": "track_and_stop" not in names,
+        "regret": names.isdisjoint({"ucb", "epsilon_greedy"}),
+    }
+    header = [name for name in columns if not hidden.get(name)]
+    print()
+    rows = [[columns[name](record) for name in header] for record in records[:_ROWS_SHOWN]]
+    print_table(header, rows, left=("group", "algorithm", "method"))
+    if len(records) > _ROWS_SHOWN:
+        print(f"... and {len(records) - _ROWS_SHOWN:,} more rows; --out or --json has them all")
+    print("\nRatio: budget / log(1 / error), over the oracle's difficulty.")
+    if any(not record["reliable"] and not record["problem"] for record in records):
+        print("*: too few errors were seen to trust the estimate. Raise --runs.")
+    if any(not record["reliable"] and record["method"] == "importance" for record in records):
+        print("Or, with importance sampling, the tilts may have missed the likeliest way to err.")
+
+
+def _error(record: dict[str, Any]) -> str:
+    if record["problem"]:
+        return str(record["status"])
+    if np.isnan(record["log_error"]):
+        return f"< {figure(record['interval'][1], 2)} *"
+    return probability(record["log_error"]) + ("" if record["reliable"] else " *")
+
+
+def _interval(record: dict[str, Any]) -> str:
+    return (
+        "-"
+        if record["problem"]
+        else " to ".join(probability(end, 3) for end in record["log_interval"])
+    )

@@ -1,0 +1,300 @@
+"""`jaxbandit sweep`: many solves, searches or simulations, kept in a folder and resumable."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import jax
+import numpy as np
+import typer
+
+from jaxbandit import sweeps
+from jaxbandit._src.bounds.ratio_bound import DIFFICULTIES
+from jaxbandit._src.cli.algorithm_names import parse_algorithms
+from jaxbandit._src.cli.batches import padded_batches
+from jaxbandit._src.cli.counts import parse_budget
+from jaxbandit._src.cli.experiments import describe, read_experiments
+from jaxbandit._src.cli.lists import parse_mean_range
+from jaxbandit._src.cli.messages import INTERRUPTED, NO_RESULT, InputError, note
+from jaxbandit._src.cli.options import JsonOption, SeedOption, Source, choice
+from jaxbandit._src.cli.output import print_json, print_table, say
+from jaxbandit._src.cli.question import Question
+from jaxbandit._src.sweeps.folder import FORMAT
+from jaxbandit._src.sweeps.sources import StoredMeans
+from jaxbandit.families import FAMILIES
+from jaxbandit.status import Status
+from jaxbandit.tasks import Task
+
+_JOB_OPTIONS = {
+    "oracle": ("setting", "min_weight"),
+    "simulate": ("algorithm", "budget", "runs"),
+    "bound": ("difficulty",),
+    "search": ("difficulty", "rounds", "steps", "starts"),
+}
+_DEFAULT_RUNS = 1000
+_MAX_PADDED_ARMS = 10**7
+
+
+def _option(panel: str, metavar: str, help: str, **settings: Any) -> Any:
+    return typer.Option(metavar=metavar, help=help, rich_help_panel=panel, **settings)
+
+
+def _count(panel: str, help: str) -> Any:
+    return _option(panel, "INTEGER", help, parser=parse_budget)
+
+
+@dataclass(frozen=True)
+class Generated:
+    """The options that stand in for a file of instances."""
+
+    random: Annotated[
+        int | None, _count("Input", "Draw this many uniform instances, or run this many searches.")
+    ] = None
+    arms: Annotated[int | None, _count("Input", "With --random: the number of arms.")] = None
+    mean_range: Annotated[
+        str | None, _option("Input", "LOW,HIGH", "With --random: where the means lie.")
+    ] = None
+    dtype: Annotated[
+        str | None,
+        choice(
+            "--dtype",
+            ("float32", "float64"),
+            "With --random; float64 by default",
+            rich_help_panel="Input",
+        ),
+    ] = None
+
+
+@dataclass(frozen=True)
+class Work:
+    """The options that say what is computed. One that does not apply to the job is an error."""
+
+    job: Annotated[str, choice("--job", _JOB_OPTIONS, "What to run", rich_help_panel="Job")] = (
+        "oracle"
+    )
+    setting: Annotated[
+        str | None,
+        choice(
+            "--setting",
+            ("fixed_budget", "fixed_confidence"),
+            "oracle: what is held fixed",
+            rich_help_panel="Job",
+        ),
+    ] = None
+    min_weight: Annotated[
+        float | None, _option("Job", "NUMBER", "oracle: the least share of an arm.")
+    ] = None
+    algorithm: Annotated[
+        str | None, _option("Job", "NAME", "simulate: one algorithm of `jaxbandit simulate`.")
+    ] = None
+    budget: Annotated[int | None, _count("Job", "simulate: the pulls of a run.")] = None
+    runs: Annotated[int | None, _count("Job", "simulate: runs an instance; 1000 by default.")] = (
+        None
+    )
+    difficulty: Annotated[
+        str | None,
+        choice("--difficulty", DIFFICULTIES, "bound, search: against", rich_help_panel="Job"),
+    ] = None
+    rounds: Annotated[int | None, _count("Job", "search: rounds of descent.")] = None
+    steps: Annotated[int | None, _count("Job", "search: steps in a round.")] = None
+    starts: Annotated[int | None, _count("Job", "search: starts in each search.")] = None
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            jobs = [job for job, names in _JOB_OPTIONS.items() if name in names]
+            if jobs and value is not None and self.job not in jobs:
+                raise InputError(
+                    f"{_flag(name)} applies to --job {' or '.join(jobs)}, not to {self.job}"
+                )
+        if self.job == "simulate" and (self.algorithm is None or self.budget is None):
+            raise InputError("--job simulate needs --algorithm and --budget")
+
+    def build(self, task: Task, key: jax.Array, generated: Generated) -> Any:
+        """The job."""
+        difficulty = self.difficulty or "oracle"
+        if self.job == "oracle":
+            setting: Any = self.setting or "fixed_budget"
+            return sweeps.OracleJob(task, setting=setting, min_weight=self.min_weight or 0.0)
+        if self.job == "bound":
+            return sweeps.BoundJob(task, difficulty=difficulty)
+        if self.job == "search":
+            assert generated.arms is not None
+            return sweeps.SearchJob(
+                task,
+                generated.arms,
+                key=key,
+                mean_range=parse_mean_range(generated.mean_range),
+                difficulty=difficulty,
+                num_starts=self.starts,
+                num_rounds=self.rounds,
+                num_steps=self.steps,
+            )
+        assert self.algorithm is not None and self.budget is not None
+        chosen, *others = parse_algorithms([self.algorithm])
+        if others:
+            raise InputError("a sweep runs one --algorithm: give each its own folder")
+        algorithm = "oracle" if chosen.label == "oracle" else chosen.algorithm
+        runs = self.runs or _DEFAULT_RUNS
+        return sweeps.SimulationJob(task, algorithm, key=key, budget=self.budget, num_runs=runs)
+
+
+@dataclass(frozen=True)
+class Hosts:
+    """The options that join this process to others."""
+
+    coordinator: Annotated[
+        str | None, _option("Hosts", "HOST:PORT", "Where process 0 listens for the others.")
+    ] = None
+    processes: Annotated[int | None, _option("Hosts", "INTEGER", "How many there are.", min=1)] = (
+        None
+    )
+    process_id: Annotated[int | None, _option("Hosts", "INTEGER", "This one, from 0.", min=0)] = (
+        None
+    )
+
+    def connect(self) -> None:
+        """Wait for the other processes, if there are any."""
+        if all(value is None for value in vars(self).values()):
+            return
+        if self.coordinator is None or self.processes is None or self.process_id is None:
+            raise InputError("--coordinator, --processes and --process-id go together")
+        host, _, port = self.coordinator.rpartition(":")
+        if not (host and port.isdecimal() and 0 < int(port) < 2**16):
+            raise InputError(f"--coordinator must be HOST:PORT, got {self.coordinator!r}")
+        if self.process_id >= self.processes:
+            raise InputError(f"--process-id must be below --processes, {self.processes}")
+        # A sweep sends no arrays between hosts, so no port is opened for that.
+        jax.config.update("jax_cpu_collectives_implementation", None)
+        # JAX would take SIGTERM for a notice of preemption, and carry on.
+        jax.config.update("jax_enable_preemption_service", False)
+        jax.distributed.initialize(
+            self.coordinator,
+            self.processes,
+            self.process_id,
+            coordinator_bind_address=self.coordinator,
+            cluster_detection_method="deactivate",
+        )
+
+
+def command(
+    source: Source,
+    generated: Generated,
+    question: Question,
+    work: Work,
+    hosts: Hosts,
+    out: Annotated[
+        Path, typer.Option(metavar="FOLDER", help="A new or empty folder, or one to resume.")
+    ],
+    fields: Annotated[
+        str | None, typer.Option(metavar="LIST", help="Store these columns only, and the status.")
+    ] = None,
+    chunk_size: Annotated[int | None, _count("Options", "The rows in each file.")] = None,
+    seed: SeedOption = 0,
+    as_json: JsonOption = False,
+) -> None:
+    """Run a job on many instances, in chunks over all devices. The same command resumes it.
+
+    The instances are the rows of a .npy file, the groups of a table, or drawn at random.
+
+    jaxbandit sweep --random 1e6 --arms 10 --family bernoulli --out solves
+
+    jaxbandit sweep means.npy --job simulate --algorithm uniform --budget 1000 --out runs
+    """
+    _check_input(source, generated, work)
+    hosts.connect()
+    means_key, job_key = jax.random.split(jax.random.key(seed))
+    options: dict[str, Any] = {"chunk_size": chunk_size}
+    if fields is not None:
+        options["fields"] = [name.strip() for name in fields.split(",")]
+    instances: Any
+    if generated.random is not None and generated.arms is not None:
+        task, instances = question.task_for(generated.arms), generated.random
+        if work.job != "search":
+            instances = _uniform(means_key, generated, question.family_name())
+    elif _is_array(source):
+        instances = source.path
+        task = question.task_for(StoredMeans(instances).take([0]).shape[1])
+    else:
+        task, instances, options["mask"], options["labels"] = _read_table(source, question)
+    try:
+        results = sweeps.sweep(work.build(task, job_key, generated), instances, out, **options)
+    except KeyboardInterrupt:
+        note(f"Interrupted. {out} keeps the finished chunks, and the same command resumes.")
+        raise typer.Exit(INTERRUPTED) from None
+    if jax.process_index() == 0:
+        _summarise(results, out, as_json)
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def _is_array(source: Source) -> bool:
+    return source.path is not None and source.path.suffix.lower() == ".npy"
+
+
+def _check_input(source: Source, generated: Generated, work: Work) -> None:
+    given = [name for name, value in vars(source).items() if value is not None and value != []]
+    if generated.random is not None:
+        if given:
+            raise InputError("--random draws its own instances: give no means or table with it")
+        if generated.arms is None or generated.arms > _MAX_PADDED_ARMS:
+            raise InputError(f"--random needs --arms, at most {_MAX_PADDED_ARMS:,}")
+        if work.job == "search" and generated.dtype is not None:
+            raise InputError("--dtype does not apply to searches, which run in float64")
+        return
+    if work.job == "search":
+        raise InputError("--job search needs --random, the number of searches, and --arms")
+    if extra := [name for name, value in vars(generated).items() if value is not None]:
+        raise InputError(f"{_flag(extra[0])} applies to --random")
+    if not given:
+        raise InputError("give the instances: a .npy file, a table, or --random with --arms")
+    if _is_array(source) and given[1:]:
+        raise InputError(f"{_flag(given[1])} applies to a table, not to a .npy file")
+
+
+def _uniform(key: jax.Array, generated: Generated, family: str) -> sweeps.UniformMeans:
+    low, high = ends = parse_mean_range(generated.mean_range) or (0.0, 1.0)
+    lower, upper = FAMILIES[family].lower, FAMILIES[family].upper
+    if not lower <= low < high <= upper:
+        raise InputError(
+            f"--mean-range must rise, from at least {lower:g} to at most {upper:g} for the "
+            f"{family} family; got {low:g},{high:g}"
+        )
+    assert generated.random is not None and generated.arms is not None
+    size, dtype = generated.random, generated.dtype
+    return sweeps.UniformMeans(key, size, generated.arms, mean_range=ends, dtype=dtype)
+
+
+def _read_table(source: Source, question: Question) -> tuple[Task, np.ndarray, Any, list[str]]:
+    """One row a group, padded to the largest."""
+    experiments = read_experiments(source, question)
+    shape = len(experiments), max(len(experiment.arms) for experiment in experiments)
+    if shape[0] * shape[1] > _MAX_PADDED_ARMS:
+        raise InputError(
+            f"{shape[0]:,} groups, padded to the {shape[1]:,} arms of the largest, are over the "
+            f"limit of {_MAX_PADDED_ARMS:,} arms: sweep the large groups apart"
+        )
+    for line in describe(experiments[0]):
+        note(line)
+    (batch,) = padded_batches(experiments, cost=lambda _num_arms: 1)
+    order = np.argsort(batch.positions)
+    task, means, mask = jax.tree.map(lambda x: x[order] if np.ndim(x) == 2 else x, batch[1:])
+    labels = [experiment.group for experiment in experiments]
+    return task, means, None if mask.all() else mask, labels
+
+
+def _summarise(results: sweeps.SweepResults, out: Path, as_json: bool) -> None:
+    counts = sum(
+        np.bincount(chunk["status"], minlength=len(Status)) for chunk in results.chunks("status")
+    )
+    statuses = {Status(code).label: int(n) for code, n in enumerate(np.asarray(counts)) if n}
+    if as_json:
+        summary = {"folder": str(out), "rows": results.size, "fields": results.fields}
+        print_json({"format": FORMAT, **summary, "statuses": statuses})
+    else:
+        say([f"{out} holds {results.size:,} rows of {', '.join(results.fields)}.", ""])
+        rows = [[label, f"{count:,}"] for label, count in statuses.items()]
+        print_table(["status", "rows"], rows, left=("status",))
+    if Status.CONVERGED.label not in statuses:
+        raise typer.Exit(NO_RESULT)

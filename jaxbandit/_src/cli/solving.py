@@ -1,0 +1,134 @@
+"""The oracle on every experiment of a table, with the reason wherever it has no answer."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from jaxbandit._src.cli.batches import padded_batches
+from jaxbandit._src.cli.experiments import Experiment
+from jaxbandit._src.cli.messages import InputError
+from jaxbandit._src.cli.progress import progress_bar
+from jaxbandit.allocation import oracle, static_difficulty
+from jaxbandit.families import Setting
+from jaxbandit.status import Status
+from jaxbandit.tasks import Task
+
+MAX_TOP_M_PAIRS = 1_000_000
+MAX_TOP_M_WORK = 10**9
+
+
+class Solution(NamedTuple):
+    """The oracle's result for one experiment. `weights` is `(K,)`, and NaN if there are none."""
+
+    status: Status
+    weights: np.ndarray
+    difficulty: float = math.nan
+    lower: float = math.nan
+    upper: float = math.nan
+    uniform_difficulty: float = math.nan
+    problem: str | None = None
+
+    @property
+    def gain(self) -> float:
+        """How many times more samples uniform sampling needs, in the limit of small errors."""
+        proved = self.status == Status.CONVERGED
+        return self.uniform_difficulty / self.difficulty if proved else math.nan
+
+
+def solve_experiments(
+    experiments: Sequence[Experiment], *, setting: str = "fixed_budget", min_weight: float = 0.0
+) -> list[Solution]:
+    """One solution an experiment, in order. An experiment without an answer spoils no other."""
+    if not 0 <= min_weight <= 1:
+        raise InputError(f"--min-weight must be between 0 and 1, got {min_weight:g}")
+    m, min_arms = experiments[0].question.m, experiments[0].task.min_arms
+    solutions: dict[int, Solution] = {}
+    for position, experiment in enumerate(experiments):
+        _check_size(experiment)
+        if problem := _why_unsolvable(len(experiment.arms), min_arms, min_weight):
+            blank = np.full(len(experiment.arms), np.nan)
+            solutions[position] = Solution(Status.INVALID_INPUT, blank, problem=problem)
+    positions = [position for position in range(len(experiments)) if position not in solutions]
+    solvable = [experiments[position] for position in positions]
+    with progress_bar("Solving", len(solvable)) as advance:
+        for batch in padded_batches(solvable, cost=functools.partial(_cost, m)):
+            results = _solve(
+                batch.task, batch.means, batch.mask, cast(Setting, setting), min_weight
+            )
+            codes, weights, *numbers = results
+            for row, index in enumerate(batch.positions):
+                experiment, status = solvable[index], Status(int(codes[row]))
+                solution = Solution(
+                    status,
+                    weights[row, : len(experiment.arms)].copy(),
+                    *(values[row].item() for values in numbers),
+                )
+                solutions[positions[index]] = solution._replace(
+                    problem=_explain(status, experiment)
+                )
+            advance(len(batch.positions))
+    return [solutions[position] for position in range(len(experiments))]
+
+
+def _solve(
+    task: Task, means: np.ndarray, mask: np.ndarray, setting: Setting, min_weight: float
+) -> tuple[np.ndarray, ...]:
+    best = oracle(task, means, setting=setting, min_weight=min_weight, mask=mask)
+    uniform_weights = mask / mask.sum(axis=-1, keepdims=True)
+    static = static_difficulty(task, means, uniform_weights, setting=setting, mask=mask)
+    # It has no bracket of its own, and rests on the search that could not be certified.
+    uniform = np.where(np.asarray(best.status) == Status.NOT_CERTIFIED, np.nan, static)
+    results = (best.status, best.weights, best.difficulty, best.lower, best.upper, uniform)
+    return tuple(map(np.asarray, results))
+
+
+def _cost(m: int | None, num_arms: int) -> int:
+    return num_arms if m is None else max(num_arms, m * (num_arms - m))
+
+
+def _check_size(experiment: Experiment) -> None:
+    m, num_arms = experiment.question.m, len(experiment.arms)
+    if m is None or m >= num_arms:
+        return
+    work = min(m, num_arms - m) ** 2 * num_arms
+    if m * (num_arms - m) > MAX_TOP_M_PAIRS or work > MAX_TOP_M_WORK:
+        raise InputError(
+            f"group {experiment.group!r}: the top {m:,} of {num_arms:,} arms is over the limit, "
+            f"which is {MAX_TOP_M_PAIRS:,} for m (K - m) and {MAX_TOP_M_WORK:,} for "
+            "min(m, K - m)^2 K"
+        )
+
+
+def _why_unsolvable(num_arms: int, min_arms: int, min_weight: float) -> str | None:
+    if num_arms < min_arms:
+        return f"the task needs at least {min_arms} arms, and there are {num_arms}"
+    if min_weight > 1 / num_arms:
+        return f"--min-weight can be at most 1/{num_arms} with {num_arms} arms"
+    return None
+
+
+def _explain(status: Status, experiment: Experiment) -> str | None:
+    question, means = experiment.question, experiment.means
+    if status == Status.CONVERGED:
+        return None
+    if status == Status.INVALID_INPUT and question.task == "half_space":
+        return "no means in the family's range lie on the other side of --offset along --normal"
+    if status == Status.PRECISION_LIMIT:
+        return "rounding keeps the bracket open: the means are too close together or too extreme"
+    if status == Status.STEP_LIMIT:
+        return "the bracket was still open at the last step; the difficulty lies within it"
+    if status != Status.TIED:
+        return status.advice
+    if question.task == "half_space":
+        return "normal . means equals the offset, so no budget can tell the side"
+    level = question.threshold
+    if level is None:
+        level = np.sort(means)[-(question.m or 1)]
+    tied = [repr(experiment.arms[arm]) for arm in np.flatnonzero(means == level)]
+    names = ", ".join(tied[:4]) + (f" and {len(tied) - 4} more" if len(tied) > 4 else "")
+    if question.threshold is None:
+        return f"the arms {names} share the mean {level:g}, so no budget can rank them"
+    return f"the mean of {names} equals the threshold, so no budget can tell the side"

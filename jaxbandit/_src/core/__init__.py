@@ -1,0 +1,1 @@
+"""Pytrees, named axes, capabilities, checks of input, statuses and results."""

@@ -1,0 +1,40 @@
+"""The layout of a set of alternatives as a union of pieces, each of which moves a few arms."""
+
+from typing import NamedTuple
+
+from jax import Array
+
+
+class Pieces(NamedTuple):
+    """Which arms each of J pieces moves, for one instance with K arms.
+
+    Attributes:
+        arms: `(J, S)` integers, the arms that each piece moves. Naming only those keeps best arm
+            at O(K). A row holds no arm twice, unless its piece does not exist.
+        exists: `(J,)` booleans. Shapes are static, so some rows are only padding.
+        hubs: `(H,)` distinct arms such that no piece moves more than one arm outside them. The
+            second-order solver and the derivatives then factor an H x H matrix. None stands for
+            all arms, and is always right.
+        joint: a scalar boolean. Where it holds, the rows are the parts of a single piece: their
+            costs add up, and just one row exists, which stands for the whole.
+    """
+
+    arms: Array
+    exists: Array
+    hubs: Array | None = None
+    joint: Array | None = None
+
+
+class Closest(NamedTuple):
+    """The cheapest point of each piece, for given weights.
+
+    Attributes:
+        points: `(J, S)`, the new means of the arms that each piece moves.
+        divergences: `(J, S)`, the price of each of those moves for a weight of 1.
+        slack: `(J,)`, by how much each cost may miss its piece's true minimum, when the points
+            come from an iteration. None if they are exact.
+    """
+
+    points: Array
+    divergences: Array
+    slack: Array | None = None

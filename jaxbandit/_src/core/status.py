@@ -1,0 +1,82 @@
+"""How the work on each instance of a batch ended."""
+
+import enum
+
+import jax
+import numpy as np
+
+_INDICES_SHOWN = 8
+
+
+class Status(enum.IntEnum):
+    """The codes in a result's `status` array."""
+
+    CONVERGED = 0
+    INVALID_INPUT = 1
+    TIED = 2
+    STEP_LIMIT = 3
+    PRECISION_LIMIT = 4
+    NOT_CERTIFIED = 5
+
+    @property
+    def label(self) -> str:
+        """The name that tables and JSON use, such as "step_limit"."""
+        return self.name.lower()
+
+    @property
+    def advice(self) -> str:
+        """The cause, and what to do about it."""
+        return _ADVICE[self]
+
+
+_ADVICE = {
+    Status.CONVERGED: "the bracket is within the tolerance",
+    Status.INVALID_INPUT: (
+        "a number is not finite or is out of its range, or the task has only one possible answer. "
+        "Keep means and thresholds strictly inside the family's range, variances positive, "
+        "min_weight at most 1/K, and enough arms unmasked"
+    ),
+    Status.TIED: (
+        "the answer is tied, so no budget can find it. Separate the tied means; if they differ "
+        "only beyond float32's seven digits, enable x64 and pass float64"
+    ),
+    Status.STEP_LIMIT: (
+        "the bracket was still open at the last step. It holds all the same; for a tighter one, "
+        "raise max_steps or use the default solver"
+    ),
+    Status.PRECISION_LIMIT: (
+        "rounding, overflow or underflow keeps the bracket open. Use float64, rescale the means, "
+        "or ask for a wider tolerance"
+    ),
+    Status.NOT_CERTIFIED: (
+        "the closest alternative could not be proved closest, as when the search for it is not "
+        "convex. Rely on `lower` and `upper` only"
+    ),
+}
+
+
+class SolveError(ValueError):
+    """Raised by a result's `check()` when some instance did not converge."""
+
+
+def raise_unless_converged(
+    status: jax.Array | np.ndarray, causes: dict[Status, str] | None = None
+) -> None:
+    """Raise `SolveError` with the indices of each failure, and its cause or the usual advice."""
+    codes = np.asarray(status)
+    lines = []
+    for code in np.unique(codes[codes != Status.CONVERGED]):
+        failure = Status(int(code))
+        cause = (causes or {}).get(failure, failure.advice)
+        lines.append(f"{failure.label}{_positions(codes == code)}: {cause}.")
+    if lines:
+        raise SolveError("\n".join(lines))
+
+
+def _positions(failed: np.ndarray) -> str:
+    if failed.ndim == 0:
+        return ""
+    indices = np.argwhere(failed)
+    shown = [row[0] if len(row) == 1 else tuple(row) for row in indices[:_INDICES_SHOWN].tolist()]
+    more = f" and {len(indices) - len(shown)} more" if len(indices) > len(shown) else ""
+    return f" at index {', '.join(map(str, shown))}{more}"

@@ -1,0 +1,1 @@
+"""The probability of a wrong answer."""

@@ -1,0 +1,204 @@
+"""Estimating an algorithm's probability of error by simulation."""
+
+import threading
+from collections.abc import Callable
+from typing import Any, Literal, get_args
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxbandit._src.algorithms.algorithm import Algorithm
+from jaxbandit._src.core.status import Status
+from jaxbandit._src.errors.error_estimate import ErrorEstimate
+from jaxbandit._src.errors.importance.weighted_estimate import (
+    is_elimination,
+    is_static,
+    sample_errors,
+)
+from jaxbandit._src.errors.intervals import log_binomial_interval
+from jaxbandit._src.execution.chunks import summarise_runs
+from jaxbandit._src.numerics.elementary import one_without_derivative
+from jaxbandit._src.simulation.arguments import Arguments, Instance, check_arguments, instances_of
+from jaxbandit._src.simulation.play import play
+from jaxbandit._src.simulation.run_ranges import over_cores
+from jaxbandit._src.simulation.runs import check_runs, stream_of
+from jaxbandit._src.tasks.instances import unflatten
+from jaxbandit._src.tasks.task import Task
+
+Method = Literal["auto", "plain", "importance"]
+
+#: With fewer errors than this, a count's relative error is above 30%.
+_FEWEST_ERRORS = 10
+#: "auto" is content with counting if it sees this many errors, or errors in this share of the runs.
+_ENOUGH_ERRORS, _ENOUGH_SHARE = 1000, 0.05
+#: The plain runs that show how an algorithm of no known kind pulls.
+_PILOT_RUNS = 512
+
+
+def estimate_error(
+    key: Array,
+    task: Task,
+    means: Any,
+    algorithm: Algorithm,
+    *,
+    budget: int,
+    num_runs: int,
+    method: Method = "auto",
+    mask: Any = None,
+    first_run: Any = 0,
+    chunk_size: int | None = None,
+    progress: Callable[[int], None] | None = None,
+) -> ErrorEstimate:
+    """Estimate the probability of a wrong answer, without keeping the runs.
+
+    The arguments are those of `simulate`. Importance sampling draws the rewards from tilted means,
+    under which errors are common, and weights each error by its likelihood ratio. Its tilts cover
+    every cheapest way to err for static allocations, Successive Rejects and Sequential Halving.
+    Any other algorithm is tilted towards the closest alternatives, which may miss one: if it adapts
+    its pulls or has its own `recommend`, an estimate below 12 / num_runs is never marked
+    reliable.
+
+    Args:
+        method: "plain" counts the errors of the runs that `simulate` would make. "importance"
+            weights them. "auto" counts first; where that sees under 1,000 errors and under 5% of
+            the runs, it makes as many weighted runs, and keeps their result if it is reliable and
+            the more precise.
+        progress: called now and then, from any thread, with the number of further runs finished.
+            Under "auto" each run counts half, since a second pass may follow.
+
+    Returns:
+        An `ErrorEstimate`. Its derivatives are NaN: differentiate `exact_log_error` or
+        `asymptotic_difficulty` instead.
+    """
+    if method not in get_args(Method):
+        raise ValueError(f"method must be 'auto', 'plain' or 'importance', got {method!r}")
+    arguments = check_arguments(task, means, algorithm, budget, mask)
+    runs = check_runs(arguments, num_runs, first_run, chunk_size)
+    estimate = _estimate(key, arguments, method, *runs, progress)
+    inputs = jax.tree.leaves((arguments.task, arguments.means, arguments.algorithm))
+    traced = [jnp.sum(leaf) for leaf in inputs if isinstance(leaf, jax.core.Tracer)]
+    if not traced:
+        return estimate
+    # Random draws have the derivative 0, which is not that of their probability.
+    one = one_without_derivative(sum(x.astype(arguments.means.dtype) for x in traced))
+    return estimate.replace(
+        log_probability=estimate.log_probability * one, interval=estimate.interval * one
+    )
+
+
+def _estimate(
+    key: Array,
+    arguments: Arguments,
+    method: Method,
+    num_runs: int,
+    first_run: Any,
+    chunk_size: int,
+    progress: Callable[[int], None] | None,
+) -> ErrorEstimate:
+    def count(num_runs: int, progress: Any) -> ErrorEstimate:
+        tallies = over_cores(_tally, key, arguments, first_run, num_runs, chunk_size, progress)
+        return _from_tallies(arguments, tallies, np.int32(num_runs))
+
+    def weigh(pilot: ErrorEstimate | None, progress: Any) -> ErrorEstimate:
+        counts = None if known or pilot is None else pilot.mean_counts
+        return sample_errors(key, arguments, counts, first_run, num_runs, chunk_size, progress)
+
+    known = is_static(arguments) or is_elimination(arguments)
+    if method == "plain":
+        return count(num_runs, progress)
+    if method == "importance":
+        return weigh(None if known else count(min(num_runs, _PILOT_RUNS), None), progress)
+
+    halves = progress and _in_halves(progress)
+    counted = count(num_runs, halves)
+    rare = counted.effective_sample_size < min(_ENOUGH_ERRORS, _ENOUGH_SHARE * num_runs)
+    if isinstance(rare, jax.core.Tracer):
+        return lax.cond(
+            rare.any(), lambda: _better(counted, weigh(counted, None), rare), lambda: counted
+        )
+    if np.any(rare):
+        return _better(counted, weigh(counted, halves), rare)
+    if halves:
+        halves(num_runs)
+    return counted
+
+
+def _in_halves(progress: Callable[[int], None]) -> Callable[[int], None]:
+    """Report every second run, from any thread."""
+    lock, total = threading.Lock(), 0
+
+    def report(runs: int) -> None:
+        nonlocal total
+        with lock:
+            progress((total + runs) // 2 - total // 2)
+            total += runs
+
+    return report
+
+
+@jax.jit
+def _better(counted: ErrorEstimate, weighted: ErrorEstimate, rare: Array) -> ErrorEstimate:
+    """For each instance, the estimate to keep. The plain runs know the mean pulls best."""
+    precise = ~counted.reliable | (weighted.relative_error < counted.relative_error)
+    wins = rare & weighted.reliable & precise
+
+    def choose(new: Array, old: Array) -> Array:
+        return jnp.where(wins.reshape(wins.shape + (1,) * (new.ndim - wins.ndim)), new, old)
+
+    chosen = jax.tree.map(choose, weighted, counted)
+    return chosen.replace(mean_counts=counted.mean_counts, capped=counted.capped)
+
+
+def _tally(
+    key: Array,
+    arguments: Arguments,
+    first_run: Array,
+    num_wanted: Array,
+    num_runs: int,
+    chunk_size: int,
+) -> tuple[Array, Array]:
+    """How many runs were wrong, capped and illegal, `(B, 3)`, and their pulls, `(B, K)`."""
+
+    def chunk(instance: Instance, runs: Array, wanted: Array) -> tuple[Array, Array]:
+        outcome = play(instance, stream_of(key, first_run, runs))
+        wanted &= runs < num_wanted
+        flags = jnp.stack([~outcome.correct, outcome.capped, outcome.illegal])
+        pulls = jnp.where(wanted, outcome.history.counts, 0).astype(instance.means.dtype)
+        return jnp.sum(flags & wanted, axis=-1, dtype=jnp.int32), jnp.sum(pulls, axis=-1)
+
+    flags, pulls = summarise_runs(chunk, instances_of(arguments), num_runs, chunk_size)
+    return jnp.sum(flags, axis=1, dtype=jnp.int32), jnp.sum(pulls, axis=1)
+
+
+@jax.jit
+def _from_tallies(
+    arguments: Arguments, tallies: list[tuple[Array, Array]], num_runs: Array
+) -> ErrorEstimate:
+    batch, dtype = instances_of(arguments), arguments.means.dtype
+    flags, pulls = jax.tree.map(lambda *parts: sum(parts), *tallies)
+    errors, capped, illegal = flags.T
+    total = num_runs.astype(dtype)
+    status = jnp.where(illegal > 0, Status.INVALID_INPUT.value, batch.status)
+    usable = status == Status.CONVERGED.value
+
+    seen = jnp.where(usable, errors.astype(dtype), jnp.nan)
+    interval = log_binomial_interval(errors, num_runs, dtype)
+    interval = jnp.where(usable[:, None], interval, jnp.nan)
+    was_run = (batch.problem.budget > 0) & (illegal == 0)
+    mean_counts = jnp.where(was_run[:, None], pulls / total, jnp.nan)
+    estimate = ErrorEstimate(
+        log_probability=jnp.where(errors > 0, jnp.log(seen / total), interval[:, 1]),
+        relative_error=jnp.sqrt((num_runs - errors).astype(dtype) / total / seen),
+        interval=interval,
+        effective_sample_size=seen,
+        reliable=seen >= _FEWEST_ERRORS,
+        weighted=jnp.zeros_like(usable),
+        mean_counts=mean_counts,
+        capped=jnp.where(was_run, capped.astype(dtype) / total, jnp.nan),
+        illegal=illegal > 0,
+        budget=jnp.broadcast_to(arguments.budget, status.shape),
+        status=status,
+    )
+    return unflatten(estimate, arguments.shape)

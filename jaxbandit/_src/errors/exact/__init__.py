@@ -1,0 +1,1 @@
+"""Exact errors of static allocations."""

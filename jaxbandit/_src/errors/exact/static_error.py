@@ -1,0 +1,180 @@
+"""The exact error probability of a static allocation."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbandit._src.algorithms.algorithm import Algorithm
+from jaxbandit._src.algorithms.static import Static, Uniform
+from jaxbandit._src.core.status import Status, raise_unless_converged
+from jaxbandit._src.errors.exact.sums import (
+    DISCRETE,
+    Arms,
+    SumTooLarge,
+    best_arm_log_error,
+    thresholding_log_error,
+)
+from jaxbandit._src.families.by_name import FAMILIES
+from jaxbandit._src.simulation.arguments import Arguments, check_arguments, instances_of
+from jaxbandit._src.tasks.best_arm import BestArm
+from jaxbandit._src.tasks.instances import flatten
+from jaxbandit._src.tasks.task import Task
+from jaxbandit._src.tasks.thresholding import Thresholding
+
+# The step of the central differences, in standard deviations of an empirical mean.
+_STEP = 1e-4
+
+
+class _Layout(NamedTuple):
+    """What is not differentiated, for a flat batch. `answer` marks the best arm or those above."""
+
+    answer: Any
+    mask: Any
+    counts: Any
+    tied: Any
+    spare: Any
+    status: Any
+
+
+def has_exact_error(task: Task) -> bool:
+    """Whether `exact_log_error` covers this task and its family."""
+    return type(task) in (BestArm, Thresholding) and type(task.family) in FAMILIES.values()
+
+
+def exact_log_error(
+    task: Task, means: Any, algorithm: Algorithm, *, budget: int, mask: Any = None
+) -> Array:
+    """The logarithm of the probability that a static allocation answers wrongly.
+
+    It is the probability that `simulate` has, with its random rounding and its random ties. The
+    sums are done on the host in float64 and in logs, whatever the type of the means and however
+    small the result. It can be traced, and differentiated once, by central differences, in the
+    means, the variances and a continuous family's threshold.
+
+    Args:
+        task: `BestArm` or `Thresholding`, with a built-in family.
+        means: `(..., K)`.
+        algorithm: `Static` or `Uniform`.
+        budget: the pulls in all, up to 2e9.
+        mask: `(..., K)`, true for the arms that exist.
+
+    Returns:
+        `(...)`. In a batch or under a trace, NaN for an instance that is invalid, is tied or needs
+        over 5e7 terms. A single such instance raises a `ValueError` that gives the cause.
+
+    Example:
+        >>> import jaxbandit as jb
+        >>> task = jb.BestArm(jb.Gaussian())
+        >>> round(float(jb.exact_log_error(task, [1.0, 0.0], jb.Uniform(), budget=4000)), 2)
+        -504.37
+    """
+    covered = type(algorithm) in (Static, Uniform) and has_exact_error(task)
+    if not covered and isinstance(task, Task) and isinstance(algorithm, Algorithm):
+        raise ValueError(
+            f"there is no exact error for {type(algorithm).__name__} on {type(task).__name__}"
+            f"({type(task.family).__name__}), only for Static and Uniform on BestArm and "
+            "Thresholding with a built-in family; use estimate_error"
+        )
+    arguments = check_arguments(task, means, algorithm, budget, mask)
+    parameters, layout = _flatten(arguments)
+    kind, shape = (task.family.name, type(task) is BestArm), arguments.shape
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in (parameters, *layout)):
+        return _traced_log_errors(kind, parameters, layout).reshape(shape)
+    if not shape:
+        raise_unless_converged(np.asarray(layout.status).reshape(()))
+    return jnp.asarray(_log_errors(kind, parameters, layout, strict=not shape).reshape(shape))
+
+
+@jax.jit
+def _flatten(arguments: Arguments) -> tuple[Array, _Layout]:
+    """The means, variances and thresholds as `(B, 3, K)`, and the rest."""
+    task, means, mask, _ = flatten(*arguments[:3], arguments.shape)
+    batch = instances_of(arguments)
+    rounding = jax.vmap(lambda algorithm, mask: algorithm.rounding(mask, arguments.budget))(
+        batch.algorithm, mask
+    )
+    answer = jax.vmap(type(task).answer)(task, means, mask)
+    if isinstance(task, BestArm):
+        answer = answer[:, None] == jnp.arange(means.shape[-1], dtype=answer.dtype)
+    parameters = (means, task.family.dispersion, getattr(task, "threshold", 0.0))
+    stacked = jnp.stack(jnp.broadcast_arrays(*(jnp.asarray(x, means.dtype) for x in parameters)), 1)
+    return stacked, _Layout(
+        answer, mask, rounding.counts, rounding.tied, rounding.spare, batch.status
+    )
+
+
+def _log_error(
+    kind: tuple[str, bool], parameters: np.ndarray, layout: _Layout, dtype: Any
+) -> float:
+    family, best_arm = kind
+    means, variances, thresholds = parameters[:, layout.mask]
+    counts, answer = layout.counts[layout.mask].astype(np.int64), layout.answer[layout.mask]
+    arms = Arms(family, means, variances, counts, layout.tied[layout.mask], int(layout.spare))
+    if best_arm:
+        return best_arm_log_error(arms, int(answer.argmax()))
+    return thresholding_log_error(
+        arms, thresholds.astype(dtype if family in DISCRETE else float), answer
+    )
+
+
+def _gradient(kind: tuple[str, bool], parameters: np.ndarray, layout: _Layout, dtype: Any) -> Any:
+    (family, best_arm), (means, variances, _) = kind, parameters
+    lower, upper = FAMILIES[family].lower, FAMILIES[family].upper
+    room = np.minimum(means - lower, upper - means)
+    spread = {"gaussian": variances, "exponential": means**2}.get(family, room)
+    deviations = np.minimum(np.sqrt(spread / np.maximum(layout.counts, 1)), room)
+    steps = _STEP * np.stack([deviations, variances, deviations])
+    matters = np.array([True, family == "gaussian", not best_arm and family not in DISCRETE])
+    gradient = np.zeros_like(parameters)
+    for index in map(tuple, np.argwhere(matters[:, None] & layout.mask)):
+        ends = np.stack([parameters, parameters])
+        ends[(slice(None), *index)] += [steps[index], -steps[index]]
+        high, low = (_log_error(kind, end, layout, dtype) for end in ends)
+        gradient[index] = (high - low) / (ends[0][index] - ends[1][index])
+    return gradient
+
+
+def _each_instance(
+    function: Callable[..., Any], kind: Any, parameters: Any, layout: Any, out: Any, strict: bool
+) -> np.ndarray:
+    parameters, layout = jax.tree.map(np.asarray, (parameters, layout))
+    for row in np.flatnonzero(layout.status == Status.CONVERGED):
+        own = _Layout(*(field[row] for field in layout))
+        try:
+            out[row] = function(kind, parameters[row].astype(float), own, parameters.dtype)
+        except SumTooLarge:
+            if strict:
+                raise
+    return out
+
+
+def _log_errors(kind: Any, parameters: Any, layout: Any, strict: bool = False) -> np.ndarray:
+    blank = np.full(len(parameters), np.nan, parameters.dtype)
+    return _each_instance(_log_error, kind, parameters, layout, blank, strict)
+
+
+def _gradients(kind: Any, parameters: Any, layout: Any) -> np.ndarray:
+    blank = np.zeros(parameters.shape, parameters.dtype)
+    return _each_instance(_gradient, kind, parameters, layout, blank, False)
+
+
+def _on_host(function: Any, kind: Any, shape: Any, parameters: Array, layout: _Layout) -> Array:
+    result = jax.ShapeDtypeStruct(shape, parameters.dtype)
+    host = functools.partial(function, kind)
+    return jax.pure_callback(host, result, parameters, layout, vmap_method="sequential")
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _traced_log_errors(kind: Any, parameters: Array, layout: _Layout) -> Array:
+    return _on_host(_log_errors, kind, parameters.shape[:1], parameters, layout)
+
+
+@_traced_log_errors.defjvp
+def _traced_log_errors_jvp(kind: Any, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    gradients = _on_host(_gradients, kind, primals[0].shape, *primals)
+    return _traced_log_errors(kind, *primals), jnp.sum(gradients * tangents[0], axis=(1, 2))

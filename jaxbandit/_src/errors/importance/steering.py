@@ -1,0 +1,251 @@
+"""Drawing runs in which many arms end above a level at once.
+
+Tilting each of them to the level is not enough: only a sliver of an arm's draws lands just above
+it, where the probability is, and the loss multiplies over the arms. But the arms are independent.
+So each draws a few candidates and keeps one, chosen by its weight, and carries their mean weight
+(Rosenbluth and Rosenbluth, 1955). The estimate stays unbiased, and the loss no longer multiplies.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxbandit._src.errors.importance.weights import (
+    WeightedRuns,
+    dispersions,
+    log_odds_beyond,
+    tilt_between,
+)
+from jaxbandit._src.families.family import Family
+from jaxbandit._src.families.history import History
+from jaxbandit._src.families.rewards import draw_sums, empty_history
+from jaxbandit._src.numerics.choice import arm_max, arm_sum, pick_subset
+from jaxbandit._src.numerics.streams import Stream
+from jaxbandit._src.simulation.arguments import Instance
+
+#: The share of the runs that are left untilted, to measure the mean pulls.
+UNTILTED_SHARE = 0.03
+#: How many means a group of runs may lift a discrete arm to.
+RUNGS = 3
+_MOST_CANDIDATES = 32
+_BISECTIONS = 12
+
+
+class Window(NamedTuple):
+    """The pulls of some consecutive phases.
+
+    Attributes:
+        pulls: `(P, K or 1, R)`; 0 after a run's last phase.
+        depth: how many of the P phases any run needs.
+        groups: `(R,)` or None. Runs of one group have the same pulls.
+        rungs: `(R,)` or None, from 0 to `RUNGS` - 1. Runs of one group and rung lift their arms to
+            the same means. Discrete sums are drawn many times faster for knowing that.
+    """
+
+    pulls: Array
+    depth: Array
+    groups: Array | None = None
+    rungs: Array | None = None
+
+    def draw(
+        self, family: Family, source: Array, arms: Array, empty: History, random: Stream
+    ) -> tuple[Array, History]:
+        """The excess of each phase `(P, K, R)`, and the total. `random` has a row an arm."""
+
+        def draw_phase(phase: Array) -> Array:
+            pulls, stream = self.pulls[phase], random.at(phase)
+            return draw_sums(family, source, pulls, arms & (pulls > 0), empty, stream).excess
+
+        return self._gather(draw_phase, arms, empty)
+
+    def draw_by_group(
+        self,
+        family: Family,
+        source: Array,
+        means: Array,
+        arms: Array,
+        empty: History,
+        random: Stream,
+    ) -> tuple[Array, History]:
+        """As `draw`, where each arm has its true mean or the higher one of its run's rung."""
+        groups, span = jnp.asarray(self.groups), RUNGS + 1
+        laws = groups * span + jnp.where(source > means[:, None], jnp.asarray(self.rungs) + 1, 0)
+
+        def draw_phase(phase: Array) -> Array:
+            pulls, stream = self.pulls[phase], random.at(phase)
+
+            def draw_law(index: Array, excess: Array) -> Array:
+                lanes = arms & (laws == index) & (pulls > 0)
+
+                def add() -> Array:
+                    mean = jnp.max(jnp.where(lanes, source, means[:, None]), axis=1, keepdims=True)
+                    count = jnp.max(pulls, where=groups == index // span, initial=0, keepdims=True)
+                    return excess + draw_sums(family, mean, count, lanes, empty, stream).excess
+
+                return lax.cond(lanes.any(), add, lambda: excess)
+
+            return lax.fori_loop(
+                span * groups.min(), span * (groups.max() + 1), draw_law, empty.excess
+            )
+
+        return self._gather(draw_phase, arms, empty)
+
+    def _gather(
+        self, draw_phase: Callable[[Array], Array], arms: Array, empty: History
+    ) -> tuple[Array, History]:
+        def add_phase(phase: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            excess = draw_phase(phase)
+            return carry[0].at[phase].set(excess), carry[1] + excess
+
+        table = jnp.zeros((len(self.pulls), *empty.excess.shape), empty.excess.dtype)
+        table, excess = lax.fori_loop(jnp.int32(0), self.depth, add_phase, (table, empty.excess))
+        return table, History(jnp.where(arms, self.total, 0), excess, empty.origin)
+
+    @property
+    def total(self) -> Array:
+        """The pulls of the whole window, `(K or 1, R)`."""
+        return jnp.sum(self.pulls, axis=0, dtype=jnp.int32)
+
+
+class Goal(NamedTuple):
+    """What each of R runs is steered towards.
+
+    Attributes:
+        among: `(K, R)`, the arms to draw.
+        needed: `(R,)`, how many should end above the level. With 0, the run is not tilted.
+        levels: `(K or 1, R)`.
+        targets: `(K or 1, R)`, the means, near the levels, to which arms are lifted.
+        is_above: tells from the arms' pulls which did end above.
+        tries: `(R,)`, how many candidates each arm draws.
+    """
+
+    among: Array
+    needed: Array
+    levels: Array
+    targets: Array
+    is_above: Callable[[History], Array]
+    tries: Array
+
+
+def odds_above(family: Family, means: Array, counts: Array, levels: Array) -> tuple[Array, Array]:
+    """Roughly the log-odds `(K, R)` that each arm ends above a level, and Chernoff's exponent."""
+    weights = counts.astype(means.dtype) / dispersions(family, means)[:, None]
+    levels, means = jnp.broadcast_arrays(levels, means[:, None])
+    exponents = weights * family.point_kl(family.point(levels), family.point(means), levels - means)
+    odds = log_odds_beyond(jnp.maximum(exponents, 0))
+    return jnp.where(levels > means, odds, -odds), jnp.where(levels > means, exponents, 0)
+
+
+def log_boost(odds: Array, among: Array, needed: Array) -> Array:
+    """What must be added to the log-odds `(K, R)` for about `needed` arms to be above. At least 0.
+
+    Given that so many of the arms `among` are above, that is how likely each of them is to be.
+    """
+    wanted = needed.astype(odds.dtype) - 0.1
+
+    def search(
+        too_few: Callable[[Array], Array], low: Array, high: Array, steps: Array | int
+    ) -> tuple[Array, Array]:
+        def halve(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
+            middle = (ends[0] + ends[1]) / 2
+            raised = too_few(middle)
+            return jnp.where(raised, middle, ends[0]), jnp.where(raised, ends[1], middle)
+
+        return lax.fori_loop(0, steps, halve, (low, high))
+
+    # Counting finds the last arm that is needed, over any range, and the chances then settle it.
+    depth = jnp.maximum(arm_max(-odds, among), 0)
+    zero, reach = (
+        jnp.zeros_like(depth),
+        3 + jnp.log(jnp.maximum(arm_sum(among), 1).astype(odds.dtype)),
+    )
+    _, last = search(
+        lambda x: arm_sum(among & (odds + x > 0)) < needed, zero, depth, 2 * _BISECTIONS
+    )
+    return search(
+        lambda x: arm_sum(jnp.where(among, jax.nn.sigmoid(odds + x), 0)) < wanted,
+        jnp.maximum(last - reach, 0),
+        last + reach,
+        _BISECTIONS // 2,
+    )[0]
+
+
+def num_candidates(
+    family: Family, means: Array, counts: Array, levels: Array, among: Array, needed: Array
+) -> Array:
+    """How many candidates an arm should draw, for `levels` `(K or 1, 1)` and `among` `(K,)`."""
+    odds, exponents = odds_above(family, means, counts, levels)
+    gains = jax.nn.sigmoid(odds + log_boost(odds, among[:, None], needed)) - jax.nn.sigmoid(odds)
+    # An arm that is lifted by z deviations loses a factor of about 2 + z; one loss is affordable.
+    loss = jnp.sum(gains * (1 + jnp.sqrt(2 * exponents)), where=among[:, None])
+    loss *= 1 - 1 / jnp.maximum(needed, 1).astype(loss.dtype)
+    return 1 + jnp.clip(jnp.nan_to_num(loss), 0, _MOST_CANDIDATES - 1).astype(jnp.int32)
+
+
+def steer(instance: Instance, window: Window, goal: Goal, random: Stream) -> tuple[Array, Array]:
+    """The excess of each phase `(P, K, R)`, drawn towards a goal, and the log-weights `(R,)`."""
+    family, means = instance.problem.task.family, instance.means
+    among, needed, levels, targets, is_above, tries = goal
+    empty, column = empty_history(family, means, among.shape[1]), means[:, None]
+    random = random.fold(jnp.cumsum(instance.problem.mask[:, None], axis=0, dtype=jnp.int32))
+    odds = random.hold(odds_above(family, means, window.total, levels)[0])
+    boost = jnp.where(needed > 0, log_boost(odds, among, needed), 0)
+    below = jnp.minimum(levels, targets) > column
+    lifted = jnp.where(among & below & (boost > 0), targets, column)
+    tilt = tilt_between(family, column, lifted, dispersions(family, means)[:, None])
+    # Either choice keeps a little of the other, so that no rough guess can hide a way to err.
+    most = 1 - 0.1 / jnp.maximum(needed, 1).astype(means.dtype)
+    chances = jnp.clip(jax.nn.sigmoid(odds + boost), 1e-3, most)
+    tilt, chances, log_chances = random.hold(
+        (tilt, chances, (jnp.log1p(-chances), jnp.log(chances)))
+    )
+
+    def consider(index: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        kept, kept_boost, total = carry
+        stream, open_ = random.fold(index), among & (index < tries)
+        source = jnp.where(stream.fold(0).uniform(means.dtype) <= chances, lifted, column)
+        if window.groups is None:
+            table, drawn = window.draw(family, source, open_, empty, stream.fold(1))
+        else:
+            table, drawn = window.draw_by_group(family, source, means, open_, empty, stream.fold(1))
+        ratio = tilt.log_ratio(drawn.counts, drawn.surplus(column))
+        own_boost = jnp.where(is_above(drawn), boost, 0)
+        weight = own_boost - jnp.logaddexp(log_chances[0], log_chances[1] + ratio)
+        total = jnp.where(open_, jnp.logaddexp(total, weight), total)
+        keep = open_ & (stream.fold(2).uniform(means.dtype) <= jnp.exp(weight - total))
+        keep = stream.hold(keep | (open_ & (index == 0)))
+        return jnp.where(keep, table, kept), jnp.where(keep, own_boost, kept_boost), total
+
+    table = jnp.zeros((len(window.pulls), *among.shape), empty.excess.dtype)
+    first = (table, jnp.zeros_like(odds), jnp.full_like(odds, -jnp.inf))
+    table, kept_boost, total = lax.fori_loop(jnp.int32(0), tries.max(), consider, first)
+    log_weights = total - kept_boost - jnp.log(tries.astype(means.dtype))
+    return table, arm_sum(jnp.where(among, log_weights, 0))
+
+
+def sample_all_above(instance: Instance, random: Stream) -> WeightedRuns:
+    """Runs of a static allocation on positivity, where it errs if every arm ends above."""
+    problem, means, algorithm, _ = instance
+    family = problem.task.family
+    empty = empty_history(family, means, random.runs.size)
+    among = jnp.broadcast_to(problem.mask[:, None], empty.counts.shape) & (problem.budget > 0)
+    rounding = algorithm.init(problem, empty)
+    lucky = pick_subset(among & rounding.tied[:, None], rounding.spare, random.fold(0))
+    counts = jnp.where(among, rounding.counts[:, None] + lucky.astype(jnp.int32), 0)
+    untilted = random.fold(1).uniform(means.dtype) <= UNTILTED_SHARE
+    level = problem.task.threshold[:, None]  # type: ignore[attr-defined]
+    tries = num_candidates(
+        family, means, rounding.counts[:, None], level, problem.mask, problem.num_arms
+    )
+    needed, tries = jnp.where(untilted, 0, problem.num_arms), jnp.where(untilted, 1, tries)
+    goal = Goal(among, needed, level, level, lambda drawn: drawn.side(level) >= 0, tries)
+    table, log_weights = steer(instance, Window(counts[None], jnp.int32(1)), goal, random.fold(2))
+    history = History(counts, table[0], empty.origin)
+    wrong = algorithm.recommend(problem, rounding, history, random.fold(3))
+    log_weights -= jnp.log1p(jnp.asarray(-UNTILTED_SHARE, means.dtype))
+    log_weights = jnp.where(wrong & ~untilted, log_weights, -jnp.inf)
+    never = jnp.zeros_like(wrong)
+    return WeightedRuns(log_weights, untilted, wrong, never, never, counts)

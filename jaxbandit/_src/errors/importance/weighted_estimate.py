@@ -1,0 +1,199 @@
+"""Importance sampling: choosing a proposal, running it, and judging the result."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxbandit._src.algorithms.algorithm import Algorithm
+from jaxbandit._src.algorithms.sequential_halving import SequentialHalving
+from jaxbandit._src.algorithms.static import Static, Uniform
+from jaxbandit._src.algorithms.successive_rejects import SuccessiveRejects
+from jaxbandit._src.core.status import Status
+from jaxbandit._src.errors.error_estimate import ErrorEstimate
+from jaxbandit._src.errors.importance.elimination import sample_eliminations
+from jaxbandit._src.errors.importance.levels import Ways, plan_ways
+from jaxbandit._src.errors.importance.mixture import Mixture, plan_mixture
+from jaxbandit._src.errors.importance.steering import sample_all_above
+from jaxbandit._src.errors.importance.weights import (
+    Tally,
+    WeightedRuns,
+    dispersions,
+    merge_tallies,
+    tally_runs,
+    tilt_between,
+)
+from jaxbandit._src.errors.rates.overtaking import MAX_HALVING_ARMS, has_own_dispersions
+from jaxbandit._src.execution.chunks import summarise_runs
+from jaxbandit._src.numerics.elementary import epsilon
+from jaxbandit._src.simulation.arguments import Arguments, Instance, instances_of
+from jaxbandit._src.simulation.run_ranges import over_cores
+from jaxbandit._src.simulation.runs import stream_of
+from jaxbandit._src.tasks.best_arm import BestArm
+from jaxbandit._src.tasks.instances import unflatten
+from jaxbandit._src.tasks.positivity import Positivity
+
+_NORMAL_QUANTILE = 1.959963984540054
+_LEAST_EFFECTIVE_SIZE = 50
+# The variance's own relative variance, which a few dominant weights push towards 1.
+_MOST_VARIANCE_OF_VARIANCE = 0.1
+# Tilts that may miss a way to err are trusted only while p times the runs is at least this.
+# The untilted quarter of the runs then has a 95% chance to show a missed way as likely as p.
+_LEAST_EXPECTED_ERRORS = 12
+
+
+class _Job(NamedTuple):
+    key: Array
+    num_runs: Array
+    proposals: Mixture | Ways
+
+
+def is_static(arguments: Arguments) -> bool:
+    """Whether the algorithm is one of the library's static allocations."""
+    return type(arguments.algorithm) in (Static, Uniform)
+
+
+def is_elimination(arguments: Arguments) -> bool:
+    """Whether it is one of the library's elimination algorithms."""
+    eliminates = type(arguments.algorithm) in (SuccessiveRejects, SequentialHalving)
+    return eliminates and type(arguments.task) is BestArm
+
+
+def sample_errors(
+    key: Array,
+    arguments: Arguments,
+    pilot_counts: Array | None,
+    first_run: Any,
+    num_runs: int,
+    chunk_size: int,
+    progress: Callable[[int], None] | None,
+) -> ErrorEstimate:
+    """Estimate by importance sampling. Algorithms of no known kind need their mean pulls."""
+    detours = (
+        type(arguments.algorithm) is SequentialHalving
+        and arguments.means.shape[-1] <= MAX_HALVING_ARMS
+        and has_own_dispersions(arguments.task.family, arguments.mask)
+    )
+    job: Any = _Job(key, np.uint32(num_runs), _plan(arguments, pilot_counts, detours))  # type: ignore[arg-type]
+    tallies = over_cores(_tally, job, arguments, first_run, num_runs, chunk_size, progress)
+    return _judge(job, arguments, tallies)
+
+
+@functools.partial(jax.jit, static_argnames="detours")
+def _plan(arguments: Arguments, pilot_counts: Array | None, detours: bool) -> Mixture | Ways:
+    batch = instances_of(arguments)
+    if is_elimination(arguments):
+        return jax.vmap(functools.partial(plan_ways, detours=detours))(batch)
+    if pilot_counts is not None:
+        counts = lax.stop_gradient(pilot_counts).reshape(batch.means.shape)
+        return jax.vmap(functools.partial(plan_mixture, static=False))(batch, counts)
+
+    def plan(instance: Instance) -> Mixture:
+        algorithm: Any = instance.algorithm
+        rounding = algorithm.rounding(instance.problem.mask, arguments.budget)
+        counts, tied, spare = (part.astype(instance.means.dtype) for part in rounding)
+        return plan_mixture(
+            instance, counts + tied * spare / jnp.maximum(tied.sum(), 1), static=True
+        )
+
+    return jax.vmap(plan)(batch)
+
+
+def _tally(
+    job: _Job,
+    arguments: Arguments,
+    first_run: Array,
+    num_wanted: Array,
+    num_runs: int,
+    chunk_size: int,
+) -> Tally:
+    def sample(instance: Instance, proposal: Mixture | Ways, runs: Array) -> WeightedRuns:
+        # Other numbers than those of the plain runs, which "auto" looks at first.
+        random = stream_of(jax.random.fold_in(job.key, 1), first_run, runs)
+        if isinstance(proposal, Ways):
+            # The phases are dealt out in order, so that a chunk seldom holds more than one.
+            dtype = instance.means.dtype
+            places = (random.runs % job.num_runs).astype(dtype) + random.fold(0).uniform(dtype)
+            positions = jnp.minimum(places / job.num_runs.astype(dtype), 1)
+            return sample_eliminations(instance, proposal, positions, random.fold(1))
+        if is_static(arguments) and type(arguments.task) is Positivity:
+            return lax.cond(proposal.joint, sample_all_above, proposal.sample, instance, random)
+        return proposal.sample(instance, random)
+
+    def chunk(planned: tuple[Instance, Mixture | Ways], runs: Array, wanted: Array) -> Tally:
+        return tally_runs(sample(*planned, runs), wanted & (runs < num_wanted))
+
+    batch = (instances_of(arguments), job.proposals)
+    return merge_tallies(summarise_runs(chunk, batch, num_runs, chunk_size))
+
+
+@jax.jit
+def _judge(job: _Job, arguments: Arguments, tallies: list[Tally]) -> ErrorEstimate:
+    batch, dtype = instances_of(arguments), arguments.means.dtype
+    tally = merge_tallies(jax.tree.map(lambda *parts: jnp.stack(parts, axis=1), *tallies))
+    total, (first, second, fourth) = job.num_runs.astype(dtype), tally.moments.T
+    untilted, wrong, capped, illegal = tally.flags.T.astype(dtype)
+    status = jnp.where(illegal > 0, Status.INVALID_INPUT.value, batch.status)
+    usable, was_run = status == Status.CONVERGED.value, (batch.problem.budget > 0) & (illegal == 0)
+
+    seen = first != 0
+    log_probability = jnp.minimum(tally.peak + jnp.log(first / total), 0)
+    effective = jnp.where(seen, first**2 / second, 0)
+    sampling = jnp.sqrt(jnp.maximum(total / effective - 1, 0) / (total - 1))
+    magnitudes = jax.vmap(_magnitude)(batch, job.proposals)
+    rounding = 2 * epsilon(dtype) * jnp.maximum(magnitudes, jnp.abs(log_probability))
+    error = jnp.where(seen & (total > 1), jnp.hypot(sampling, rounding), jnp.inf)
+    # With no error seen, all that is known is that the untilted runs had none.
+    ceiling = jnp.where(wrong > 0, 0, jnp.log(-jnp.expm1(math.log(0.025) / untilted)))
+    log_probability = jnp.where(seen, log_probability, ceiling)
+    low = log_probability - _NORMAL_QUANTILE * error
+    high = jnp.where(seen, jnp.minimum(log_probability + _NORMAL_QUANTILE * error, 0), ceiling)
+
+    covered = job.proposals.complete
+    if not is_static(arguments) and not is_elimination(arguments):
+        # The tilts are the right ones if it always pulls alike and gives the empirical answer.
+        covered &= jnp.all(tally.most - tally.fewest <= 1, axis=-1)
+        covered &= type(arguments.algorithm).recommend is Algorithm.recommend
+    covered |= log_probability + jnp.log(total) >= math.log(_LEAST_EXPECTED_ERRORS)
+    sound = (effective >= _LEAST_EFFECTIVE_SIZE) & (
+        fourth <= _MOST_VARIANCE_OF_VARIANCE * second**2
+    )
+
+    def blank(values: Array) -> Array:
+        return jnp.where(usable, values, jnp.nan)
+
+    estimate = ErrorEstimate(
+        log_probability=blank(log_probability),
+        relative_error=blank(error),
+        interval=jnp.stack([blank(low), blank(high)], axis=-1),
+        effective_sample_size=blank(effective),
+        reliable=usable & covered & sound & (rounding < 0.05),
+        weighted=jnp.ones_like(usable),
+        mean_counts=jnp.where(was_run[:, None], tally.pulls / untilted[:, None], jnp.nan),
+        capped=jnp.where(was_run, capped / untilted, jnp.nan),
+        illegal=illegal > 0,
+        budget=jnp.broadcast_to(arguments.budget, status.shape),
+        status=status,
+    )
+    return unflatten(estimate, arguments.shape)
+
+
+def _magnitude(instance: Instance, proposal: Mixture | Ways) -> Array:
+    """The size of the terms of a typical log-weight."""
+    problem, means = instance.problem, instance.means
+    if isinstance(proposal, Mixture):
+        return (
+            proposal.magnitude
+            * problem.budget.astype(means.dtype)
+            / problem.mask.sum().astype(means.dtype)
+        )
+    family, best = problem.task.family, problem.task.answer(means, problem.mask)
+    phase = jnp.argmax(jnp.diff(proposal.phases, prepend=0.0))
+    level = proposal.anchors[phase]
+    tilt = tilt_between(family, means[best], level, dispersions(family, means)[best])
+    return proposal.pulls[phase].astype(means.dtype) * tilt.price

@@ -1,0 +1,54 @@
+"""The exact binomial interval, in a form that traces and holds in float32."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxbandit._src.families.bernoulli import Bernoulli
+from jaxbandit._src.families.family import Point
+from jaxbandit._src.numerics.elementary import by_precision
+
+_TAIL = 0.025
+
+
+def log_binomial_interval(events: Array, trials: Array, dtype: Any) -> Array:
+    """The logs `(..., 2)` of the ends of Clopper and Pearson's (1934) 95% interval."""
+    seen, unseen = events.astype(dtype), (trials - events).astype(dtype)
+    low = _lower_log_odds(jnp.maximum(seen, 1), unseen + 1)
+    high = -_lower_log_odds(jnp.maximum(unseen, 1), seen + 1)
+    low, high = jnp.where(seen > 0, low, -jnp.inf), jnp.where(unseen > 0, high, jnp.inf)
+    return -jnp.logaddexp(0, -jnp.stack([low, high], axis=-1))
+
+
+def _lower_log_odds(a: Array, b: Array) -> Array:
+    """The log-odds of the 2.5% quantile of Beta(a, b), by quadrature and Newton's method.
+
+    JAX's `betainc` cancels for large counts. In the log-odds the density is proportional to
+    exp(-(a + b) KL(a / (a + b), p)), which does not.
+    """
+    family, total = Bernoulli(), (a + b)[..., None]
+    peak = Point(a[..., None] / total, b[..., None] / total)
+    width = jnp.sqrt(1 / a + 1 / b)
+    nodes, masses = np.polynomial.legendre.leggauss(by_precision(a, 48, 96))
+    nodes, masses = (nodes + 1).astype(a.dtype) / 2, masses.astype(a.dtype) / 2
+
+    def density(deviations: Array) -> Array:
+        move = family.tilt(peak, deviations * width[..., None])
+        return jnp.exp(-total * family.divergence(peak, move, "fixed_confidence"))
+
+    def mass_beyond(start: Array, direction: int) -> Array:
+        # The nodes spread out exponentially, since a tail may fall as slowly as exp(-x).
+        reach = 4.2
+        along = density(start[..., None] + direction * jnp.sinh(reach * nodes))
+        return reach * jnp.sum(along * jnp.cosh(reach * nodes) * masses, axis=-1)
+
+    zero = jnp.zeros_like(a)
+    target = _TAIL * (mass_beyond(zero, -1) + mass_beyond(zero, 1))
+
+    def newton(_: Array, deviations: Array) -> Array:
+        tail = mass_beyond(deviations, -1)
+        return deviations - jnp.log(tail / target) * tail / density(deviations[..., None])[..., 0]
+
+    return jnp.log(a / b) + width * lax.fori_loop(0, 6, newton, zero - 2)

@@ -1,0 +1,153 @@
+"""The cheapest ways for an elimination algorithm to lose the best arm.
+
+The best arm is dropped in a phase only if a certain number of rivals end that phase above it. The
+cheapest such event moves the best arm down, and those rivals up, to one common level.
+"""
+
+import functools
+import itertools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxbandit._src.algorithms.schedules import halving_rounds
+from jaxbandit._src.core.pytree import map_parameters
+from jaxbandit._src.families.family import Family, Move
+
+#: With unequal variances, the most arms for Successive Rejects and for Sequential Halving.
+MAX_REJECTS_ARMS, MAX_HALVING_ARMS = 64, 12
+
+
+class Ranked(NamedTuple):
+    """One instance with its arms in falling order of their means, and the masked ones last.
+
+    Attributes:
+        order: `(K,)`, the arms' original indices.
+        naturals: `(K,)`, the natural parameters less the best arm's.
+        precisions: `(K,)`, 1 over the dispersions.
+    """
+
+    family: Family
+    means: Array
+    mask: Array
+    order: Array
+    naturals: Array
+    precisions: Array
+
+
+def ranked(family: Family, means: Array, mask: Array) -> Ranked:
+    """Sort one screened instance."""
+    order = jnp.argsort(jnp.where(mask, -lax.stop_gradient(means), jnp.inf)).astype(jnp.int32)
+    family = map_parameters(lambda _, value, per_arm: value[order] if per_arm else value, family)
+    means, mask = means[order], mask[order]
+    best = family.point(jnp.broadcast_to(means[0], means.shape))
+    naturals = family.natural_difference(family.point(means), best, means - means[0])
+    return Ranked(family, means, mask, order, naturals, jnp.ones_like(means) / family.dispersion)
+
+
+def has_own_dispersions(family: Family, mask: Any) -> bool:
+    """Whether the arms of an instance may differ in dispersion. Call it outside `jit`."""
+    dispersion = family.dispersion
+    if np.shape(dispersion)[-1:] in ((), (1,)):
+        return False
+    if isinstance(dispersion, jax.core.Tracer):
+        return True
+    real = True if mask is None or isinstance(mask, jax.core.Tracer) else np.asarray(mask)
+    values = np.where(real, np.asarray(dispersion), np.nan)
+    return bool(np.any(np.fmax.reduce(values, axis=-1) > np.fmin.reduce(values, axis=-1)))
+
+
+def separation(arms: Ranked, up: Array, down: Array) -> tuple[Array, Array]:
+    """The least divergence that puts the arms `up` no lower than the arms `down`, both `(K,)`.
+
+    Returns:
+        The sum of KL(new mean, mean) over the arms, and the new means `(K,)`.
+    """
+    family, naturals, precisions = arms.family, arms.naturals, arms.precisions
+    # At each arm's height, the pull of the `up` arms below it and of the `down` arms above it.
+    gaps = jnp.where(arms.mask[1:], -jnp.diff(naturals), 0)
+    under = lax.cumsum(jnp.where(up, precisions, 0), reverse=True)[1:]
+    over = jnp.cumsum(jnp.where(down, precisions, 0))[:-1]
+    downwards = jnp.pad(lax.cumsum(gaps * under, reverse=True), (0, 1))
+    upwards = jnp.pad(jnp.cumsum(gaps * over), (1, 0))
+    moves = (up & (upwards > downwards)) | (down & (downwards > upwards))
+
+    pooled = jnp.where(moves, precisions, 0)
+    level = jnp.sum(pooled * naturals) / jnp.where(moves.any(), pooled.sum(), 1)
+    end, shift = family.tilt(family.point(arms.means[0]), level)
+    move = Move(end, shift + (arms.means[0] - arms.means))
+    prices = family.divergence(family.point(arms.means), move, "fixed_budget")
+    return jnp.sum(pooled * prices), jnp.where(moves, end.mean, arms.means)
+
+
+def overtaking_cost(arms: Ranked, rivals: Array, own_dispersions: bool) -> Array:
+    """The least total divergence that puts this many of the other arms above the best one.
+
+    With one dispersion they are the highest ones. Otherwise the arms are Gaussian, and the cheapest
+    are those fewest deviations below the level. That order changes only where two scores cross.
+    """
+    places = jnp.arange(arms.means.size, dtype=jnp.int32)
+
+    def cost(arms: Ranked, ranks: Array) -> Array:
+        return separation(arms, arms.mask & (ranks > 0) & (ranks <= rivals), places == 0)[0]
+
+    if not own_dispersions or places.size == 2:
+        return cost(arms, places)
+    frozen = lax.stop_gradient(arms)
+    depths, slopes = frozen.naturals, jnp.sqrt(frozen.precisions)
+    first, second = (index + 1 for index in np.triu_indices(places.size - 1, 1))
+    scaled = depths * slopes
+    crossings = (scaled[first] - scaled[second]) / (slopes[first] - slopes[second])
+    ends = jnp.stack([depths.min(), depths[0]])
+    edges = jnp.sort(jnp.append(jnp.clip(jnp.nan_to_num(crossings), *ends), ends))
+    scores = ((edges[1:] + edges[:-1])[:, None] / 2 - depths) * slopes
+    scores = jnp.where(arms.mask, scores, jnp.inf).at[:, 0].set(-jnp.inf)
+    orders = jnp.argsort(jnp.argsort(scores)).astype(jnp.int32)
+    return cost(arms, orders[jnp.argmin(jax.vmap(cost, (None, 0))(frozen, orders))])
+
+
+@functools.cache
+def halving_ways(num_arms: int, masked: bool) -> np.ndarray:
+    """Every way for Sequential Halving to lose arm 0, as the round that drops each arm, `(W, K)`.
+
+    An arm that outlasts arm 0 has the round after arm 0's. With `masked`, the ways of every smaller
+    number of arms are included, and the arms that do not exist have -1.
+    """
+    ways: list[list[int]] = []
+
+    def extend(rounds: list[int], now: int) -> None:
+        alive = [arm for arm, last in enumerate(rounds) if last == now]
+        for kept in itertools.combinations(alive, (len(alive) + 1) // 2):
+            following = [last + (arm in kept) for arm, last in enumerate(rounds)]
+            if 0 not in kept:
+                ways.append(following)
+            elif len(kept) > 1:
+                extend(following, now + 1)
+
+    for size in range(2 if masked else num_arms, num_arms + 1):
+        extend([0] * size + [-1] * (num_arms - size), 0)
+    return np.array(ways, np.int32)
+
+
+def halving_way_costs(arms: Ranked, way: Array, pulls: Array) -> tuple[Array, Array]:
+    """Each round's cost `(P,)` in one of `halving_ways`, given its pulls, and its means `(P, K)`.
+
+    The costs are infinite for a way that is meant for another number of arms.
+    """
+
+    def one_round(now: Array) -> tuple[Array, Array]:
+        played = now <= way[0]
+        return separation(arms, played & (way > now), played & (way == now))
+
+    costs, means = jax.vmap(one_round)(jnp.arange(pulls.size, dtype=jnp.int32))
+    return jnp.where(jnp.all((way >= 0) == arms.mask), pulls * costs, jnp.inf), means
+
+
+def halving_sizes(mask: Array) -> tuple[Array, Array]:
+    """The arms that enter each round and that stay after it, `(P,)`; 1 past the last round."""
+    rounds = jnp.arange(len(halving_rounds(mask.size)) + 1, dtype=jnp.int32)
+    sizes = ((jnp.sum(mask, dtype=jnp.int32) - 1) >> rounds) + 1
+    return sizes[:-1], sizes[1:]

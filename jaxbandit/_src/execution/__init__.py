@@ -1,0 +1,1 @@
+"""All that is there for speed alone: blocks, chunks, cores, reductions and hints to XLA."""

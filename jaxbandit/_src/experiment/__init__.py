@@ -1,0 +1,1 @@
+"""The one step of every algorithm: start, ask and tell."""

@@ -1,0 +1,1 @@
+"""Families of distributions, their rewards, and histories of those."""

@@ -1,0 +1,44 @@
+"""Exponential arms."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandit._src.families.family import Family, Move, Point
+from jaxbandit._src.numerics.elementary import entropy_gap
+
+
+class Exponential(Family):
+    """Arms that pay waiting times: KL(x, y) = x / y - 1 - log(x / y)."""
+
+    name = "exponential"
+    lower = 0.0
+
+    def natural(self, mean: Array) -> Array:
+        return -1 / mean
+
+    def from_natural(self, natural: Array) -> Array:
+        return -1 / natural
+
+    def unit_kl(self, x: Array, y: Array) -> Array:
+        return self.point_kl(self.point(x), self.point(y), x - y)
+
+    def _excluded(self, mean: Array) -> Array:
+        return mean == 0
+
+    def unit_variance(self, point: Point) -> Array:
+        return point.mean**2
+
+    def point_kl(self, x: Point, y: Point, difference: Array) -> Array:
+        return entropy_gap(y.mean, x.mean, -difference) / y.mean
+
+    def natural_difference(self, x: Point, y: Point, difference: Array) -> Array:
+        return difference / x.mean / y.mean
+
+    def tilt(self, start: Point, step: Array) -> Move:
+        pull = step * start.mean
+        mean = start.mean / jnp.where(pull < 1, 1 - pull, jnp.nan)
+        return Move(self.point(mean), pull * mean)
+
+    def slide(self, start: Point, slope: Array) -> Move:
+        mean = 2 * start.mean / (1 + jnp.sqrt(1 - 4 * slope * start.mean))
+        return Move(self.point(mean), slope * mean * mean)

@@ -1,0 +1,197 @@
+"""What a family must say about itself, and the accurate forms that follow from that."""
+
+import abc
+import math
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxbandit._src.core.pytree import Node
+from jaxbandit._src.numerics.elementary import at_least, epsilon, tiny
+
+Setting = Literal["fixed_budget", "fixed_confidence"]
+
+_QUADRATURE_NODES = 10
+_SLIDE_CORRECTIONS = 8
+
+
+class Point(NamedTuple):
+    """A mean with its distance to the top of the range, which 1 - mean would lose to rounding."""
+
+    mean: Array
+    headroom: Array
+
+
+class Move(NamedTuple):
+    """Where an arm ends, with end - start carried apart so that a small move keeps its digits."""
+
+    end: Point
+    shift: Array
+
+
+class Family(Node, abc.ABC):
+    """A one-parameter exponential family, parametrised by the mean.
+
+    A subclass sets `lower` and `upper`, the open range of the mean, and writes `natural`,
+    `from_natural` and `unit_kl` as the textbook does. The other methods have defaults that avoid
+    the textbook's cancellation; the built-in families replace them by faster closed forms.
+
+    All methods are elementwise. All but `kl` describe the family at dispersion 1: arm k's
+    divergence is the unit one over `dispersion[k]`, which is how Gaussian arms get a variance each.
+    """
+
+    name: ClassVar[str] = "custom"
+    lower: ClassVar[float] = -math.inf
+    upper: ClassVar[float] = math.inf
+    #: Whether KL(mean, x) is known to be convex in x. If not, it may have one inflection, and
+    #: half-spaces at fixed confidence need a global search.
+    convex_in_second_mean: ClassVar[bool] = False
+
+    @abc.abstractmethod
+    def natural(self, mean: Array) -> Array:
+        """The natural parameter of the distribution with this mean."""
+
+    @abc.abstractmethod
+    def from_natural(self, natural: Array) -> Array:
+        """The mean of the distribution with this natural parameter."""
+
+    @abc.abstractmethod
+    def unit_kl(self, x: Array, y: Array) -> Array:
+        """KL(x, y) at dispersion 1. It need not be accurate for nearby means."""
+
+    @property
+    def dispersion(self) -> Any:
+        """What divides each arm's divergence: a scalar, or an array whose last axis is the arms."""
+        return 1.0
+
+    def contains(self, mean: Array) -> Array:
+        """Whether a mean lies in the open range, with valid parameters."""
+        return (mean > self.lower) & (mean < self.upper) & (self.dispersion > 0)
+
+    def kl(self, x: ArrayLike, y: ArrayLike) -> Array:
+        """KL(x, y) between the distributions with means `x` and `y`, both `(..., K)`.
+
+        It keeps its relative accuracy however close the means are. The ends of the range are
+        allowed, as empirical means reach them; outside the range the result is NaN.
+        """
+        dtype = jnp.result_type(x, y, float)
+        x, y = jnp.broadcast_arrays(jnp.asarray(x, dtype), jnp.asarray(y, dtype))
+        value = self.point_kl(self.point(x), self.point(y), x - y)
+        at_end = (y == self.lower) | (y == self.upper) | jnp.isinf(x) | self._excluded(x)
+        value = jnp.where(at_end, jnp.where(x == y, 0, jnp.inf).astype(dtype), value)
+        inside = (jnp.minimum(x, y) >= self.lower) & (jnp.maximum(x, y) <= self.upper)
+        return jnp.where(inside, value, jnp.nan) / jnp.asarray(self.dispersion, dtype)
+
+    def _excluded(self, mean: Array) -> Array:
+        """Whether no distribution of the family comes within a finite divergence of this mean."""
+        return jnp.zeros(mean.shape, bool)
+
+    def point(self, mean: Array) -> Point:
+        """A mean as a `Point`, an end of the range moved just inside it."""
+        headroom = self.upper - mean if math.isfinite(self.upper) else jnp.ones_like(mean)
+        return self.inside(Point(mean, headroom))
+
+    def inside(self, point: Point) -> Point:
+        """Keep a point off the ends of the range, where logarithms fail."""
+        mean, headroom = point
+        least = 4 * tiny(mean)
+        if math.isfinite(self.lower):
+            mean = at_least(mean, self.lower + least)
+        if math.isfinite(self.upper):
+            headroom = at_least(headroom, least)
+        return Point(mean, headroom)
+
+    def move_by(self, start: Point, shift: Array) -> Move:
+        """The move of an arm by `shift`."""
+        return Move(self.inside(Point(start.mean + shift, start.headroom - shift)), shift)
+
+    def divergence(self, start: Point, move: Move, setting: Setting) -> Array:
+        """The price of a move: KL(end, start) at fixed budget, KL(start, end) otherwise."""
+        if setting == "fixed_budget":
+            return self.point_kl(move.end, start, move.shift)
+        return self.point_kl(start, move.end, -move.shift)
+
+    def divergence_slope(self, start: Point, move: Move, setting: Setting) -> Array:
+        """The derivative of `divergence` in the end's mean."""
+        if setting == "fixed_budget":
+            return self.natural_difference(move.end, start, move.shift)
+        return move.shift / self.unit_variance(move.end)
+
+    def start_slope(self, start: Point, move: Move, setting: Setting) -> Array:
+        """The derivative of `divergence` in the start's mean, with the end held."""
+        if setting == "fixed_budget":
+            return -move.shift / self.unit_variance(start)
+        return -self.natural_difference(move.end, start, move.shift)
+
+    def move_to_slope(self, start: Point, slope: Array, setting: Setting) -> Move:
+        """The shortest move whose `divergence_slope` is `slope`."""
+        return self.tilt(start, slope) if setting == "fixed_budget" else self.slide(start, slope)
+
+    def unit_variance(self, point: Point) -> Array:
+        """The variance of one sample."""
+        return 1 / jax.jvp(self.natural, (point.mean,), (jnp.ones_like(point.mean),))[1]
+
+    def point_kl(self, x: Point, y: Point, difference: Array) -> Array:
+        """KL(x, y), given an accurate `difference` = x - y."""
+        near, nodes, masses = self._quadrature(y, difference)
+        integral = difference * jnp.sum((1 - nodes) * masses, axis=0)
+        return jnp.where(near, integral, self.unit_kl(x.mean, y.mean))
+
+    def natural_difference(self, x: Point, y: Point, difference: Array) -> Array:
+        """natural(x) - natural(y), given an accurate `difference` = x - y."""
+        near, _, masses = self._quadrature(y, difference)
+        return jnp.where(near, masses.sum(axis=0), self.natural(x.mean) - self.natural(y.mean))
+
+    def tilt(self, start: Point, step: Array) -> Move:
+        """The move that adds `step` to the natural parameter; NaN if there is none."""
+        mean = self.from_natural(self.natural(start.mean) + step)
+        exists = (mean >= self.lower) & (mean <= self.upper)
+        rough = Move(self.point(mean), mean - start.mean)
+        # One Newton step restores the digits that the subtraction lost.
+        missing = step - self.natural_difference(rough.end, start, rough.shift)
+        shift = rough.shift + missing * self.unit_variance(rough.end)
+        return Move(rough.end, jnp.where(exists, shift, jnp.nan))
+
+    def slide(self, start: Point, slope: Array) -> Move:
+        """The shortest move with shift = slope * variance(end); NaN if there is none.
+
+        This default solves for a variance that is quadratic in the mean, as it is in the six
+        classical families, and corrects for any other by Newton's method.
+        """
+
+        def variance_and_slope(mean: Array) -> tuple[Array, Array]:
+            ones = jnp.ones_like(mean)
+            return jax.jvp(lambda x: self.unit_variance(self.point(x)), (mean,), (ones,))
+
+        (variance, first), (_, second) = jax.jvp(
+            variance_and_slope, (start.mean,), (jnp.ones_like(start.mean),)
+        )
+        linear = 1 - slope * first
+        divisor = linear + jnp.sqrt(linear**2 - 2 * slope**2 * variance * second)
+
+        def correct(_: int, shift: Array) -> Array:
+            at_end, derivative = variance_and_slope(start.mean + shift)
+            return shift - (shift - slope * at_end) / (1 - slope * derivative)
+
+        seed = jnp.where(divisor > 0, 2 * slope * variance / divisor, jnp.nan)
+        shift = lax.fori_loop(0, _SLIDE_CORRECTIONS, correct, seed)
+        settled = jnp.abs(correct(0, shift) - shift) <= epsilon(shift) ** 0.5 * jnp.abs(shift)
+        return self.move_by(start, jnp.where(settled, shift, jnp.nan))
+
+    def _quadrature(self, start: Point, shift: Array) -> tuple[Array, Array, Array]:
+        """Whether a move is short, and Gauss-Legendre nodes and masses of dx / variance over it."""
+        mean, shift = jnp.broadcast_arrays(start.mean, shift)
+        room = jnp.minimum(mean - self.lower, self.upper - mean)
+        change = self.unit_variance(self.point(mean + shift)) / self.unit_variance(self.point(mean))
+        near = (jnp.abs(shift) < 0.4 * room) & (jnp.abs(change - 1) < 0.5)
+        near &= jnp.isfinite(room) | (shift**2 < self.unit_variance(self.point(mean)))
+        shift = jnp.where(near, shift, 0)
+        shape = (-1,) + (1,) * mean.ndim
+        nodes, masses = np.polynomial.legendre.leggauss(_QUADRATURE_NODES)
+        along = jnp.asarray((nodes + 1) / 2, mean.dtype).reshape(shape)
+        share = jnp.asarray(masses / 2, mean.dtype).reshape(shape)
+        return near, along, share * shift / self.unit_variance(self.point(mean + along * shift))

@@ -1,0 +1,50 @@
+"""Gaussian arms of known variance."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandit._src.core.pytree import parameter
+from jaxbandit._src.families.family import Family, Move, Point
+
+
+class Gaussian(Family):
+    """Gaussian arms: KL(x, y) = (x - y)^2 / (2 variance).
+
+    Args:
+        variance: a scalar, or an array whose last axis is the arms.
+    """
+
+    variance: Any = parameter(default=1.0, per_arm=True)
+
+    name = "gaussian"
+    convex_in_second_mean = True
+
+    @property
+    def dispersion(self) -> Any:
+        return self.variance
+
+    def natural(self, mean: Array) -> Array:
+        return mean
+
+    def from_natural(self, natural: Array) -> Array:
+        return natural
+
+    def unit_kl(self, x: Array, y: Array) -> Array:
+        return (x - y) ** 2 / 2
+
+    def unit_variance(self, point: Point) -> Array:
+        return jnp.ones_like(point.mean)
+
+    def point_kl(self, x: Point, y: Point, difference: Array) -> Array:
+        return difference**2 / 2
+
+    def natural_difference(self, x: Point, y: Point, difference: Array) -> Array:
+        return difference
+
+    def tilt(self, start: Point, step: Array) -> Move:
+        return self.move_by(start, step)
+
+    def slide(self, start: Point, slope: Array) -> Move:
+        return self.move_by(start, slope)

@@ -1,0 +1,145 @@
+"""Implicit derivatives of a game's solution, right to any order, whichever solver found it.
+
+Each rule calls the function that it decorates, so that its own derivative meets the rules again.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.flatten_util import ravel_pytree
+
+from jaxbandit._src.games.game import Game, Solution
+from jaxbandit._src.games.newton_system import Step, linearise, solve_system
+from jaxbandit._src.numerics.elementary import by_precision
+
+
+class _Saddle(NamedTuple):
+    """The unknowns of the optimality conditions, or those conditions' residuals."""
+
+    weights: Array
+    mixture: Array
+    value: Array
+    level: Array  # the gain that all arms above the floor share
+
+
+def with_derivatives(game: Game, solution: Solution) -> Solution:
+    """Make a solution, found with gradients stopped, a differentiable function of its game."""
+    solution = lax.stop_gradient(solution)
+    weights, mixture = _saddle(game, solution.weights, solution.mixture)
+    values = (solution.value, solution.lower, solution.upper)
+    value, lower, upper = _envelope(game, weights, mixture, values)
+    return solution._replace(
+        weights=weights, mixture=mixture, value=value, lower=lower, upper=upper
+    )
+
+
+@jax.custom_jvp
+def _envelope(game: Game, weights: Array, mixture: Array, values: Any) -> Any:
+    return values
+
+
+@_envelope.defjvp
+def _envelope_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
+    game, weights, mixture, _ = primals
+    values = _envelope(*primals)
+    return values, (game.value_change(tangents[0], weights, mixture, values[0]),) * len(values)
+
+
+@jax.custom_jvp
+def _saddle(game: Game, weights: Array, mixture: Array) -> tuple[Array, Array]:
+    return weights, mixture
+
+
+@_saddle.defjvp
+def _saddle_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
+    """Differentiate the optimality conditions, keeping the active pieces and the free arms."""
+    game = primals[0]
+    weights, mixture = _saddle(*primals)
+    frozen = lax.stop_gradient((game, weights, mixture))
+    free, active, scale, level = _binding_constraints(*frozen)
+
+    def residuals(game: Game, point: _Saddle) -> _Saddle:
+        floor = jnp.where(game.mask, game.least_weight, 0).astype(weights.dtype)
+        held = jnp.where(free, point.weights, frozen[1] + (floor - lax.stop_gradient(floor)))
+        shares = jnp.where(active, point.mixture, frozen[2])
+        response = game.respond(held)
+        gains = game.gains(response.prices / scale, shares)
+        return _Saddle(
+            weights=jnp.where(free, point.level - gains, point.weights - floor),
+            mixture=jnp.where(active, point.value - response.costs / scale, point.mixture),
+            value=jnp.sum(shares) - 1,
+            level=jnp.sum(held) - 1,
+        )
+
+    point = _Saddle(weights, mixture, jnp.ones_like(level), level)
+    pushed = jax.jvp(lambda changed: residuals(changed, point), (game,), (tangents[0],))[1]
+
+    # One vector, since JAX cannot transpose a solve some of whose right sides are constant.
+    right, unravel = ravel_pytree(pushed)
+
+    def jacobian(direction: Array) -> Array:
+        _, change = jax.jvp(lambda moved: residuals(game, moved), (point,), (unravel(direction),))
+        return ravel_pytree(change)[0]
+
+    # The matrix is built inside `solve`, so that it is skipped when only the value is wanted.
+    def solve(_: Any, right: Array) -> Array:
+        solved = _solve_conditions(*frozen, free, active, scale, level, unravel(right))
+        return ravel_pytree(solved)[0]
+
+    change = unravel(-lax.custom_linear_solve(jacobian, right, solve, symmetric=True))
+    return (weights, mixture), (change.weights, change.mixture)
+
+
+def _binding_constraints(
+    game: Game, weights: Array, mixture: Array
+) -> tuple[Array, Array, Array, Array]:
+    """The free arms, the active pieces, the value, and the free arms' gain over the value.
+
+    Of a constraint's slack and its multiplier one is zero at the optimum: the smaller, both being
+    taken relative to their own scales.
+    """
+    response = game.respond(weights)
+    value = game.least(response.costs)
+    gains = game.gains(response.prices, mixture)
+    level = jnp.max(gains)
+    deficits = 1 - gains / level
+    abandoned = deficits > jnp.maximum(1e-3, 100 * weights)
+    free = game.mask & (weights - game.least_weight > weights * deficits) & ~abandoned
+    free &= weights > game.least_weight
+    free |= ~jnp.any(free) & (deficits == 0)
+    shares = mixture * jnp.max(response.prices, axis=-1) / level
+    active = game.pieces.exists & (shares >= response.costs / value - 1)
+    return free, active, value, level / value
+
+
+def _solve_conditions(
+    game: Game,
+    weights: Array,
+    mixture: Array,
+    free: Array,
+    active: Array,
+    scale: Array,
+    level: Array,
+    right: _Saddle,
+) -> _Saddle:
+    step = solve_system(
+        game,
+        weights,
+        linearise(game, weights, mixture, scale),
+        Step(weights * right.weights, right.mixture, right.level),
+        free=free,
+        active=active,
+        barrier=jnp.zeros_like(weights),
+        compliance=jnp.zeros_like(mixture),
+        refinements=by_precision(weights, 5, 3),
+    )
+    # That system holds the level fixed; scaling the mixture moves the level and restores its sum.
+    growth = (right.value - jnp.sum(step.pieces)) / jnp.sum(mixture, where=active)
+    return _Saddle(
+        weights=jnp.where(free, weights * step.arms, right.weights),
+        mixture=jnp.where(active, step.pieces + growth * mixture, right.mixture),
+        value=step.value,
+        level=growth * level,
+    )

@@ -1,0 +1,238 @@
+"""The game max_w min_j g_j(w), and the bracket that any weights and mixture put on its value."""
+
+import abc
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxbandit._src.core.pieces import Pieces
+from jaxbandit._src.core.pytree import Node
+from jaxbandit._src.core.status import Status
+from jaxbandit._src.numerics.elementary import by_precision, epsilon, negligible_weight, tiny
+
+#: Each end of a bracket is moved outwards by this many units of rounding.
+ROUNDING_ALLOWANCE = 16
+
+
+class Response(NamedTuple):
+    """The pieces' answer to some weights.
+
+    Attributes:
+        prices: `(J, S)`, the gradient of each piece's cost in the weights of its arms.
+        costs: `(J,)`, g_j.
+        slack: `(J,)`, the most by which an inexact inner minimum leaves each cost off.
+    """
+
+    prices: Array
+    costs: Array
+    slack: Array
+
+    @property
+    def proved_costs(self) -> Array:
+        """`(J,)`, lower bounds on the costs."""
+        return jnp.maximum(self.costs - self.slack, 0)
+
+
+class Solution(NamedTuple):
+    """Where a solver stopped: lower <= the game's value <= upper, up to rounding.
+
+    Attributes:
+        weights: `(K,)`, which guarantee `lower`.
+        mixture: `(J,)`, which holds all weights to `upper`.
+        value: the best estimate of the game's value.
+        lower: a scalar.
+        upper: a scalar.
+        steps: how many steps were taken.
+        shortfall: the `Status` code to report if the bracket is too wide.
+    """
+
+    weights: Array
+    mixture: Array
+    value: Array
+    lower: Array
+    upper: Array
+    steps: Array
+    shortfall: Array
+
+    @property
+    def gap(self) -> Array:
+        """The bracket's relative width."""
+        return self.upper / self.lower - 1
+
+    def stalled_if(self, stalled: Any) -> "Solution":
+        """Where more steps would not help, blame rounding instead of the step limit."""
+        stalled &= self.shortfall == Status.STEP_LIMIT.value
+        return self._replace(
+            shortfall=jnp.where(stalled, Status.PRECISION_LIMIT.value, self.shortfall)
+        )
+
+    def widened(self) -> "Solution":
+        """The same, with room for rounding at both ends."""
+        allowance = ROUNDING_ALLOWANCE * epsilon(self.lower)
+        lower = jnp.minimum(self.lower, self.upper) * (1 - allowance)
+        upper = jnp.maximum(self.lower, self.upper) * (1 + allowance)
+        return self._replace(value=jnp.clip(self.value, lower, upper), lower=lower, upper=upper)
+
+
+class Game(Node, abc.ABC):
+    """Maximise min_j g_j(w) over the simplex, each g_j being a minimum of linear functions of w.
+
+    A subclass adds its data as fields, in which the solution can be differentiated, and writes
+    `prices`.
+
+    Attributes:
+        pieces: which weights each g_j depends on.
+        mask: `(K,)`, the arms that may have weight.
+        floor: the least weight of each of them, or None for 0.
+    """
+
+    pieces: Pieces
+    mask: Array
+    floor: Array | None
+
+    @abc.abstractmethod
+    def prices(self, weights: Array) -> tuple[Array, Array | None]:
+        """The minimising linear functions `(J, S)` at the positive weights `(J, S)` of each row.
+
+        Also return by how much `(J,)` each may miss the minimum, or None if they are exact.
+        """
+
+    @property
+    def least_weight(self) -> Any:
+        """The floor, as a number."""
+        return 0.0 if self.floor is None else self.floor
+
+    def row_weights(self, weights: Array) -> Array:
+        """The weights `(J, S)` of each row's arms, made positive."""
+        positive = jnp.where(weights > 0, weights, negligible_weight(weights))
+        return jnp.where(self.mask, positive, 1)[self.pieces.arms]
+
+    def respond(self, weights: Array) -> Response:
+        """Find each piece's cost at the weights `(K,)`."""
+        prices, slack = self.prices(self.row_weights(weights))
+        costs = jnp.sum(weights[self.pieces.arms] * prices, axis=-1)
+        if self.pieces.joint is not None:
+            costs = jnp.where(self.pieces.joint, jnp.sum(costs), costs)
+        return Response(prices, costs, jnp.zeros_like(costs) if slack is None else slack)
+
+    def least(self, costs: Array) -> Array:
+        """The minimum over the pieces that exist."""
+        return jnp.min(jnp.where(self.pieces.exists, costs, jnp.inf))
+
+    def total_by_arm(self, entries: Array) -> Array:
+        """Add up entries `(J, S)` into their arms, `(K,)`."""
+        return jnp.zeros(self.mask.shape, entries.dtype).at[self.pieces.arms].add(entries)
+
+    def gains(self, prices: Array, mixture: Array) -> Array:
+        """What each arm `(K,)` earns against a mixture `(J,)` of the pieces."""
+        if self.pieces.joint is not None:
+            mixture = jnp.where(self.pieces.joint, jnp.sum(mixture), mixture)
+        return jnp.where(self.mask, self.total_by_arm(mixture[:, None] * prices), 0)
+
+    def spare_weight(self, dtype: Any) -> Array:
+        """What is left to share once every arm has its floor."""
+        return jnp.maximum(1 - self.least_weight * jnp.sum(self.mask).astype(dtype), 0)
+
+    def bracket(self, weights: Array, mixture: Array, response: Response) -> Solution:
+        """What normalised weights and a normalised mixture prove. `response` is the weights'."""
+        gains = self.gains(response.prices, mixture)
+        upper = jnp.max(gains)
+        if self.floor is not None:
+            upper = self.floor * jnp.sum(gains) + self.spare_weight(gains.dtype) * upper
+        upper += jnp.sum(mixture * response.slack)
+        lower = self.least(response.proved_costs)
+        # An inner minimum that is open by more than rounding is the first thing to report.
+        unproved = lower < self.least(response.costs) * (1 - epsilon(lower) ** 0.5)
+        shortfall = jnp.where(unproved, Status.NOT_CERTIFIED.value, Status.STEP_LIMIT.value)
+        value = jnp.sum(mixture * response.costs)
+        return Solution(
+            weights, mixture, value, lower, upper, jnp.int32(0), shortfall.astype(jnp.int32)
+        )
+
+    def value_change(self, change: Self, weights: Array, mixture: Array, value: Array) -> Array:
+        """The derivative of the value along a tangent of the game, at its saddle point.
+
+        By the envelope theorem only the game's own change counts, so no system is solved.
+        """
+
+        def mixed_cost(changed: Game) -> tuple[Array, Array]:
+            response = changed.respond(weights)
+            return jnp.sum(mixture * response.costs), response.prices
+
+        _, slope, prices = jax.jvp(mixed_cost, (self,), (change,), has_aux=True)
+        if change.floor is None:
+            return slope
+        gains = self.gains(prices, mixture)
+        return slope + change.floor * jnp.sum(gains - gains[jnp.argmax(gains)], where=self.mask)
+
+    def unsolved(self, dtype: Any) -> Solution:
+        """Uniform weights and mixture, with the empty claim 0 <= value <= infinity."""
+        weights, mixture = (flags.astype(dtype) for flags in (self.mask, self.pieces.exists))
+        zero = jnp.zeros((), dtype)
+        return Solution(
+            weights / jnp.sum(weights),
+            mixture / jnp.sum(mixture),
+            zero,
+            zero,
+            zero + jnp.inf,
+            jnp.int32(0),
+            jnp.int32(Status.PRECISION_LIMIT),
+        )
+
+
+def tighten(best: Solution, new: Solution) -> Solution:
+    """Keep the better side of each bracket, and count a step. A NaN is never better."""
+    raises, lowers = new.lower >= best.lower, new.upper <= best.upper
+    return Solution(
+        weights=jnp.where(raises, new.weights, best.weights),
+        mixture=jnp.where(lowers, new.mixture, best.mixture),
+        value=jnp.where(raises | lowers, new.value, best.value),
+        lower=jnp.where(raises, new.lower, best.lower),
+        upper=jnp.where(lowers, new.upper, best.upper),
+        steps=best.steps + 1,
+        shortfall=jnp.where(raises, new.shortfall, best.shortfall),
+    )
+
+
+def project(scores: Array, mask: Array, floor: Array | None) -> Array:
+    """Project non-negative scores `(K,)` on the floored simplex, in the KL geometry.
+
+    The result is max(floor, c * scores) on the unmasked arms, with c such that it sums to 1.
+    """
+    scores = jnp.where(mask, scores, 0)
+    if floor is None:
+        return scores / jnp.sum(scores)
+
+    def scale(pinned: Array) -> Array:
+        spare = 1 - floor * jnp.sum(pinned).astype(scores.dtype)
+        return spare / jnp.sum(jnp.where(pinned, 0, scores))
+
+    def pin_more(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        pinned = state[0]
+        sinking = mask & ~pinned & (scale(pinned) * scores < floor) & (scores < jnp.max(scores))
+        return pinned | sinking, jnp.any(sinking)
+
+    pinned, _ = lax.while_loop(lambda s: s[1], pin_more, (jnp.zeros_like(mask), jnp.array(True)))
+    return jnp.where(mask, jnp.maximum(floor, scale(pinned) * scores), 0)
+
+
+def default_tolerance(like: Any) -> float:
+    """The relative width within which a bracket counts as closed, for an array or a float type."""
+    return by_precision(like, 3e-5, 1e-9)
+
+
+def is_representable(solution: Solution) -> Array:
+    """Whether the value is far enough from underflow and overflow for the bracket to be sound."""
+    least = tiny(solution.lower) / epsilon(solution.lower)
+    finite = jnp.all(jnp.isfinite(solution.weights), axis=-1) & jnp.isfinite(solution.value)
+    return finite & (solution.upper > least) & (solution.upper < 1 / tiny(solution.upper))
+
+
+def solution_status(solution: Solution, tolerance: Any) -> Array:
+    """The `Status` code of a `widened` solution."""
+    at_rounding = solution.gap < 8 * ROUNDING_ALLOWANCE * epsilon(solution.lower)
+    status = jnp.where(at_rounding, Status.PRECISION_LIMIT.value, solution.shortfall)
+    status = jnp.where(solution.gap <= tolerance, Status.CONVERGED.value, status)
+    return jnp.where(is_representable(solution), status, Status.PRECISION_LIMIT.value)

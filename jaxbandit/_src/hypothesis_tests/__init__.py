@@ -1,0 +1,1 @@
+"""Testing between distributions, after Rebeschini's Lecture 16 (2021)."""

@@ -1,0 +1,116 @@
+"""Choosing among arms with ties broken uniformly at random.
+
+The arms lie along the first axis of every array, `(K,)` or `(K, R)`. What is drawn depends on the
+candidates only, so arms that are masked out change nothing.
+"""
+
+import functools
+import itertools
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxbandit._src.numerics.streams import Stream
+
+# Up to here, sums and maxima over the arms are written out, so that they fuse with their inputs.
+_MOST_ARMS_UNROLLED = 32
+
+
+def by_arm(values: Array, like: Array) -> Array:
+    """Give one value an arm, `(K,)`, the axes to broadcast against `like`."""
+    return values.reshape(values.shape + (1,) * (like.ndim - values.ndim))
+
+
+def one_hot(arm: Array, num_arms: int) -> Array:
+    """The mask of one arm a run."""
+    return lax.broadcasted_iota(jnp.int32, (num_arms, *arm.shape), 0) == arm
+
+
+def arm_sum(values: Array) -> Array:
+    """The sum over the arms. Booleans are counted."""
+    values = values.astype(jnp.int32) if values.dtype == bool else values
+    if len(values) > _MOST_ARMS_UNROLLED:
+        return jnp.sum(values, axis=0, dtype=values.dtype)
+    return functools.reduce(lax.add, values)
+
+
+def arm_max(values: Array, among: Array) -> Array:
+    """The largest value of the arms `among`."""
+    floating = jnp.issubdtype(values.dtype, jnp.floating)
+    values = jnp.where(among, values, -jnp.inf if floating else jnp.iinfo(values.dtype).min)
+    if len(values) > _MOST_ARMS_UNROLLED:
+        return jnp.max(values, axis=0)
+    return functools.reduce(lambda a, b: lax.select(lax.gt(b, a), b, a), values)
+
+
+def pick_any(candidates: Array, random: Stream) -> Array:
+    """The index of a candidate drawn uniformly."""
+    marks = candidates.astype(jnp.int32)
+    if len(marks) > _MOST_ARMS_UNROLLED:
+        seen = jnp.cumsum(marks, axis=0, dtype=jnp.int32)
+        return arm_sum(seen[:-1] <= random.below(seen[-1]))
+    *earlier, total = itertools.accumulate(marks, lax.add)
+    rank = random.below(total)
+    return sum((lax.le(seen, rank).astype(jnp.int32) for seen in earlier), jnp.zeros_like(rank))
+
+
+def pick_largest(scores: Array | Sequence[Array], among: Array, random: Stream) -> Array:
+    """The index of the arm with the largest score, of those `among`.
+
+    Args:
+        scores: an array, or several in dictionary order as `History.ranking` gives them.
+        among: a mask of the arms that may be chosen.
+        random: breaks the ties.
+    """
+    for key in scores if isinstance(scores, Sequence) else [scores]:
+        among = by_arm(among, key)
+        among = among & ~(key < random.hold(arm_max(key, among)))
+    return pick_any(among, random)
+
+
+def pick_subset(candidates: Array, size: Array, random: Stream) -> Array:
+    """The mask of `size` candidates drawn uniformly."""
+    marks = candidates.astype(jnp.int32)
+    total = arm_sum(marks)
+
+    def decide(carry: tuple[Array, Array], mark: Array) -> tuple[tuple[Array, Array], Array]:
+        wanted, left = carry
+        taken = (mark > 0) & (random.fold(left).below(left) < wanted)
+        return (wanted - taken.astype(jnp.int32), left - mark), taken
+
+    return lax.scan(decide, (jnp.zeros_like(total) + size, total), marks)[1]
+
+
+def pick_top(keys: Sequence[Array], among: Array, size: Array | int, random: Stream) -> Array:
+    """The mask of the `size` arms with the largest keys, in dictionary order, of those `among`."""
+    among = jnp.broadcast_to(by_arm(among, keys[0]), keys[0].shape)
+    chosen = jnp.zeros_like(among)
+    wanted = jnp.full(among.shape[1:], size, jnp.int32)
+    for key in map(_as_unsigned, keys):
+        cutoff = _nth_largest(key, among, wanted)
+        ahead = among & (key > cutoff)
+        chosen, among, wanted = chosen | ahead, among & (key == cutoff), wanted - arm_sum(ahead)
+    return chosen | pick_subset(among, wanted, random)
+
+
+def _as_unsigned(key: Array) -> Array:
+    """Unsigned integers in the same order."""
+    unsigned = jnp.dtype(f"uint{8 * key.dtype.itemsize}")
+    sign = unsigned.type(1 << (8 * key.dtype.itemsize - 1))
+    bits = lax.bitcast_convert_type(key, unsigned)
+    if jnp.issubdtype(key.dtype, jnp.integer):
+        return bits ^ sign
+    return jnp.where(key < 0, ~bits, bits | sign)
+
+
+def _nth_largest(key: Array, among: Array, rank: Array) -> Array:
+    """Found a bit at a time: unlike a sort, this vectorises over the runs."""
+    key = jnp.where(among, key, 0)
+    width = 8 * key.dtype.itemsize
+
+    def try_bit(index: Array, cutoff: Array) -> Array:
+        trial = cutoff | (key.dtype.type(1 << (width - 1)) >> index.astype(key.dtype))
+        return jnp.where(arm_sum(key >= trial) >= rank, trial, cutoff)
+
+    return lax.fori_loop(jnp.int32(0), jnp.int32(width), try_bit, jnp.zeros_like(key[0]))

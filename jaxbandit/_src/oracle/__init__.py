@@ -1,0 +1,1 @@
+"""How hard an instance is, and how to split the samples."""

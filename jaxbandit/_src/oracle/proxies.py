@@ -1,0 +1,91 @@
+"""Simple stand-ins for the best-arm difficulty, made of the gaps to the best mean.
+
+All take means `(..., K)` and an optional mask, and return `(...)`: infinite if the best mean is
+tied, NaN if a mean is not finite or fewer than two arms exist.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandit._src.families.bernoulli import Bernoulli
+from jaxbandit._src.families.family import Family
+from jaxbandit._src.families.gaussian import Gaussian
+from jaxbandit._src.tasks.best_arm import BestArm
+from jaxbandit._src.tasks.instances import batch_shape, blank_unusable, checked, flatten
+from jaxbandit._src.tasks.pairs import make_pair
+
+
+def h1(means: Any, *, mask: Any = None) -> Array:
+    """H1, the sum of 1 / gap^2 over the suboptimal arms."""
+    return _of_inverse_squared_gaps(lambda terms: terms.sum(axis=-1), means, mask)
+
+
+def h2(means: Any, *, mask: Any = None) -> Array:
+    """H2, the largest i / gap_(i)^2 for i >= 2, with the arms ranked by mean."""
+
+    def largest(terms: Array) -> Array:
+        ranks = jnp.arange(2, terms.shape[-1] + 2, dtype=terms.dtype)
+        return jnp.max(ranks * -jnp.sort(-terms, axis=-1), axis=-1)
+
+    return _of_inverse_squared_gaps(largest, means, mask)
+
+
+def h_delta(means: Any, *, mask: Any = None) -> Array:
+    """H_Delta = 2 / (least gap)^2 + 2 H1.
+
+    For unit-variance Gaussians H_Delta <= H <= 2 H_Delta (Garivier and Kaufmann 2016).
+    """
+    return _of_inverse_squared_gaps(
+        lambda terms: 2 * (terms.max(axis=-1) + terms.sum(axis=-1)), means, mask
+    )
+
+
+def two_arm_difficulty_bound(
+    family: Family, means: Any, *, sub_gaussian_variance: Any = None
+) -> Array:
+    """An upper bound on the fixed-budget difficulty of two arms (Degenne 2023, Lemma 20).
+
+    H <= 2 s^2 (xi_1 - xi_2)^2 / max(KL(mu_1, mu_2), KL(mu_2, mu_1))^2, for s^2-sub-Gaussian arms
+    with the natural parameters xi. It is an equality for Gaussians of equal variance.
+
+    Args:
+        family: the arms' family.
+        means: `(..., 2)`.
+        sub_gaussian_variance: s^2. By default 1/4 for Bernoulli arms, and the larger variance for
+            Gaussian ones. Other families must give it.
+    """
+    task, means, _ = checked(BestArm(family), means)
+    if means.shape[-1] != 2:
+        raise ValueError(f"Lemma 20 is about two arms, but means has shape {means.shape}")
+    shape = batch_shape(task, means)
+    task, means, _, status = flatten(task, means, None, shape)
+    if sub_gaussian_variance is not None:
+        variance = jnp.broadcast_to(jnp.asarray(sub_gaussian_variance, means.dtype), shape).ravel()
+    elif isinstance(task.family, Gaussian):
+        variance = task.family.variance.max(axis=-1)
+    elif isinstance(family, Bernoulli):
+        variance = jnp.asarray(0.25, means.dtype)
+    else:
+        raise ValueError(
+            f"{type(family).__name__} arms are not known to be sub-Gaussian: "
+            "pass sub_gaussian_variance"
+        )
+    first, second, gap, natural_gap = make_pair(task.family, *means.T)
+    larger = jnp.maximum(
+        task.family.point_kl(first, second, gap), task.family.point_kl(second, first, -gap)
+    )
+    bound = jnp.where(variance > 0, 2 * variance * (natural_gap / larger) ** 2, jnp.nan)
+    return blank_unusable(status, bound).reshape(shape)
+
+
+def _of_inverse_squared_gaps(combine: Callable[[Array], Array], means: Any, mask: Any) -> Array:
+    task, means, mask = checked(BestArm(Gaussian()), means, mask)
+    shape = batch_shape(task, means, mask=mask)
+    _, means, mask, status = flatten(task, means, mask, shape)
+    gaps = jnp.max(jnp.where(mask, means, -jnp.inf), axis=-1, keepdims=True) - means
+    rival = mask & (gaps > 0)
+    terms = jnp.where(rival, jnp.where(rival, gaps, 1) ** -2, 0)
+    return blank_unusable(status, combine(terms)).reshape(shape)

@@ -1,0 +1,86 @@
+"""The default solver: for each task, the fastest method that closes the bracket."""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandit._src.execution.blocks import map_blocks
+from jaxbandit._src.families.gaussian import Gaussian
+from jaxbandit._src.games.game import Solution
+from jaxbandit._src.games.interior_point import solve_to_second_order
+from jaxbandit._src.games.projected_gradient import ProjectedGradient
+from jaxbandit._src.oracle.allocation_game import AllocationGame
+from jaxbandit._src.oracle.best_arm_newton import solve_best_arm
+from jaxbandit._src.oracle.closed_forms import solve_half_space, solve_threshold_task
+from jaxbandit._src.tasks.best_arm import BestArm
+from jaxbandit._src.tasks.half_space import HalfSpace
+from jaxbandit._src.tasks.positivity import Positivity
+from jaxbandit._src.tasks.thresholding import Thresholding
+
+_NEWTON_BLOCK = 1 << 13
+_GENERAL_BLOCK = 1 << 12
+
+
+def solve_games(
+    games: AllocationGame, usable: Array, solver: ProjectedGradient | None, *, masked: bool
+) -> tuple[Solution, Array | None]:
+    """Solve a flat batch of games where `usable`, without derivatives.
+
+    `masked` is false if all arms exist.
+
+    Also return the values' derivatives `(B, K)` in the means, where they suit a `SlopedGame`.
+    """
+    dtype = games.means.dtype
+    # A subclass may have changed the pieces, so only the exact types take the short cuts.
+    kind = type(games.task)
+    one: Callable[[AllocationGame], Solution]
+    if solver is not None:
+        one = functools.partial(solver.solve, dtype=dtype)
+    elif kind in (Thresholding, Positivity):
+        one = solve_threshold_task
+    elif kind is BestArm and games.floor is None:
+        return _solve_best_arms(games, usable, masked)
+    elif kind is HalfSpace and games.floor is None:
+        one = solve_half_space
+    else:
+        one = functools.partial(solve_to_second_order, dtype=dtype)
+    _, num_pieces, arms_a_piece = games.pieces.arms.shape
+    block = _GENERAL_BLOCK // (num_pieces * arms_a_piece)
+    return map_blocks(lambda part: jax.vmap(one)(_blank(*part)), (games, usable), block), None
+
+
+def _blank(games: AllocationGame, usable: Array) -> AllocationGame:
+    """NaN means stop a solver at once, so that an unusable instance holds up no other."""
+    return games.replace(means=jnp.where(usable[:, None], games.means, jnp.nan))
+
+
+def _solve_best_arms(
+    games: AllocationGame, usable: Array, masked: bool
+) -> tuple[Solution, Array | None]:
+    size, num_arms = games.means.shape
+    # A CPU vectorises along the last axis, so the longer one goes there. A GPU gives each instance
+    # a thread either way.
+    arms_first = size > num_arms and jax.default_backend() == "cpu"
+    arrange = jnp.transpose if arms_first else lambda array: array
+
+    def solve_block(part: tuple[AllocationGame, Array]) -> tuple[Solution, Array]:
+        block, usable = part
+        family = jax.tree.map(lambda leaf: arrange(leaf.reshape(len(leaf), -1)), block.task.family)
+        solved = solve_best_arm(
+            family,
+            arrange(block.means),
+            arrange(usable[:, None]),
+            arrange(block.mask) if masked else jnp.array(True),
+            jnp.asarray(family.dispersion, block.means.dtype),
+            setting=games.setting,
+            axis=0 if arms_first else 1,
+        )
+        return jax.tree.map(arrange, solved)
+
+    solution, slopes = map_blocks(solve_block, (games, usable), _NEWTON_BLOCK // num_arms)
+    family = games.task.family
+    plain = type(family) is Gaussian or not jax.tree.leaves(family)
+    return solution, slopes if plain else None

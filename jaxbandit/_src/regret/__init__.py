@@ -1,0 +1,1 @@
+"""Lower bounds on regret, after Rebeschini's Lecture 16 (2021)."""

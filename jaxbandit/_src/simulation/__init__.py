@@ -1,0 +1,1 @@
+"""Ask, draw and tell, over many runs."""

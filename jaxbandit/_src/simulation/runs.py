@@ -1,0 +1,182 @@
+"""The entry point of simulation, and its result."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbandit._src.algorithms.algorithm import Algorithm
+from jaxbandit._src.core.results import Result
+from jaxbandit._src.core.status import SolveError, Status, raise_unless_converged
+from jaxbandit._src.core.validation import check_count
+from jaxbandit._src.execution.chunks import default_chunk_size, map_runs
+from jaxbandit._src.numerics.choice import arm_max, arm_sum
+from jaxbandit._src.numerics.streams import Stream
+from jaxbandit._src.simulation.arguments import (
+    MAX_RUNS,
+    Arguments,
+    Instance,
+    check_arguments,
+    instances_of,
+)
+from jaxbandit._src.simulation.fused import check_fusable
+from jaxbandit._src.simulation.play import play
+from jaxbandit._src.simulation.run_ranges import over_cores
+from jaxbandit._src.tasks.instances import unflatten
+from jaxbandit._src.tasks.task import Task
+
+
+class Runs(Result):
+    """R simulated runs of each instance.
+
+    Attributes:
+        correct: `(..., R)`, whether the answer was right. False unless the status is CONVERGED.
+        counts: `(..., R, K)`, the pulls of each arm.
+        answers: `(..., R)` or `(..., R, K)`, in the task's form. -1 or false if nothing was run.
+        regret: `(..., R)`, the pseudo-regret: the sum over the pulls of best mean - pulled mean.
+        capped: `(..., R)`, whether the budget ended a run before its stopping rule did.
+        illegal: `(..., R)`, whether the algorithm asked for pulls that could not be made.
+        status: `(...)`, a `Status`. A TIED instance is run, but has no right answer. Any other
+            failure leaves the counts at 0 and the regret at NaN.
+    """
+
+    correct: Array
+    counts: Array
+    answers: Array
+    regret: Array
+    capped: Array
+    illegal: Array
+    status: Array
+
+    row_field = "correct"
+
+    @property
+    def stopping_times(self) -> Array:
+        """`(..., R)`, the pulls of each run in all."""
+        return jnp.sum(self.counts, axis=-1, dtype=jnp.int32)
+
+    @property
+    def mean_counts(self) -> Array:
+        """`(..., K)`, the mean pulls of each arm: E[N_k] in Theorem 2 of Degenne (2023)."""
+        return jnp.mean(self.counts.astype(self.regret.dtype), axis=-2)
+
+    def check(self) -> "Runs":
+        """Raise `SolveError` unless every instance was valid and has one answer."""
+        raise_if_illegal(self.illegal)
+        raise_unless_converged(self.status)
+        return self
+
+
+def raise_if_illegal(illegal: Array) -> None:
+    """Raise `SolveError` if an algorithm broke the rules."""
+    if np.any(illegal):
+        raise SolveError(
+            "the algorithm asked for pulls that were negative, of an arm that does not exist, or "
+            "over the budget. Have `select` keep to problem.mask and to problem.budget"
+        )
+
+
+def simulate(
+    key: Array,
+    task: Task,
+    means: Any,
+    algorithm: Algorithm,
+    *,
+    budget: int,
+    num_runs: int,
+    mask: Any = None,
+    first_run: Any = 0,
+    chunk_size: int | None = None,
+    fused: bool = False,
+) -> Runs:
+    """Run an algorithm `num_runs` times on each instance.
+
+    A run depends only on the key, on its index and on its instance. So the instances of a batch
+    share their random numbers, and each gets the runs that it would get alone. For independent
+    ones, `vmap` over keys.
+
+    Args:
+        key: a JAX key.
+        task: the question, with the arms' family.
+        means: `(..., K)`, the true means.
+        algorithm: such as `SuccessiveRejects()`.
+        budget: the most pulls of a run, up to 2e9. For `TrackAndStop` it is the cap.
+        num_runs: the runs of each instance. A new value compiles again.
+        mask: `(..., K)`, true for the arms that exist.
+        first_run: the index of the first run, to carry on where another call ended.
+        chunk_size: how many runs are held at a time. It changes speed and memory only.
+        fused: experimental, and never yet run on a GPU. Make the same runs in one kernel, for `APT`
+            on at most 32 unmasked Bernoulli arms in float32, on an NVIDIA GPU from Hopper on.
+
+    Returns:
+        The `Runs`.
+    """
+    arguments = check_arguments(task, means, algorithm, budget, mask)
+    num_runs, first_run, chunk_size = check_runs(arguments, num_runs, first_run, chunk_size)
+    if fused:
+        check_fusable(arguments)
+    program = _simulate_fused if fused else _simulate
+    parts = over_cores(program, key, arguments, first_run, num_runs, chunk_size)
+    return parts[0] if len(parts) == 1 else _join(parts, num_runs)
+
+
+def check_runs(
+    arguments: Arguments, num_runs: Any, first_run: Any, chunk_size: Any
+) -> tuple[int, Any, int]:
+    """Check the options that say which runs are made, and fill in the chunk size."""
+    num_runs = check_count("num_runs", num_runs, MAX_RUNS)
+    if not isinstance(first_run, jax.core.Tracer):
+        first_run = np.uint32(check_count("first_run", first_run, 2**32 - num_runs, least=0))
+    if chunk_size is None:
+        chunk_size = default_chunk_size(arguments.algorithm, arguments.means.shape[-1])
+    return num_runs, first_run, check_count("chunk_size", chunk_size, MAX_RUNS)
+
+
+def stream_of(key: Array, first_run: Array, runs: Array) -> Stream:
+    """The randomness of some runs, counted from `first_run`."""
+    return Stream.from_key(key, first_run.astype(jnp.uint32) + runs.astype(jnp.uint32))
+
+
+def _simulate(
+    key: Array,
+    arguments: Arguments,
+    first_run: Array,
+    _: Array,
+    num_runs: int,
+    chunk_size: int,
+    *,
+    fused: bool = False,
+) -> Runs:
+    def chunk(instance: Instance, runs: Array) -> tuple[Array, ...]:
+        answers, correct, history, capped, illegal, _ = play(
+            instance, stream_of(key, first_run, runs), fused=fused
+        )
+        means, was_run = instance.means, instance.problem.budget > 0
+        gaps = arm_max(means, instance.problem.mask) - means
+        regret = arm_sum(history.counts.astype(means.dtype) * gaps[:, None])
+        answers = jnp.where(was_run, answers, False if answers.dtype == bool else -1)
+        regret = jnp.where(was_run, regret, jnp.nan)
+        return correct, history.counts.T, answers, regret, capped, illegal
+
+    batch = instances_of(arguments)
+    *fields, illegal = map_runs(chunk, batch, num_runs, chunk_size)
+    status = jnp.where(illegal.any(axis=1), Status.INVALID_INPUT.value, batch.status)
+    return Runs(*unflatten((*fields, illegal, status), arguments.shape))
+
+
+_simulate_fused = functools.partial(_simulate, fused=True)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _join(parts: list[Runs], num_runs: int) -> Runs:
+    status = parts[0].status
+
+    def join(*pieces: Array) -> Array:
+        axis = status.ndim
+        return jax.lax.slice_in_dim(jnp.concatenate(pieces, axis), 0, num_runs, axis=axis)
+
+    runs = jax.tree.map(join, *(part.replace(status=None) for part in parts))
+    return runs.replace(status=jnp.where(runs.illegal.any(-1), Status.INVALID_INPUT.value, status))

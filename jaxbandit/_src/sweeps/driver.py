@@ -1,0 +1,196 @@
+"""The entry point of sweeps."""
+
+import contextlib
+import itertools
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxbandit._src.core.validation import check_count
+from jaxbandit._src.sweeps import folder as folders
+from jaxbandit._src.sweeps.finished_rows import SweepResults
+from jaxbandit._src.sweeps.folder import MAX_CHUNKS, Manifest, SweepError
+from jaxbandit._src.sweeps.hosts import together
+from jaxbandit._src.sweeps.jobs import InstanceJob, SearchJob
+from jaxbandit._src.sweeps.progress import reporter
+from jaxbandit._src.sweeps.settings import describe
+from jaxbandit._src.sweeps.shards import FEWEST_PARTS, Columns, SearchBlocks, ShardedBlocks
+from jaxbandit._src.sweeps.sources import MAX_ROWS
+
+Blocks = ShardedBlocks | SearchBlocks
+
+_CHUNK_BYTES, _MAX_CHUNK_BYTES = 2**26, 2**32
+
+
+def sweep(
+    job: InstanceJob | SearchJob,
+    instances: Any,
+    folder: str | os.PathLike[str],
+    *,
+    mask: Any = None,
+    labels: Sequence[str] | None = None,
+    fields: Sequence[str] | None = None,
+    chunk_size: int | None = None,
+    devices: Sequence[Any] | None = None,
+    progress: bool | Callable[[int, int], object] = True,
+) -> SweepResults:
+    """Run a job on N instances, a chunk at a time, and keep the results in a folder.
+
+    The same call resumes a sweep that was stopped. On one kind of device the result is the same to
+    the last bit, however it is cut into chunks and spread over devices and hosts. For several
+    hosts, call `jax.distributed.initialize` and then this function on each, with a shared folder.
+
+    Args:
+        job: an `OracleJob`, `BoundJob`, `SimulationJob` or `SearchJob`.
+        instances: the means `(N, K)` as an array, the path of a .npy file, a `UniformMeans` or a
+            `RandomMeans`. For a `SearchJob`, the number of searches.
+        folder: new, empty, or from an earlier call with the same arguments.
+        mask: `(N, K)` or `(K,)`, True for the arms that exist. It is stored as the column "mask".
+        labels: `(N,)`, text to store as the column "label".
+        fields: the job's columns to store, if not its usual ones. "status" is always stored.
+        chunk_size: the rows in a file. By default the folder's own, or at most about 64 MB.
+        devices: which of this process's devices to use; all by default.
+        progress: whether to show a bar in a terminal or a notebook, or a function to call as
+            `progress(done, total)` with the rows of this process.
+
+    Returns:
+        The `SweepResults`, as from `load_sweep`.
+
+    Raises:
+        SweepError: if the folder holds anything else, with the settings that differ.
+        OSError: if a chunk cannot be written. The finished ones are kept.
+    """
+    path, leads = Path(folder).absolute(), jax.process_index() == 0
+    with contextlib.ExitStack() as stack:
+        with together():
+            blocks = _blocks_for(job, instances, mask, devices)
+            text = None if labels is None else np.asarray(labels, str)
+            if chunk_size is not None:
+                chunk_size = check_count("chunk_size", chunk_size, MAX_ROWS)
+            wanted = _plan(blocks, text, fields, chunk_size)
+            if leads:
+                stack.enter_context(folders.claimed(path, wanted, chunk_size))
+        with together():
+            if not (path / folders.MANIFEST).exists():
+                raise SweepError(f"{path} is not the folder of process 0: all hosts must share it")
+            manifest = folders.resumed(path, wanted, chunk_size)
+            share = range(jax.process_index(), manifest.num_chunks, jax.process_count())
+            missing = sorted(set(share) - set(folders.finished_chunks(path, manifest)))
+        total, left = (sum(len(manifest.rows(c)) for c in chunks) for chunks in (share, missing))
+        with together(), reporter(progress, total - left, total) as advance:
+            _write_all(path, _chunks(blocks, manifest, missing, text, advance))
+    return SweepResults(path, manifest, range(manifest.num_chunks))
+
+
+def _blocks_for(job: Any, instances: Any, mask: Any, devices: Sequence[Any] | None) -> Blocks:
+    local = jax.local_devices() if devices is None else list(devices)
+    ours = all(getattr(device, "process_index", None) == jax.process_index() for device in local)
+    if not local or not ours or len(set(local)) < len(local):
+        raise ValueError(f"devices must be distinct ones of jax.local_devices(), got {devices!r}")
+    if isinstance(job, SearchJob):
+        return SearchBlocks(job, instances, mask, local)
+    if isinstance(job, InstanceJob):
+        return ShardedBlocks(job, instances, mask, local)
+    raise TypeError(f"job must be an OracleJob, BoundJob, SimulationJob or SearchJob, got {job!r}")
+
+
+def _plan(
+    blocks: Blocks, labels: np.ndarray | None, fields: Sequence[str] | None, chunk_size: int | None
+) -> Manifest:
+    """The manifest that a new folder would get."""
+    known = blocks.layouts
+    if fields is None:
+        fields = [name for name in known if name not in blocks.optional]
+    fields = [fields] if isinstance(fields, str) else fields
+    if unknown := [name for name in fields if name not in known]:
+        raise ValueError(f"the job has no column {unknown[0]!r}, only {', '.join(known)}")
+    stored = {*fields, "status", "mask"} & known.keys()
+    layouts = {name: known[name] for name in sorted(stored, key=lambda n: (n != "means", n))}
+    if labels is not None:
+        if labels.shape != (blocks.size,):
+            raise ValueError(f"labels must have shape ({blocks.size},), got {labels.shape}")
+        layouts["label"] = labels
+
+    row_bytes = sum(math.prod(one.shape[1:]) * one.dtype.itemsize for one in layouts.values())
+    if chunk_size is None:
+        chunk_size = _default_chunk_size(blocks, row_bytes)
+    if blocks.size > chunk_size * MAX_CHUNKS:
+        raise ValueError(f"chunk_size {chunk_size:,} would make over {MAX_CHUNKS:,} files")
+    if (needed := min(chunk_size, blocks.size) * row_bytes) > _MAX_CHUNK_BYTES:
+        raise ValueError(
+            f"a chunk of {min(chunk_size, blocks.size):,} rows would take {needed / 2**30:,.1f} "
+            "GiB, and the limit is 4: lower chunk_size, or store fewer fields"
+        )
+
+    (num_arms,), dtype = blocks.like.shape, blocks.like.dtype
+    settings = blocks.settings() | describe("labels", labels, blocks.like)
+    x64 = jax.dtypes.canonicalize_dtype(np.float64) == np.float64
+    settings |= {"num_arms": num_arms, "dtype": dtype.name, "x64": x64}
+    return Manifest(
+        size=blocks.size,
+        chunk_size=chunk_size,
+        block_size=blocks.block_size,
+        fields={
+            name: {"dtype": np.dtype(one.dtype.type).name, "shape": list(one.shape[1:])}
+            for name, one in layouts.items()
+        },
+        settings=settings,
+        versions={"jax": jax.__version__, "numpy": np.__version__},
+    )
+
+
+def _default_chunk_size(blocks: Blocks, row_bytes: int) -> int:
+    rows = min(blocks.size // FEWEST_PARTS, _CHUNK_BYTES // row_bytes)
+    count = min(rows // blocks.block_size, blocks.most_in_a_chunk)
+    fewest = -(-blocks.size // (blocks.block_size * MAX_CHUNKS))
+    return blocks.block_size * max(count, fewest)
+
+
+def _chunks(
+    blocks: Blocks,
+    manifest: Manifest,
+    missing: list[int],
+    labels: np.ndarray | None,
+    advance: Callable[[int], None],
+) -> Iterator[tuple[int, Columns]]:
+    """Each missing chunk with its columns, cut from the blocks that cover it."""
+    size, fields = manifest.block_size, [name for name in manifest.fields if name != "label"]
+
+    def covering(chunk: int) -> range:
+        rows = manifest.rows(chunk)
+        return range(rows.start // size, -(-rows.stop // size))
+
+    def computed() -> Iterator[tuple[int, Columns]]:
+        needed = (block for block, _ in itertools.groupby(b for c in missing for b in covering(c)))
+        while group := list(itertools.islice(needed, len(blocks.devices))):
+            yield from zip(group, blocks.compute(group, size, fields), strict=True)
+
+    stream, current, columns = computed(), -1, Columns()
+    for chunk in missing:
+        rows, parts = manifest.rows(chunk), []
+        for block in covering(chunk):
+            if block != current:
+                current, columns = next(stream)
+            own = slice(max(rows.start - block * size, 0), rows.stop - block * size)
+            parts.append({name: values[own] for name, values in columns.items()})
+            advance(len(parts[-1]["status"]))
+        whole = {name: np.concatenate([part[name] for part in parts]) for name in fields}
+        yield chunk, whole if labels is None else whole | {"label": labels[rows.start : rows.stop]}
+
+
+def _write_all(folder: Path, chunks: Iterator[tuple[int, Columns]]) -> None:
+    """Write each chunk while the next is computed."""
+    with ThreadPoolExecutor(1) as writer:
+        writing: Future[None] | None = None
+        for chunk, columns in chunks:
+            if writing is not None:
+                writing.result()
+            writing = writer.submit(folders.write_chunk, folder, chunk, columns)
+        if writing is not None:
+            writing.result()

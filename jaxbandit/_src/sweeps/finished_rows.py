@@ -1,0 +1,103 @@
+"""Reading a sweep's folder."""
+
+import os
+import zipfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxbandit._src.core.results import data_frame
+from jaxbandit._src.sweeps.folder import (
+    Manifest,
+    SweepError,
+    chunk_path,
+    finished_chunks,
+    read_manifest,
+)
+
+
+class SweepResults:
+    """The finished rows of a sweep. They stay on disk until they are asked for.
+
+    `results["difficulty"]` is one column of all of them, `(N, ...)`, and `results["index"]` holds
+    their global indices.
+
+    Attributes:
+        folder: where they are.
+        size: how many rows the whole sweep has. `len(results)` counts the finished ones.
+        fields: the names of the stored columns.
+        settings: what was computed, as in the manifest.
+    """
+
+    def __init__(self, folder: Path, manifest: Manifest, chunks: Sequence[int]) -> None:
+        self.folder, self.size = folder, manifest.size
+        self.fields, self.settings = tuple(manifest.fields), manifest.settings
+        self._manifest, self._chunks = manifest, chunks
+
+    def __len__(self) -> int:
+        return sum(len(self._manifest.rows(chunk)) for chunk in self._chunks)
+
+    def __repr__(self) -> str:
+        rows = f"{len(self):,} of {self.size:,} rows"
+        return f"<SweepResults in {self.folder}: {rows} with {', '.join(self.fields)}>"
+
+    def __contains__(self, field: str) -> bool:
+        return field == "index" or field in self.fields
+
+    def __getitem__(self, field: str) -> np.ndarray:
+        if parts := [chunk[field] for chunk in self.chunks(field)]:
+            return np.concatenate(parts)
+        layout = self._layout(field)
+        return np.empty((0, *layout["shape"]), layout["dtype"])
+
+    def chunks(self, *fields: str) -> Iterator[dict[str, np.ndarray]]:
+        """These columns or all, and "index", a chunk at a time: for what does not fit in memory."""
+        layouts = {name: self._layout(name) for name in fields or self.fields}
+        layouts.pop("index", None)
+        return (self._read(chunk, layouts) for chunk in self._chunks)
+
+    def to_pandas(self, *fields: str) -> Any:
+        """A DataFrame of these columns or all, with names such as `weights_0` and status labels."""
+        return data_frame({name: self[name] for name in fields or self.fields}, self["index"])
+
+    def _layout(self, field: str) -> dict[str, Any]:
+        if field not in self:
+            raise KeyError(f"the sweep has no column {field!r}, only {', '.join(self.fields)}")
+        return self._manifest.fields.get(field, {"dtype": "int64", "shape": []})
+
+    def _read(self, chunk: int, layouts: dict[str, Any]) -> dict[str, np.ndarray]:
+        path, rows = chunk_path(self.folder, chunk), self._manifest.rows(chunk)
+        try:
+            with path.open("rb") as file, np.load(file) as archive:
+                columns = {name: archive[name] for name in layouts}
+            for name, values in columns.items():
+                if values.shape != (len(rows), *layouts[name]["shape"]):
+                    raise ValueError(f"{name} has shape {values.shape}")
+        except (zipfile.BadZipFile, EOFError, KeyError, ValueError) as error:
+            raise SweepError(
+                f"{path} is damaged ({error}): delete it and run the same sweep again"
+            ) from None
+        return columns | {"index": np.arange(rows.start, rows.stop, dtype=np.int64)}
+
+
+def load_sweep(folder: str | os.PathLike[str], *, partial: bool = False) -> SweepResults:
+    """Open the folder of a sweep.
+
+    Args:
+        folder: as it was given to `sweep`.
+        partial: whether to accept a sweep that has not finished, and give its finished rows.
+
+    Raises:
+        SweepError: for an unknown format, a damaged folder, or rows that are missing.
+    """
+    folder = Path(folder).absolute()
+    manifest = read_manifest(folder)
+    results = SweepResults(folder, manifest, finished_chunks(folder, manifest))
+    if len(results) < results.size and not partial:
+        raise SweepError(
+            f"{folder} has only {len(results):,} of its {results.size:,} rows: run the same sweep "
+            "again to finish it, or pass partial=True"
+        )
+    return results

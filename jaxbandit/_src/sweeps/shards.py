@@ -1,0 +1,157 @@
+"""Computing blocks of rows, one on each device.
+
+XLA's rounding depends on the shape of a batch. So a device always gets a block of one size that
+starts at a multiple of that size, and chunks are cut from the blocks afterwards. Each row then has
+the same program and the same neighbours, whatever the chunk size and the number of devices.
+"""
+
+import functools
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jaxbandit._src.core.pytree import map_parameters
+from jaxbandit._src.core.validation import check_count
+from jaxbandit._src.sweeps.jobs import InstanceJob, SearchJob
+from jaxbandit._src.sweeps.settings import Settings, describe
+from jaxbandit._src.sweeps.sources import MAX_ROWS, RandomMeans, StoredMeans, read_means
+
+Columns = dict[str, np.ndarray]
+
+# A block's cost: enough to hide the price of a call, on a CPU and on an accelerator.
+_CPU_COST, _ACCELERATOR_COST = 2**17, 2**24
+#: A small sweep is still cut into about this many blocks and chunks, to be shared out.
+FEWEST_PARTS = 16
+
+
+class ShardedBlocks:
+    """An `InstanceJob` on its instances, sharded over the devices."""
+
+    #: The blocks in a default chunk, which bound the work that a kill can lose.
+    most_in_a_chunk = 64
+
+    def __init__(self, job: InstanceJob, means: Any, mask: Any, devices: Sequence[Any]) -> None:
+        self.source = means if isinstance(means, RandomMeans) else StoredMeans(means)
+        self.job, self.size = job, len(self.source)
+        self.devices, self.mesh = devices, Mesh(np.array(devices), ("rows",))
+        first = read_means(self.source, np.zeros(1, np.int64))
+        self.like = jax.ShapeDtypeStruct(first.shape[1:], first.dtype)
+        self.mask = None if mask is None else np.asarray(mask)
+        shape = (self.size, first.shape[1])
+        if self.mask is not None and self.mask.shape not in (shape, shape[1:]):
+            raise ValueError(f"mask must have shape {shape} or {shape[1:]}, got {self.mask.shape}")
+
+        self.own: Columns = {}  # The parameters that differ from row to row.
+
+        def set_aside(name: str, value: Any, per_arm: bool) -> Any:
+            axes = np.shape(value)[: max(np.ndim(value) - per_arm, 0)]
+            if axes not in ((), (self.size,)):
+                raise ValueError(
+                    f"{name} has shape {np.shape(value)}: it must be shared by all instances, or "
+                    f"have a first axis with one entry for each of the {self.size:,}"
+                )
+            if axes:
+                self.own[name] = np.asarray(value)
+            return None if axes else value
+
+        self.shared = job.replace(task=map_parameters(set_aside, job.task))
+        # With the job's values in plain sight, a wrong one raises before anything is written.
+        run = functools.partial(_columns, self.shared)
+        self.layouts = jax.eval_shape(run, self._inputs(np.zeros(1, np.int64)))
+        self.optional = job.optional
+        most = _CPU_COST if devices[0].platform == "cpu" else _ACCELERATOR_COST
+        rows = min(most // job.cost(shape[1]), self.size // FEWEST_PARTS)
+        self.block_size = 1 << max(rows.bit_length() - 1, 0)
+
+    def settings(self) -> Settings:
+        """What decides the result. It reads all of the input."""
+        mask = describe("mask", self.mask, self.like)
+        return describe("job", self.job, self.like) | self.source._settings(self.like) | mask
+
+    def compute(self, blocks: Sequence[int], size: int, fields: Sequence[str]) -> list[Columns]:
+        """These blocks of `size` rows, at most one a device. The last row is repeated as filler."""
+        filled = [*blocks, *[blocks[-1]] * (self.mesh.size - len(blocks))]
+        parts = [
+            self._inputs(np.minimum(np.arange(block * size, (block + 1) * size), self.size - 1))
+            for block in filled
+        ]
+        inputs = jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
+        inputs = jax.device_put(inputs, NamedSharding(self.mesh, PartitionSpec("rows")))
+        shared = jax.device_put(self.shared, NamedSharding(self.mesh, PartitionSpec()))
+        results = jax.device_get(_sharded(shared, inputs, self.mesh, tuple(sorted(fields))))
+        return [
+            {name: values[at * size : (at + 1) * size] for name, values in results.items()}
+            for at in range(len(blocks))
+        ]
+
+    def _inputs(self, indices: np.ndarray) -> tuple[Any, ...]:
+        means = read_means(self.source, indices)
+        mask = self.mask
+        if mask is not None:
+            mask = np.broadcast_to(mask, (self.size, *self.like.shape))[indices]
+        own = {name: values[indices].astype(means.dtype) for name, values in self.own.items()}
+        return indices.astype(np.uint32), means, mask, own
+
+
+def _columns(job: InstanceJob, inputs: tuple[Any, ...]) -> dict[str, Array]:
+    indices, means, mask, own = inputs
+    task = map_parameters(lambda name, value, _per_arm: own.get(name, value), job.task)
+    given = {"means": means} if mask is None else {"means": means, "mask": mask}
+    return given | job.replace(task=task).run(indices, means, mask)
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _sharded(job: InstanceJob, inputs: Any, mesh: Mesh, fields: tuple[str, ...]) -> Any:
+    def block(job: InstanceJob, inputs: Any) -> dict[str, Array]:
+        columns = _columns(job, inputs)
+        return {name: columns[name] for name in fields}
+
+    rows = PartitionSpec("rows")
+    # The solvers' loops and JAX's samplers do not pass the check of varying axes.
+    return jax.shard_map(
+        block, mesh=mesh, in_specs=(PartitionSpec(), rows), out_specs=rows, check_vma=False
+    )(job, inputs)
+
+
+class SearchBlocks:
+    """A `SearchJob`. A search has a loop on the host, so each device gets a thread, not a shard."""
+
+    block_size = most_in_a_chunk = 1
+    optional = ()
+
+    def __init__(self, job: SearchJob, count: Any, mask: Any, devices: Sequence[Any]) -> None:
+        if mask is not None:
+            raise ValueError("a sweep of searches takes no mask")
+        self.job, self.devices = job, devices
+        self.size = check_count("the number of searches", count, MAX_ROWS)
+        self.like = jax.ShapeDtypeStruct((job.num_arms,), jnp.result_type(float))
+        per_arm = np.empty((1, job.num_arms), self.like.dtype)
+        self.layouts = {"means": per_arm, "bound": per_arm[:, 0], "weights": per_arm}
+        self.layouts |= {"status": np.empty(1, np.int32), "certificate": np.empty(1, bytes)}
+
+    def settings(self) -> Settings:
+        """What decides the result."""
+        return describe("job", self.job, self.like)
+
+    def compute(self, blocks: Sequence[int], size: int, fields: Sequence[str]) -> list[Columns]:
+        """These searches, at most one a device."""
+        x64 = bool(self.like.dtype == np.float64)
+
+        def search(index: int, device: Any) -> Columns:
+            with jax.enable_x64(x64), jax.default_device(device):  # Both are settings of a thread.
+                row = self.job.run(index)
+            return {name: row[name] for name in fields}
+
+        # The first search stays in this thread, which is the one that Ctrl-C reaches.
+        pool = ThreadPoolExecutor(len(self.devices))
+        try:
+            others = pool.map(search, blocks[1:], self.devices[1:])
+            return [search(blocks[0], self.devices[0]), *others]
+        finally:
+            pool.shutdown(wait=False)

@@ -1,0 +1,157 @@
+"""Where a sweep's instances come from: an array, a .npy file, or a seeded generator."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbandit._src.core.validation import check_count
+from jaxbandit._src.sweeps.settings import Settings, array_digest, describe, program_digest
+from jaxbandit._src.tasks.instances import as_means
+
+#: Rows are keyed by 32-bit indices.
+MAX_ROWS = 2**32 - 1
+_MAX_ARMS = 10**7
+
+
+def typed_key(key: Any) -> Array:
+    """One JAX key, from either kind of key array."""
+    if getattr(key, "dtype", None) == np.uint32:
+        key = jax.random.wrap_key_data(key)
+    if not isinstance(key, Array) or not jnp.issubdtype(key.dtype, jax.dtypes.prng_key) or key.ndim:
+        raise TypeError(f"key must be one JAX key, such as jax.random.key(0); got {key!r}")
+    return key
+
+
+class RandomMeans:
+    """`size` instances, of which number i is `draw(jax.random.fold_in(key, i))`.
+
+    `draw` is a JAX function from a key to means `(K,)`. Nothing is held in memory.
+    """
+
+    def __init__(self, key: Array, size: int, draw: Callable[[Array], Array]) -> None:
+        self._key, self._size = typed_key(key), check_count("size", size, MAX_ROWS)
+        one = jax.eval_shape(draw, self._key)
+        if getattr(one, "ndim", None) != 1:
+            raise ValueError(f"draw must return the means of one instance, (K,); got {one}")
+        self._draw = draw
+        self._draw_rows = jax.jit(
+            jax.vmap(lambda key, index: draw(jax.random.fold_in(key, index)), (None, 0))
+        )
+
+    def __len__(self) -> int:
+        return self._size
+
+    def take(self, indices: Any) -> np.ndarray:
+        """The means `(B, K)` of the instances with these indices `(B,)`."""
+        indices = np.asarray(indices)
+        if indices.size and not 0 <= indices.min() <= indices.max() < self._size:
+            raise IndexError(f"the indices must be from 0 to {self._size - 1:,}")
+        return np.asarray(self._draw_rows(self._key, indices.astype(np.uint32)))
+
+    def _settings(self, like: jax.ShapeDtypeStruct) -> Settings:
+        return {"means": program_digest(self._draw, self._key)} | describe(
+            "means.key", self._key, like
+        )
+
+
+class UniformMeans(RandomMeans):
+    """`size` instances whose `num_arms` means are independent and uniform on `mean_range`.
+
+    The ends of the range are never drawn. `dtype` is JAX's default float type if None.
+    """
+
+    def __init__(
+        self,
+        key: Array,
+        size: int,
+        num_arms: int,
+        *,
+        mean_range: tuple[float, float] = (0.0, 1.0),
+        dtype: Any = None,
+    ) -> None:
+        num_arms = check_count("num_arms", num_arms, _MAX_ARMS)
+        dtype = np.dtype(jnp.result_type(float) if dtype is None else dtype)
+        if dtype not in (np.float32, np.float64) or dtype != jax.dtypes.canonicalize_dtype(dtype):
+            raise ValueError(f"dtype must be float32 or, with x64 enabled, float64; got {dtype}")
+        with np.errstate(over="ignore", invalid="ignore"):
+            ends = np.asarray(mean_range, dtype)
+            if ends.shape != (2,) or not np.nextafter(*ends) < ends[1] or np.isinf(np.ptp(ends)):
+                raise ValueError(
+                    f"mean_range must be (low, high) with low < high, finite in {dtype}; "
+                    f"got {mean_range!r}"
+                )
+        low, high = ends
+        # The neighbours of 0 are denormal, and the CPU would flush them.
+        margins = np.maximum(np.abs(np.nextafter(ends, ends[::-1]) - ends), np.finfo(dtype).tiny)
+
+        def draw(key: Array) -> Array:
+            means = jax.random.uniform(key, (num_arms,), dtype, low, high)
+            return jnp.clip(means, low + margins[0], high - margins[1])
+
+        super().__init__(key, size, draw)
+        self._mean_range = ends
+
+    def _settings(self, like: jax.ShapeDtypeStruct) -> Settings:
+        # A few of the bits show whether JAX's generator has changed, as an option can make it.
+        bits = jax.random.bits(jax.random.fold_in(self._key, 0), (4,), jnp.uint32)
+        parts = {"key": self._key, "mean_range": self._mean_range, "generator": bits}
+        settings: Settings = {"means": "uniform"}
+        for name, value in parts.items():
+            settings |= describe(f"means.{name}", value, like)
+        return settings
+
+
+class StoredMeans:
+    """An array `(N, K)`, in memory or in a .npy file."""
+
+    def __init__(self, means: Any) -> None:
+        self._path = Path(means) if isinstance(means, str | os.PathLike) else None
+        self._stamp = self._file_stamp()
+        self._array = None if self._path else np.asarray(means)
+        shape = self._open().shape
+        if len(shape) != 2 or 0 in shape or shape[0] > MAX_ROWS:
+            raise ValueError(
+                f"{self._path or 'means'} must have shape (N, K), with one row an instance and "
+                f"from 1 to {MAX_ROWS:,} rows; got {shape}"
+            )
+        self._size = shape[0]
+
+    def __len__(self) -> int:
+        return self._size
+
+    def take(self, indices: Any) -> np.ndarray:
+        """These rows, in the machine's byte order."""
+        rows = self._open()[indices]
+        rows = np.array(rows, rows.dtype.newbyteorder("="))
+        if self._file_stamp() != self._stamp:
+            raise ValueError(f"{self._path} was changed during the sweep")
+        return rows
+
+    def _open(self) -> np.ndarray:
+        if self._array is not None:
+            return self._array
+        # The file is mapped for each read: pages of a map that stayed open would add up in memory.
+        try:
+            return np.lib.format.open_memmap(str(self._path), mode="r")
+        except ValueError as error:
+            raise ValueError(f"{self._path} is not a whole .npy file of numbers: {error}") from None
+
+    def _file_stamp(self) -> tuple[int, ...] | None:
+        if self._path is None:
+            return None
+        state = self._path.stat()
+        return state.st_size, state.st_mtime_ns
+
+    def _settings(self, like: jax.ShapeDtypeStruct) -> Settings:
+        return {"means": array_digest(self.take, self._size)}
+
+
+def read_means(source: RandomMeans | StoredMeans, indices: np.ndarray) -> np.ndarray:
+    """Rows in the float type that JAX will compute in."""
+    return as_means(source.take(indices))

@@ -1,0 +1,1 @@
+"""The questions asked about the means, and the ways to get them wrong."""

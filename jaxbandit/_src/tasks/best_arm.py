@@ -1,0 +1,40 @@
+"""Best-arm identification."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandit._src.core.pieces import Closest, Pieces
+from jaxbandit._src.execution.reductions import arm_max
+from jaxbandit._src.families.family import Setting
+from jaxbandit._src.tasks.pairs import closest_swaps
+from jaxbandit._src.tasks.task import Task
+
+
+class BestArm(Task):
+    """Which arm has the largest mean? The answer is its index.
+
+    Piece j lifts arm j to the best arm.
+    """
+
+    name = "best_arm"
+
+    @property
+    def min_arms(self) -> int:
+        return 2
+
+    def answer(self, means: Array, mask: Array) -> Array:
+        return jnp.argmax(jnp.where(mask, means, -jnp.inf)).astype(jnp.int32)
+
+    def is_tied(self, means: Array, mask: Array) -> Array:
+        return jnp.sum(mask & (means == arm_max(jnp.where(mask, means, -jnp.inf), 0))) > 1
+
+    def pieces(self, means: Array, mask: Array) -> Pieces:
+        best = self.answer(means, mask)
+        others = jnp.arange(means.size, dtype=jnp.int32)
+        arms = jnp.stack([jnp.full_like(others, best), others], axis=-1)
+        return Pieces(arms, mask & (others != best), hubs=best[None])
+
+    def closest(
+        self, means: Array, mask: Array, arms: Array, weights: Array, setting: Setting
+    ) -> Closest:
+        return closest_swaps(self.family, means, arms, weights, setting)

@@ -1,0 +1,74 @@
+"""Half-space identification."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbandit._src.core.pieces import Closest, Pieces
+from jaxbandit._src.core.pytree import parameter
+from jaxbandit._src.families.family import Setting
+from jaxbandit._src.numerics.elementary import accurate_margin
+from jaxbandit._src.tasks.crossing import Crossing
+from jaxbandit._src.tasks.hyperplane import cheapest_crossing
+from jaxbandit._src.tasks.task import Task
+
+
+class HalfSpace(Task):
+    """Is normal . means above an offset? The answer is a boolean.
+
+    The one piece is the other side of the hyperplane.
+
+    Args:
+        family: the arms' family.
+        normal: an array whose last axis is the arms.
+        offset: a scalar, or an array that broadcasts against the batch axes of the means.
+    """
+
+    normal: Any = parameter(per_arm=True)
+    offset: Any = parameter(default=0.0)
+
+    name = "half_space"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if np.ndim(self.normal) == 0:
+            raise ValueError("normal needs one entry an arm, along its last axis; got a scalar")
+
+    def margin(self, means: Array, mask: Array) -> Array:
+        """normal . means - offset, accurate even when its terms cancel."""
+        return accurate_margin(jnp.where(mask, self.normal, 0), means, self.offset)
+
+    def deciding_gaps(self, means: np.ndarray) -> np.ndarray:
+        return np.nansum(self.normal * means, axis=-1) - self.offset
+
+    def crossing(self, means: Array, mask: Array, setting: Setting) -> Crossing:
+        """The problem of moving the means to the hyperplane."""
+        margin = self.margin(means, mask)
+        side = jnp.where(margin > 0, -1, 1).astype(means.dtype)
+        direction = jnp.where(mask, side * self.normal, 0)
+        return Crossing(self.family, self.family.point(means), direction, -side * margin, setting)
+
+    def is_valid(self, means: Array, mask: Array) -> Array:
+        # The hyperplane must cut the open range of the means.
+        normal = jnp.where(mask, self.normal, 0)
+        ends = jnp.stack([normal * self.family.lower, normal * self.family.upper])
+        ends = jnp.where(normal == 0, 0, ends)
+        return (ends.min(axis=0).sum() < self.offset) & (self.offset < ends.max(axis=0).sum())
+
+    def answer(self, means: Array, mask: Array) -> Array:
+        return self.margin(means, mask) > 0
+
+    def is_tied(self, means: Array, mask: Array) -> Array:
+        return self.margin(means, mask) == 0
+
+    def pieces(self, means: Array, mask: Array) -> Pieces:
+        return Pieces(jnp.arange(means.size, dtype=jnp.int32)[None], jnp.ones(1, bool))
+
+    def closest(
+        self, means: Array, mask: Array, arms: Array, weights: Array, setting: Setting
+    ) -> Closest:
+        crossing = self.crossing(means, mask, setting)
+        move, slack = cheapest_crossing(crossing, weights[0])
+        return Closest(move.end.mean[None], crossing.divergences(move)[None], slack[None])

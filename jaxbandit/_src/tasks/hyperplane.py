@@ -1,0 +1,155 @@
+"""The cheapest way to move the means onto a hyperplane, and the proof that it is the cheapest."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxbandit._src.core.pytree import detach_unless
+from jaxbandit._src.families.family import Move
+from jaxbandit._src.numerics.elementary import at_least, epsilon, tiny
+from jaxbandit._src.numerics.roots import differentiable_root
+from jaxbandit._src.tasks.crossing import Crossing
+
+#: Rounding is priced at first order, which holds only up to this share of the cost.
+LARGEST_ROUNDING = 1e-3
+_GRID_POINTS = 96
+_LEAPERS_REFINED = 3
+
+
+def cheapest_crossing(crossing: Crossing, weights: Array) -> tuple[Move, Array]:
+    """The cheapest move for positive weights `(K,)`, and how far its cost may be from the least.
+
+    The move is NaN where rounding leaves its cost in doubt.
+    """
+    spread = jnp.sum((crossing.direction * crossing.deviations) ** 2 / weights)
+    start = crossing.distance / spread
+    if crossing.convex:
+        multiplier, stationary, move = _stationary_crossing(crossing, weights, start)
+    else:
+        frozen = lax.stop_gradient((crossing, weights, start))
+        multiplier, stationary, move = _stationary_crossing(*frozen)
+        leaps, leaper, seed = _best_leap(*frozen[:2], multiplier, move)
+        # Only the winner is differentiated: the other may hold NaNs.
+        leap = _refined_leap(*detach_unless(leaps, (crossing, weights)), leaper, seed)
+        move = _stationary_crossing(*detach_unless(~leaps, (crossing, weights)), multiplier)[2]
+        move = jax.tree.map(lambda a, b: jnp.where(leaps, a, b), leap, move)
+    crossing, weights, multiplier, stationary, found = lax.stop_gradient(
+        (crossing, weights, multiplier, stationary, move)
+    )
+    cost = jnp.sum(weights * crossing.divergences(found))
+    rounding = crossing.rounding(multiplier)
+    slack = jnp.abs(cost - least_cost(crossing, weights, multiplier, stationary, cost)) + rounding
+    error = slack if crossing.convex else rounding
+    sound = (error <= LARGEST_ROUNDING * cost) & crossing.lands(found)
+    return jax.tree.map(lambda part: jnp.where(sound, part, jnp.nan), move), slack
+
+
+def least_cost(
+    crossing: Crossing, weights: Array, multiplier: Array, stationary: Move, known_cost: Array
+) -> Array:
+    """A proved lower bound on the cost of any crossing, by duality.
+
+    `stationary` must be stationary for the multiplier, and `known_cost` be that of some crossing.
+    """
+
+    def lagrangian(move: Move) -> Array:
+        paid = weights * crossing.divergences(move)
+        return paid - multiplier * crossing.direction * move.shift
+
+    def dual(terms: Array) -> Array:
+        reward = multiplier * crossing.distance - crossing.rounding(multiplier)
+        return jnp.maximum(jnp.sum(terms) + reward, 0)
+
+    if crossing.convex:
+        return dual(lagrangian(stationary))
+
+    # An arm's term has one local minimum, before its inflection. Past that it falls again, so the
+    # least value may instead lie at the farthest move that a cheaper crossing could hold.
+    def slopes(shift: Array) -> Array:
+        return crossing.slopes(crossing.family.move_by(crossing.start, shift))
+
+    rising = jax.jvp(slopes, (stationary.shift,), (jnp.ones_like(weights),))[1] >= 0
+    shortest = crossing.stationary_move(weights, multiplier)
+    local = jax.tree.map(lambda a, b: jnp.where(rising, a, b), stationary, shortest)
+    longest = jnp.minimum(crossing.distance / jnp.abs(crossing.direction), crossing.room)
+    farthest = crossing.advance(crossing.lengths_at_price(known_cost / weights, longest)[0])
+    terms = jnp.minimum(lagrangian(local), lagrangian(farthest))
+    # In any crossing some arm goes at least as far as it does in one that falls just short.
+    paid = jnp.where(crossing.direction == 0, jnp.inf, weights * crossing.divergences(stationary))
+    return jnp.fmax(dual(terms), jnp.min(paid) * (1 - epsilon(paid) ** 0.5))
+
+
+def _stationary_crossing(
+    crossing: Crossing, weights: Array, start: Array
+) -> tuple[Array, Move, Move]:
+    """The multiplier whose stationary move covers the distance, that move, and the move landed."""
+
+    def excess(multiplier: Array) -> Array:
+        move = crossing.stationary_move(weights, multiplier)
+        return jnp.log(crossing.covered(move) / crossing.distance)
+
+    multiplier = differentiable_root(excess, start)
+    stationary = crossing.stationary_move(weights, multiplier)
+    return multiplier, stationary, _land(crossing, weights, multiplier, stationary)
+
+
+def _land(crossing: Crossing, weights: Array, multiplier: Array, move: Move) -> Move:
+    """Put a move on the hyperplane, where the multiplier's last digit is too coarse to do it."""
+    frozen, weights, multiplier = lax.stop_gradient((crossing, weights, multiplier))
+    shifts, response = jax.jvp(
+        lambda value: frozen.stationary_move(weights, value).shift, (multiplier,), (multiplier,)
+    )
+    missing = frozen.distance - jnp.sum(frozen.direction * shifts)
+    nudge = missing * response / jnp.sum(frozen.direction * response)
+    nudge = jnp.where(jnp.abs(missing) > 4 * epsilon(missing) * frozen.distance, nudge, 0)
+    return Move(crossing.family.move_by(move.end, nudge).end, move.shift + nudge)
+
+
+def _best_leap(
+    crossing: Crossing, weights: Array, multiplier: Array, rival: Move
+) -> tuple[Array, Array, Array]:
+    """Search the crossings in which one arm leaps past its inflection.
+
+    At a minimum at most one arm lies where its divergence is concave. The others are stationary
+    for a multiplier no larger than the given one, and the leaper covers what they leave. Return
+    whether the best leap is cheaper than `rival`, its arm, and a start for its multiplier.
+    """
+    family, start = crossing.family, crossing.start
+
+    def cost(candidate: Move) -> Array:
+        total = jnp.sum(weights * crossing.divergences(candidate))
+        forwards = jnp.all(crossing.direction * candidate.shift >= 0)
+        return jnp.where(forwards & crossing.lands(candidate) & (total > 0), total, jnp.inf)
+
+    def costs_of_all_leapers(value: Array) -> Array:
+        others = crossing.stationary_move(weights, value)
+        paid = weights * crossing.divergences(others)
+        shifts = others.shift + (crossing.distance - crossing.covered(others)) / crossing.direction
+        total = paid.sum() - paid + weights * crossing.divergences(family.move_by(start, shifts))
+        return jnp.where(family.contains(start.mean + shifts) & (total > 0), total, jnp.inf)
+
+    shares = (jnp.arange(_GRID_POINTS, dtype=weights.dtype) + 0.5) / _GRID_POINTS
+    grid = multiplier * shares**2
+    table = jax.vmap(costs_of_all_leapers)(grid)
+    leapers = lax.top_k(-table.min(axis=0), min(_LEAPERS_REFINED, weights.size))[1]
+    seeds = grid[table.argmin(axis=0)[leapers]]
+    costs = jax.vmap(lambda *seed: cost(_refined_leap(crossing, weights, *seed)))(leapers, seeds)
+    best = jnp.argmin(costs)
+    return costs[best] < cost(rival) * (1 - 64 * epsilon(costs)), leapers[best], seeds[best]
+
+
+def _refined_leap(crossing: Crossing, weights: Array, leaper: Array, seed: Array) -> Move:
+    """The crossing near the multiplier `seed` in which the leaper is stationary too."""
+    leaps = jnp.arange(weights.size) == leaper
+    reach = crossing.direction[leaper]
+
+    def leap(multiplier: Array) -> Move:
+        others = crossing.stationary_move(weights, jnp.where(leaps, 0, multiplier))
+        rest = jnp.where(leaps, (crossing.distance - crossing.covered(others)) / reach, 0)
+        return Move(crossing.family.move_by(others.end, rest).end, others.shift + rest)
+
+    def imbalance(multiplier: Array) -> Array:
+        pull = (weights * crossing.slopes(leap(multiplier)))[leaper] / reach
+        return jnp.log(multiplier / at_least(pull, tiny(pull)))
+
+    return leap(differentiable_root(imbalance, seed))

@@ -1,0 +1,41 @@
+"""The positivity task."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandit._src.core.pieces import Closest, Pieces
+from jaxbandit._src.families.family import Setting
+from jaxbandit._src.tasks.thresholding import ThresholdTask
+
+
+class Positivity(ThresholdTask):
+    """Is every mean above a threshold? The answer is a boolean.
+
+    If so, piece j lowers arm j to the threshold. If not, a single piece lifts all the low arms.
+
+    Args:
+        family: the arms' family.
+        threshold: a scalar, or an array that broadcasts against the means `(..., K)`.
+    """
+
+    name = "positivity"
+
+    def answer(self, means: Array, mask: Array) -> Array:
+        return jnp.all(~mask | (means > self.threshold))
+
+    def is_tied(self, means: Array, mask: Array) -> Array:
+        return jnp.min(jnp.where(mask, means - self.threshold, jnp.inf)) == 0
+
+    def pieces(self, means: Array, mask: Array) -> Pieces:
+        all_above = self.answer(means, mask)
+        lowest = jnp.argmin(jnp.where(mask, means - self.threshold, jnp.inf))
+        exists = jnp.where(all_above, mask, jnp.arange(means.size) == lowest)
+        return self._one_arm_a_row(exists, joint=~all_above)
+
+    def closest(
+        self, means: Array, mask: Array, arms: Array, weights: Array, setting: Setting
+    ) -> Closest:
+        moves = mask & (self.answer(means, mask) | (means < self.threshold))
+        points = jnp.where(moves, self.threshold, means)
+        divergences = jnp.where(moves, self.crossing_divergences(means, setting), 0)
+        return Closest(points[:, None], divergences[:, None])

@@ -1,0 +1,62 @@
+"""Thresholding bandits."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbandit._src.core.pieces import Closest, Pieces
+from jaxbandit._src.core.pytree import parameter
+from jaxbandit._src.families.family import Move, Setting
+from jaxbandit._src.tasks.task import Task
+
+
+class ThresholdTask(Task):
+    """What the tasks share whose alternatives move arms to a threshold, one arm a row."""
+
+    threshold: Any = parameter(per_arm=True)
+
+    def is_valid(self, means: Array, mask: Array) -> Array:
+        return jnp.all(self.family.contains(self.threshold))
+
+    def deciding_gaps(self, means: np.ndarray) -> np.ndarray:
+        return means - self.threshold
+
+    def crossing_divergences(self, means: Array, setting: Setting) -> Array:
+        """The price `(K,)` of moving each arm to the threshold."""
+        move = Move(self.family.point(self.threshold), self.threshold - means)
+        unit = self.family.divergence(self.family.point(means), move, setting)
+        return unit / self.family.dispersion
+
+    @staticmethod
+    def _one_arm_a_row(exists: Array, joint: Array | None = None) -> Pieces:
+        arms = jnp.arange(exists.size, dtype=jnp.int32)
+        return Pieces(arms[:, None], exists, hubs=arms[:0], joint=joint)
+
+
+class Thresholding(ThresholdTask):
+    """On which side of a threshold is each arm? The answer is a `(K,)` mask of those above.
+
+    Piece j moves arm j to the threshold.
+
+    Args:
+        family: the arms' family.
+        threshold: a scalar, or an array that broadcasts against the means `(..., K)`.
+    """
+
+    name = "thresholding"
+
+    def answer(self, means: Array, mask: Array) -> Array:
+        return mask & (means > self.threshold)
+
+    def is_tied(self, means: Array, mask: Array) -> Array:
+        return jnp.any(mask & (means == self.threshold))
+
+    def pieces(self, means: Array, mask: Array) -> Pieces:
+        return self._one_arm_a_row(mask)
+
+    def closest(
+        self, means: Array, mask: Array, arms: Array, weights: Array, setting: Setting
+    ) -> Closest:
+        return Closest(self.threshold[:, None], self.crossing_divergences(means, setting)[:, None])

@@ -1,0 +1,58 @@
+"""Identification of the m best arms."""
+
+import numbers
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxbandit._src.core.pieces import Closest, Pieces
+from jaxbandit._src.core.pytree import static_field
+from jaxbandit._src.families.family import Setting
+from jaxbandit._src.tasks.pairs import closest_swaps
+from jaxbandit._src.tasks.task import Task
+
+
+class TopM(Task):
+    """Which `m` arms have the largest means? The answer is a `(K,)` mask of them.
+
+    Each of the m (K - m) pieces swaps an arm of the top with one of the rest.
+
+    Args:
+        family: the arms' family.
+        m: a positive integer, less than the number of arms. A new value compiles again.
+    """
+
+    m: int = static_field()
+
+    name = "top_m"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.m, numbers.Integral) or isinstance(self.m, bool) or self.m < 1:
+            raise ValueError(f"m must be a positive integer, got {self.m!r}")
+        vars(self)["m"] = int(self.m)
+
+    @property
+    def min_arms(self) -> int:
+        return self.m + 1
+
+    def answer(self, means: Array, mask: Array) -> Array:
+        return jnp.zeros_like(mask).at[_ranking(means, mask)[: self.m]].set(True)
+
+    def is_tied(self, means: Array, mask: Array) -> Array:
+        ranking = _ranking(means, mask)
+        return means[ranking[self.m - 1]] == means[ranking[self.m]]
+
+    def pieces(self, means: Array, mask: Array) -> Pieces:
+        top, rest = jnp.split(_ranking(means, mask), [self.m])
+        arms = jnp.stack(jnp.meshgrid(top, rest, indexing="ij"), axis=-1).reshape(-1, 2)
+        return Pieces(arms, mask[arms[:, 1]], hubs=min(top, rest, key=len))
+
+    def closest(
+        self, means: Array, mask: Array, arms: Array, weights: Array, setting: Setting
+    ) -> Closest:
+        return closest_swaps(self.family, means, arms, weights, setting)
+
+
+def _ranking(means: Array, mask: Array) -> Array:
+    return jnp.argsort(jnp.where(mask, -lax.stop_gradient(means), jnp.inf)).astype(jnp.int32)

@@ -1,0 +1,40 @@
+"""Bandit algorithms, a file each, and what a new one is written with."""
+
+from jaxbandit._src.algorithms.algorithm import Algorithm, Phase, Problem
+from jaxbandit._src.algorithms.apt import APT
+from jaxbandit._src.algorithms.continuous_rejects import ContinuousRejects
+from jaxbandit._src.algorithms.epsilon_greedy import EpsilonGreedy
+from jaxbandit._src.algorithms.schedules import Rounding, halving_rounds
+from jaxbandit._src.algorithms.sequential_halving import SequentialHalving
+from jaxbandit._src.algorithms.static import Proportions, Static, Uniform
+from jaxbandit._src.algorithms.successive_rejects import SuccessiveRejects
+from jaxbandit._src.algorithms.track_and_stop import TrackAndStop
+from jaxbandit._src.algorithms.ucb import UCB, UCBE
+from jaxbandit._src.core.pytree import parameter
+from jaxbandit._src.families.history import History
+from jaxbandit._src.numerics.choice import pick_largest, pick_top
+from jaxbandit._src.numerics.streams import Stream
+
+__all__ = [
+    "APT",
+    "UCB",
+    "UCBE",
+    "Algorithm",
+    "ContinuousRejects",
+    "EpsilonGreedy",
+    "History",
+    "Phase",
+    "Problem",
+    "Proportions",
+    "Rounding",
+    "SequentialHalving",
+    "Static",
+    "Stream",
+    "SuccessiveRejects",
+    "TrackAndStop",
+    "Uniform",
+    "halving_rounds",
+    "parameter",
+    "pick_largest",
+    "pick_top",
+]

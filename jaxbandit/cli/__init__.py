@@ -1,5 +1,0 @@
-"""The `jaxbandit` command."""
-
-from jaxbandit.cli.app import main
-
-__all__ = ["main"]

@@ -1,0 +1,16 @@
+"""Figures. Each function draws on the Matplotlib axes `ax`, or on new ones, and returns them."""
+
+from jaxbandit._src.plots.allocation import plot_allocation, plot_simplex
+from jaxbandit._src.plots.bounds import plot_bounds, plot_hard_instance
+from jaxbandit._src.plots.bracket import plot_bracket
+from jaxbandit._src.plots.performance import plot_error, plot_regret
+
+__all__ = [
+    "plot_allocation",
+    "plot_bounds",
+    "plot_bracket",
+    "plot_error",
+    "plot_hard_instance",
+    "plot_regret",
+    "plot_simplex",
+]

@@ -1,0 +1,27 @@
+"""Errors too rare to count: exact values, importance sampling, exact rates and worst cases."""
+
+from jaxbandit._src.design.best_schedule import (
+    ScheduleDesign,
+    design_schedule,
+    gaussian_worst_ratio,
+)
+from jaxbandit._src.design.budget import BudgetPlan, plan_budget
+from jaxbandit._src.design.worst_case import WorstCase, find_worst_case
+from jaxbandit._src.errors.error_estimate import ErrorEstimate
+from jaxbandit._src.errors.estimate import estimate_error
+from jaxbandit._src.errors.exact.static_error import exact_log_error
+from jaxbandit._src.errors.rates.asymptotic import asymptotic_difficulty
+
+__all__ = [
+    "BudgetPlan",
+    "ErrorEstimate",
+    "ScheduleDesign",
+    "WorstCase",
+    "asymptotic_difficulty",
+    "design_schedule",
+    "estimate_error",
+    "exact_log_error",
+    "find_worst_case",
+    "gaussian_worst_ratio",
+    "plan_budget",
+]

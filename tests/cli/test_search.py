@@ -1,0 +1,115 @@
+"""`jaxbandit search` and `jaxbandit verify`."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from jaxbandit._src.bounds.search import hard_instance as search
+from jaxbandit._src.cli.commands import verify
+from jaxbandit.bounds import load_certificate, verify_certificate
+from jaxbandit.cli import main
+
+QUICK = "search 3 --difficulty h1 --starts 4 --rounds 3"
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    """Runs a command line in an empty folder, and returns its code, output and errors."""
+    monkeypatch.chdir(tmp_path)
+    return lambda line: (main(line.split()), *capsys.readouterr())
+
+
+def interrupt_at_round(monkeypatch, number):
+    run_round, calls = search.run_round, iter(range(1, 100))
+
+    def interrupted(*arguments):
+        if next(calls) == number:
+            raise KeyboardInterrupt
+        return run_round(*arguments)
+
+    monkeypatch.setattr(search, "run_round", interrupted)
+
+
+def test_search_writes_a_certificate_that_verify_accepts(run):
+    code, out, _ = run(QUICK)
+    assert code == 0
+    assert "ratio to h1 of at least 9.142" in out
+    assert run("verify certificate.json") == (0, f"certificate.json: {out}", "")
+
+
+def test_the_options_reach_the_search_and_json_is_the_certificate(run):
+    code, out, _ = run(f"{QUICK} --variance 1 2 3 --mean-range -2 5 --out own.json --json")
+    certificate = json.loads(out)
+    assert code == 0
+    assert certificate == json.loads(Path("own.json").read_text())
+    assert certificate["family"]["variance"] == [1, 2, 3]
+    assert all(-2 <= mean <= 5 for point in certificate["alternatives"] for mean in point)
+
+
+def test_an_interrupted_search_keeps_its_best_certificate(run, monkeypatch):
+    interrupt_at_round(monkeypatch, 2)
+    code, _, err = run(QUICK)
+    assert code == 130
+    assert "certificate.json holds the best bound so far, 9.1" in err
+    assert verify_certificate("certificate.json") > 9.1
+    assert [path.name for path in Path().iterdir()] == ["certificate.json"]
+
+
+def test_an_older_file_survives_a_refusal_and_an_early_interrupt(run, monkeypatch):
+    Path("certificate.json").write_text("older")
+    code, _, err = run(QUICK)
+    assert (code, "--force" in err) == (2, True)
+    interrupt_at_round(monkeypatch, 1)
+    code, _, err = run(f"{QUICK} --force")
+    assert (code, "before the first bound" in err) == (130, True)
+    assert Path("certificate.json").read_text() == "older"
+
+
+@pytest.mark.full
+def test_nothing_above_one_is_reported_as_that(run):
+    code, out, _ = run("search 2 --task thresholding --threshold 0 --rounds 2")
+    assert code == 0
+    assert "at least 0.9999" in out
+    assert "found nothing above 1" in out
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("search 1", "at least 2 arms"),
+        ("search 900", "too large"),
+        ("search 3 --mean-range 1", "two numbers"),
+        ("search 2 --family bernoulli --mean-range 0,2", "mean_range must be"),
+        ("search 3 --variance 1,2", "2 numbers for 3 arms"),
+        ("search 3 --task top_m --m 2 --difficulty h1", "best arm"),
+        ("search 3 --out nowhere/proof.json", "no folder"),
+        ("verify", "give a certificate file"),
+        ("verify missing.json", "no such file"),
+    ],
+)
+def test_bad_input_gets_one_line_and_writes_nothing(run, line, message):
+    code, out, err = run(line)
+    assert (code, out, err.count("\n")) == (2, "", 1)
+    assert message in err
+    assert not list(Path().iterdir())
+
+
+def test_verify_reports_each_file_and_fails_if_one_is_refused(run):
+    certificate = load_certificate("gaussian-best-arm-3")
+    Path("good.json").write_text(json.dumps(certificate))
+    Path("greedy.json").write_text(json.dumps(certificate | {"bound": 1.25}))
+    Path("cut.json").write_text(json.dumps(certificate)[:200])
+    code, out, err = run("verify greedy.json good.json cut.json --json")
+    assert code == 1
+    assert [record["bound"] for record in json.loads(out)] == [None, certificate["bound"], None]
+    assert "greedy.json is refused: the claimed bound 1.25 is above" in err
+    assert "cut.json is refused: the file is truncated" in err
+
+
+def test_verify_reads_the_stored_certificates(run, monkeypatch):
+    monkeypatch.setattr(verify, "certificate_names", lambda: ["gaussian-best-arm-4"])
+    code, out, _ = run("verify --stored")
+    assert code == 0
+    assert out.startswith("gaussian-best-arm-4: Every consistent algorithm")
+    assert "at least 1.3596" in out

@@ -1,0 +1,213 @@
+"""Exact errors of static allocations, and the budgets planned from them."""
+
+import itertools
+import math
+from fractions import Fraction
+
+import jax
+import jax.numpy as jnp
+import mpmath
+import numpy as np
+import pytest
+from scipy import integrate, special, stats
+
+import jaxbandit as jb
+from jaxbandit._src.errors.exact import tails
+from jaxbandit.algorithms import Static, SuccessiveRejects, Uniform
+from jaxbandit.rates import exact_log_error, plan_budget
+from tests.helpers import reference, task_of
+
+STATIC = [case for case in reference("error")["cases"] if "counts" in case["algorithm"]]
+GAUSSIAN = jb.BestArm(jb.Gaussian())
+
+
+def at_counts(task, means, counts, **options):
+    budget = int(np.sum(counts))
+    return exact_log_error(task, means, Static(np.divide(counts, budget)), budget=budget, **options)
+
+
+def padded(case):
+    """Ten arms, so that the cases share their compiled programs."""
+    extra = 10 - len(case["means"])
+    family = dict(case["family"])
+    if "variance" in family:
+        family["variance"] = np.pad(family["variance"], (0, extra), constant_values=np.nan)
+    means = np.pad(case["means"], (0, extra), constant_values=np.nan)
+    counts = np.pad(case["algorithm"]["counts"], (0, extra))
+    return task_of(case | {"family": family}), means, counts, counts > 0
+
+
+def test_every_static_reference_case():
+    assert len(STATIC) == 112
+    for case in STATIC:
+        task, means, counts, mask = padded(case)
+        value = at_counts(task, means, counts, mask=mask)
+        assert value == pytest.approx(case["log_error"], rel=1e-10), case["id"]
+
+
+def test_float32_is_right_to_its_last_digits(x64_off):
+    for case in STATIC:
+        task, means, counts, mask = padded(case)
+        value = at_counts(task, means.astype(np.float32), counts, mask=mask)
+        assert value.dtype == np.float32
+        assert float(value) == pytest.approx(case["log_error"], rel=1e-7), case["id"]
+
+
+def enumerated(task, means, counts):
+    """Every outcome of every arm, with its ties shared out."""
+    laws = [
+        stats.binom(count, mean) if task.family.name == "bernoulli" else stats.poisson(count * mean)
+        for count, mean in zip(counts, means, strict=True)
+    ]
+    masses = [law.pmf(np.arange(min(law.support()[1], 30) + 1)) for law in laws]
+    error = 0.0
+    for sums in itertools.product(*(range(len(each)) for each in masses)):
+        seen = [Fraction(total, count) for total, count in zip(sums, counts, strict=True)]
+        if isinstance(task, jb.BestArm):
+            right = (seen[np.argmax(means)] == max(seen)) / seen.count(max(seen))
+        else:
+            level = Fraction(str(task.threshold))
+            right = math.prod(
+                0.5 if x == level else (x > level) == (mean > level)
+                for x, mean in zip(seen, means, strict=True)
+            )
+        error += (1 - right) * math.prod(each[s] for each, s in zip(masses, sums, strict=True))
+    return error
+
+
+@pytest.mark.parametrize(
+    ("task", "means", "budget"),
+    [
+        (jb.BestArm(jb.Bernoulli()), [0.3, 0.7, 0.6, 0.3], 14),
+        (jb.BestArm(jb.Bernoulli()), [1e-9, 1 - 1e-9, 1e-8, 1e-9], 9),
+        (jb.BestArm(jb.Poisson()), [0.2, 0.5, 0.1], 8),
+        (jb.Thresholding(jb.Bernoulli(), 0.3), [0.1, 0.6, 0.5], 29),
+        (jb.Thresholding(jb.Poisson(), 0.5), [0.2, 0.9], 7),
+    ],
+)
+def test_random_ties_and_random_rounding_against_enumeration(task, means, budget):
+    each, spare = divmod(budget, len(means))
+    errors = [
+        enumerated(task, means, [each + (arm in lucky) for arm in range(len(means))])
+        for lucky in itertools.combinations(range(len(means)), spare)
+    ]
+    value = exact_log_error(task, means, Uniform(), budget=budget)
+    assert value == pytest.approx(math.log(np.mean(errors)), rel=1e-10)
+
+
+@pytest.mark.parametrize("counts", [(1, 1), (1, 40), (300, 7), (50_000, 80_000)])
+def test_two_exponential_arms_follow_a_beta_law(counts):
+    first, second = counts
+    edge = 0.7 / second / (0.7 / second + 1 / first)
+    nodes = [0, edge * 0.99, edge] if first > 1000 else [0, edge]
+    with mpmath.workdps(30):
+        density = lambda x: x ** (first - 1) * (1 - x) ** (second - 1)  # noqa: E731
+        top = density(mpmath.mpf(edge))
+        area = mpmath.quad(lambda x: density(x) / top, nodes, maxdegree=8) * top
+        expected = float(mpmath.log(area / mpmath.beta(first, second)))
+    value = at_counts(jb.BestArm(jb.Exponential()), [1.0, 0.7], counts)
+    assert value == pytest.approx(expected, rel=1e-9)
+
+
+def test_exponential_arms_against_quadrature():
+    means, counts = np.array([1.0, 2.0, 1.5]), np.array([3, 5, 2])
+    laws = [stats.gamma(n, scale=mean / n) for n, mean in zip(counts, means, strict=True)]
+    right = integrate.quad(lambda y: laws[1].pdf(y) * laws[0].cdf(y) * laws[2].cdf(y), 0, 60)[0]
+    value = at_counts(jb.BestArm(jb.Exponential()), means, counts)
+    assert value == pytest.approx(math.log(1 - right), rel=1e-8)
+    right = laws[0].cdf(1.2) * laws[1].sf(1.2) * laws[2].sf(1.2)
+    value = at_counts(jb.Thresholding(jb.Exponential(), 1.2), means, counts)
+    assert value == pytest.approx(math.log(1 - right), rel=1e-10)
+
+
+@pytest.mark.parametrize(("count", "x"), [(1, 1e-200), (1, 5e3), (30, 31.0), (4000, 900.0)])
+def test_gamma_and_poisson_tails_far_below_the_least_float(count, x):
+    for up, ends in ((True, (x, mpmath.inf)), (False, (0, x))):
+        with mpmath.workdps(40):
+            expected = float(mpmath.log(mpmath.gammainc(count, *ends, regularized=True)))
+        summed = tails.log_discrete_tail("poisson", 1, x, np.array([count - up]), up=not up)
+        for value in (tails.log_gamma_tail(count, np.array(x), up=up), summed[0]):
+            assert value == pytest.approx(expected, rel=1e-11, abs=1e-13)
+
+
+def test_a_billion_pulls():
+    value = exact_log_error(GAUSSIAN, [1.0, 0.0], Uniform(), budget=2 * 10**9)
+    assert value == pytest.approx(special.log_ndtr(-math.sqrt(5e8)), rel=1e-12)
+    # At this count the normal limit is right to about 1e-8.
+    value = exact_log_error(jb.BestArm(jb.Bernoulli()), [0.50002, 0.49998], Uniform(), budget=2e9)
+    assert value == pytest.approx(special.log_ndtr(-4e-5 * math.sqrt(2e9)), rel=1e-7)
+
+
+def test_it_traces_and_differentiates():
+    def value(means, variance):
+        return exact_log_error(jb.BestArm(jb.Gaussian(variance)), means, Uniform(), budget=200)
+
+    def closed_form(means, variance):
+        return jax.scipy.special.log_ndtr(-jnp.abs(means[0] - means[1]) * jnp.sqrt(50 / variance))
+
+    means = jnp.array([[0.0, 0.5], [3.0, 1.0]])
+    got, expected = (
+        jax.jit(jax.vmap(jax.value_and_grad(function, (0, 1)), (0, None)))(means, 2.0)
+        for function in (value, closed_form)
+    )
+    for pair in zip(jax.tree.leaves(got), jax.tree.leaves(expected), strict=True):
+        np.testing.assert_allclose(*pair, rtol=1e-6)
+
+
+def test_a_bad_instance_spoils_no_other_and_alone_is_explained():
+    values = exact_log_error(GAUSSIAN, [[1.0, 1.0], [1.0, 0.0], [np.nan, 0.0]], Uniform(), budget=8)
+    np.testing.assert_allclose(values, [np.nan, special.log_ndtr(-math.sqrt(2)), np.nan])
+    with pytest.raises(ValueError, match="tied"):
+        exact_log_error(GAUSSIAN, [1.0, 1.0], Uniform(), budget=8)
+    with pytest.raises(ValueError, match=r"over the limit of 5e\+07; use estimate_error"):
+        exact_log_error(jb.BestArm(jb.Gaussian([1, 1e-16])), [1.0, 0.0], Uniform(), budget=8)
+
+
+def test_other_cases_name_estimate_error():
+    for task, algorithm in (
+        (GAUSSIAN, SuccessiveRejects()),
+        (jb.TopM(jb.Gaussian(), 1), Uniform()),
+    ):
+        with pytest.raises(ValueError, match="estimate_error"):
+            exact_log_error(task, [1.0, 0.0], algorithm, budget=10)
+
+
+@pytest.mark.parametrize("log_delta", [math.log(0.4), math.log(0.05), -5000.0])
+def test_the_planned_budget_of_two_gaussian_arms(log_delta):
+    plan = plan_budget(GAUSSIAN, [0.1, 0.0], [1, 1], log_delta=log_delta)
+    each = math.ceil(2 * special.ndtri_exp(log_delta) ** 2 / 0.01)
+    assert (plan.budget, list(plan.counts), plan.method) == (2 * each, [each, each], "exact")
+    assert plan.limit == pytest.approx(-800 * log_delta)
+
+
+def test_a_plan_meets_its_target_with_no_sample_to_spare():
+    task, means, weights = jb.Thresholding(jb.Poisson(), 0.5), [0.2, 0.9], np.array([0.37, 0.63])
+    plan = plan_budget(task, means, weights, delta=1e-6)
+    assert plan.log_error == at_counts(task, means, plan.counts) <= math.log(1e-6)
+    last = np.arange(2) == np.argmax((plan.counts - 1) / weights)
+    assert at_counts(task, means, plan.counts - last) > math.log(1e-6)
+    assert plan_budget(GAUSSIAN, [9.0, 0.0], [1, 1], delta=0.1).budget == 2
+
+
+def test_a_plan_from_the_bound_is_safe():
+    plan = plan_budget(jb.Positivity(jb.Gaussian(), 0.0), [0.2, 0.3], [2, 1], delta=1e-3)
+    error = 1 - special.ndtr(np.array([0.2, 0.3]) * np.sqrt(plan.counts)).prod()
+    assert plan.method == "bound"
+    assert math.log(1e-3) - 3 < math.log(error) < plan.log_error <= math.log(1e-3)
+
+
+@pytest.mark.parametrize(
+    ("means", "weights", "target", "message"),
+    [
+        ([1.0, 0.0], [1, 1], {"delta": 1.0}, "strictly between 0 and 1"),
+        ([1.0, 0.0], [1, 1], {"log_delta": 0.5}, "negative"),
+        ([1.0, 0.0], [1, 1], {}, "either delta or log_delta"),
+        ([1.0, 1.0], [1, 1], {"delta": 0.1}, "tied"),
+        ([1.0, 0.0], [2, -1], {"delta": 0.1}, "not negative"),
+        ([1.0, 0.0], [1, 0], {"delta": 0.1}, "no weight"),
+        ([[1.0, 0.0]], [1, 1], {"delta": 0.1}, "one instance"),
+    ],
+)
+def test_a_plan_refuses_bad_input(means, weights, target, message):
+    with pytest.raises(ValueError, match=message):
+        plan_budget(GAUSSIAN, means, weights, **target)
