@@ -1,6 +1,6 @@
 """Batched, differentiable and certified solvers for bandit identification."""
 
-from jaxbandit import maxmin, pieces, results, sampling  # noqa: F401
+from jaxbandit import capabilities, maxmin, pieces, results, sampling  # noqa: F401
 from jaxbandit.algorithms import (
     APT,
     UCB,
@@ -24,11 +24,21 @@ from jaxbandit.allocation import (
     static_difficulty,
 )
 from jaxbandit.bounds import find_hard_instance, ratio_lower_bound, verify_certificate
+from jaxbandit.experiment import start
 from jaxbandit.families import Bernoulli, Exponential, Family, Gaussian, Poisson
-from jaxbandit.rates import asymptotic_difficulty, estimate_error, exact_log_error
+from jaxbandit.rates import (
+    asymptotic_difficulty,
+    estimate_error,
+    exact_log_error,
+    find_worst_case,
+    plan_budget,
+)
 from jaxbandit.simulation import simulate
 from jaxbandit.status import SolveError, Status
-from jaxbandit.tasks import BestArm, HalfSpace, Positivity, Task, Thresholding, TopM
+from jaxbandit.sweeps import sweep
+from jaxbandit.tasks import BestArm, HalfSpace, Positivity, Task, Thresholding, TopM, parameter
+
+__version__ = "0.2.0"
 
 __all__ = [
     "APT",
@@ -61,12 +71,17 @@ __all__ = [
     "estimate_error",
     "exact_log_error",
     "find_hard_instance",
+    "find_worst_case",
     "h1",
     "h2",
     "h_delta",
     "oracle",
+    "parameter",
+    "plan_budget",
     "ratio_lower_bound",
     "simulate",
+    "start",
     "static_difficulty",
+    "sweep",
     "verify_certificate",
 ]

@@ -4,9 +4,11 @@ from jaxbandit._src.algorithms.algorithm import Algorithm, Phase, Problem
 from jaxbandit._src.algorithms.apt import APT
 from jaxbandit._src.algorithms.continuous_rejects import ContinuousRejects
 from jaxbandit._src.algorithms.epsilon_greedy import EpsilonGreedy
-from jaxbandit._src.algorithms.schedules import Rounding, halving_rounds
+from jaxbandit._src.algorithms.rounding import Rounding
+from jaxbandit._src.algorithms.schedules import halving_rounds
 from jaxbandit._src.algorithms.sequential_halving import SequentialHalving
 from jaxbandit._src.algorithms.static import Proportions, Static, Uniform
+from jaxbandit._src.algorithms.stopping import LikelihoodRatio, StoppingRule, Until
 from jaxbandit._src.algorithms.successive_rejects import SuccessiveRejects
 from jaxbandit._src.algorithms.track_and_stop import TrackAndStop
 from jaxbandit._src.algorithms.ucb import UCB, UCBE
@@ -23,16 +25,19 @@ __all__ = [
     "ContinuousRejects",
     "EpsilonGreedy",
     "History",
+    "LikelihoodRatio",
     "Phase",
     "Problem",
     "Proportions",
     "Rounding",
     "SequentialHalving",
     "Static",
+    "StoppingRule",
     "Stream",
     "SuccessiveRejects",
     "TrackAndStop",
     "Uniform",
+    "Until",
     "halving_rounds",
     "parameter",
     "pick_largest",

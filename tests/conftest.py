@@ -1,7 +1,12 @@
-"""Shared set-up: float64 and the --full flag."""
+"""Shared set-up: float64, a cache of compiled programs, and the --full flag."""
 
 import gc
+import os
 from pathlib import Path
+
+# Compiling is three quarters of the tests' time. Subprocesses inherit these too.
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".jax_cache"))
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 import jax
 import pytest

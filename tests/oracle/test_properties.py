@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxbandit as jb
-from jaxbandit._src.core.pytree import map_parameters
+from jaxbandit._src.core.axes import map_parameters
 
 SIZE, ARMS = 40, 5
 RNG = np.random.default_rng(0)

@@ -1,6 +1,7 @@
 """What an algorithm must say about itself."""
 
 import abc
+import functools
 import math
 from typing import Any, ClassVar, NamedTuple
 
@@ -10,17 +11,17 @@ import numpy as np
 from jax import Array
 
 from jaxbandit._src.core.pytree import Node
-from jaxbandit._src.families.history import History
+from jaxbandit._src.families.history import History, run_by_run
 from jaxbandit._src.numerics.streams import Stream
-from jaxbandit._src.tasks.answers import empirical_answer
-from jaxbandit._src.tasks.task import Task
+from jaxbandit._src.tasks.answers import empirical_answers
+from jaxbandit._src.tasks.task import Task, asks
 
 
 class Problem(NamedTuple):
     """What an algorithm is told before it starts: everything but the means.
 
     Attributes:
-        task: its per-arm parameters are `(K,)`, the others scalars.
+        task: its parameters have just their named axes.
         mask: `(K,)`, the arms that exist.
         budget: the most pulls that a run may make.
         plan: `(K,)`, what `Algorithm.plan` gave for this many real arms, padded with zeros.
@@ -64,9 +65,9 @@ class Range(NamedTuple):
 class Algorithm(Node, abc.ABC):
     """A way to pull arms and then answer. A subclass needs only `select`.
 
-    `simulate` calls `init`, then `select` and `update` in turn at steps 0, 1, ..., and at last
-    `recommend`. The methods see one run, and each call gets a `Stream` of its own. Fields declared
-    with `parameter` broadcast against the batch of instances, as those of a task do.
+    `simulate` and `start` call `init`, then `select` and `update` in turn at steps 0, 1, ..., and
+    at last `recommend`. The methods see one run, and each call gets a `Stream` of its own. Fields
+    declared with `parameter` broadcast against the batch of instances, as those of a task do.
 
     With `vectorised` set, the methods see R runs at once instead, which is faster on a CPU. The
     history, the state's arrays and what `select` and `finished` return then have a last axis of
@@ -81,6 +82,7 @@ class Algorithm(Node, abc.ABC):
     tasks: ClassVar[tuple[type[Task], ...]] = (Task,)
     #: Checked at once for a single number, and by a status for a batch or a traced one.
     ranges: ClassVar[tuple[Range, ...]] = ()
+    undeclared_axes = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -96,10 +98,11 @@ class Algorithm(Node, abc.ABC):
 
     def check(self, task: Task, mask: np.ndarray | None, num_arms: int) -> None:
         """Raise unless the algorithm fits the task and the real arms `(..., K)`, None if traced."""
-        if not isinstance(task, self.tasks):
+        if not any(asks(task, kind) for kind in self.tasks):
             wanted = " or ".join(kind.__name__ for kind in self.tasks)
+            why = ", which changes the question" if isinstance(task, self.tasks) else ""
             raise ValueError(
-                f"{type(self).__name__} answers {wanted}, not {type(task).__name__}; "
+                f"{type(self).__name__} answers {wanted}, not {type(task).__name__}{why}; "
                 "Static and Uniform serve every task"
             )
 
@@ -155,5 +158,13 @@ class Algorithm(Node, abc.ABC):
         return None
 
     def recommend(self, problem: Problem, state: Any, history: History, random: Stream) -> Array:
-        """The answer, in the task's form. By default that of the empirical means."""
-        return empirical_answer(problem.task, problem.mask, history, random)
+        """The answer, in the task's form. By default the task's `empirical_answer`."""
+        return empirical_answers(problem.task, problem.mask, history, random)
+
+
+def for_all_runs(algorithm: Algorithm, method: str, problem: Problem, *arguments: Any) -> Any:
+    """Call a method as if the algorithm were `vectorised`."""
+    call = functools.partial(getattr(algorithm, method), problem)
+    if algorithm.vectorised:
+        return call(*arguments)
+    return run_by_run(call, *arguments, out_axes=0 if method == "recommend" else -1)

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit._src.algorithms.algorithm import Algorithm, Problem, Range
+from jaxbandit._src.core.capabilities import centred
 from jaxbandit._src.core.pytree import parameter
 from jaxbandit._src.families.history import History
 from jaxbandit._src.numerics.choice import pick_largest
@@ -14,6 +15,7 @@ from jaxbandit._src.tasks.positivity import Positivity
 from jaxbandit._src.tasks.thresholding import Thresholding
 
 
+@centred.declare
 class APT(Algorithm):
     """Pull each arm once, and then the least sqrt(N_k) (|m_k - threshold| + epsilon).
 

@@ -6,8 +6,9 @@ from jax import Array
 
 from jaxbandit._src.algorithms.algorithm import Algorithm, Problem
 from jaxbandit._src.core.pytree import static_field
+from jaxbandit._src.execution.reductions import arm_max, arm_sum
 from jaxbandit._src.families.history import History
-from jaxbandit._src.numerics.choice import arm_max, arm_sum, one_hot, pick_largest
+from jaxbandit._src.numerics.choice import one_hot, pick_largest
 from jaxbandit._src.numerics.streams import Stream
 from jaxbandit._src.tasks.best_arm import BestArm
 from jaxbandit._src.tasks.task import Task
@@ -40,7 +41,7 @@ class ContinuousRejects(Algorithm):
 
     def check(self, task: Task, mask: np.ndarray | None, num_arms: int) -> None:
         super().check(task, mask, num_arms)
-        if task.family.lower < 0 or task.family.upper > 1:
+        if np.any(task.family.lower < 0) or np.any(task.family.upper > 1):
             raise ValueError(
                 f"ContinuousRejects needs rewards in [0, 1], such as Bernoulli's, not "
                 f"{type(task.family).__name__}'s; SuccessiveRejects serves every family"

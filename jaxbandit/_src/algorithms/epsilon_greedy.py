@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit._src.algorithms.algorithm import Algorithm, Problem, Range
+from jaxbandit._src.core.capabilities import centred
 from jaxbandit._src.core.pytree import parameter
 from jaxbandit._src.families.history import History
 from jaxbandit._src.numerics.choice import pick_largest
@@ -13,6 +14,7 @@ from jaxbandit._src.numerics.streams import Stream
 from jaxbandit._src.tasks.best_arm import BestArm
 
 
+@centred.declare
 class EpsilonGreedy(Algorithm):
     """Pull each arm once. Then pull any arm with a small chance, and else the best empirical mean.
 
@@ -37,5 +39,6 @@ class EpsilonGreedy(Algorithm):
     ) -> Array:
         chance = self.epsilon / (step + 1).astype(self.epsilon.dtype) ** self.decay
         explores = random.fold(0).uniform(chance.dtype) <= chance
-        scores = jnp.where(history.counts > 0, jnp.where(explores, 0, history.means), jnp.inf)
+        gaps = history.gaps(problem.mask[:, None])
+        scores = jnp.where(history.counts > 0, jnp.where(explores, 0, gaps), jnp.inf)
         return pick_largest(scores, problem.mask, random.fold(1))

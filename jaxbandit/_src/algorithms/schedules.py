@@ -1,14 +1,13 @@
-"""How a budget is cut into whole pulls: phases of elimination, and static proportions."""
+"""How a budget is cut into whole pulls for the phases of elimination."""
 
 import enum
 import math
 from fractions import Fraction
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxbandit._src.numerics.elementary import epsilon
 
@@ -73,50 +72,3 @@ def array_pulls(shares: Array, num_arms: Array | int, budget: Array | int) -> Ar
 def halving_rounds(num_arms: int) -> list[int]:
     """How many arms enter each of the ceil(log2 K) rounds of Sequential Halving."""
     return [-(-num_arms // 2**index) for index in range((num_arms - 1).bit_length())]
-
-
-class Rounding(NamedTuple):
-    """Whole pulls for static proportions.
-
-    Attributes:
-        counts: `(K,)`, the pulls that each arm is sure to get.
-        tied: `(K,)`, the arms whose equal remainders compete for the last pulls.
-        spare: how many of the `tied` arms, drawn uniformly, get one more. If 0, none is tied.
-    """
-
-    counts: Array
-    tied: Array
-    spare: Array
-
-
-def round_weights(weights: Array, mask: Array, budget: Array | int) -> Rounding:
-    """Round weights `(K,)` by largest remainder, with at least one pull for each real arm."""
-    weights = jnp.where(mask, weights, 0)
-    targets = weights * jnp.asarray(budget).astype(weights.dtype)
-    counts, remainders = jnp.floor(targets).astype(jnp.int32), targets - jnp.floor(targets)
-
-    def unspent(counts: Array) -> Array:
-        return (budget - jnp.sum(counts, dtype=jnp.int32)).astype(jnp.int32)
-
-    # The weights sum to 1 only up to rounding, which at a large budget is many pulls.
-    drift = unspent(counts).astype(weights.dtype) - jnp.sum(remainders)
-    remainders += jnp.where(jnp.abs(drift) > 0.25, drift * weights / jnp.sum(weights), 0)
-    change = jnp.where(mask, jnp.maximum(jnp.floor(remainders).astype(jnp.int32), 1 - counts), 0)
-    counts, remainders = counts + change, remainders - change.astype(weights.dtype)
-
-    def take_back(pair: tuple[Array, Array]) -> tuple[Array, Array]:
-        donors = pair[0] > 1
-        return pair[0] - donors.astype(jnp.int32), pair[1] + donors.astype(weights.dtype)
-
-    counts, remainders = lax.while_loop(
-        lambda pair: (unspent(pair[0]) < 0) & jnp.any(pair[0] > 1), take_back, (counts, remainders)
-    )
-    remainders = jnp.where(mask, remainders, -jnp.inf)
-    ranked = jnp.append(-jnp.sort(-remainders), -jnp.inf)
-    first_refused = ranked[jnp.clip(unspent(counts), 0, weights.size)]
-    # Remainders that differ only by the weights' rounding, as of 0.45 and 0.55, are equal.
-    noise = jnp.minimum(2 * epsilon(weights) * jnp.asarray(budget).astype(weights.dtype), 1e-3)
-    tied = mask & (jnp.abs(remainders - first_refused) <= noise)
-    counts += ((remainders > first_refused) & ~tied).astype(jnp.int32)
-    spare = jnp.maximum(unspent(counts), 0)
-    return Rounding(counts, tied & (spare > 0), spare)

@@ -6,12 +6,14 @@ from jax import Array
 
 from jaxbandit._src.algorithms.algorithm import Algorithm, Phase, Problem
 from jaxbandit._src.algorithms.schedules import halving_rounds
+from jaxbandit._src.core.capabilities import centred
 from jaxbandit._src.families.history import History
 from jaxbandit._src.numerics.choice import pick_any, pick_top
 from jaxbandit._src.numerics.streams import Stream
 from jaxbandit._src.tasks.best_arm import BestArm
 
 
+@centred.declare
 class SequentialHalving(Algorithm):
     """In each of ceil(log2 K) rounds, keep the better half of the arms, rounded up.
 

@@ -8,16 +8,17 @@ import numpy as np
 from jax import Array
 
 from jaxbandit._src.algorithms.algorithm import Algorithm, Phase, Problem
-from jaxbandit._src.algorithms.schedules import Rounding, round_weights
+from jaxbandit._src.algorithms.rounding import Rounding, round_weights
+from jaxbandit._src.core.capabilities import static
 from jaxbandit._src.core.pytree import parameter
+from jaxbandit._src.core.validation import as_proportions
 from jaxbandit._src.families.history import History
 from jaxbandit._src.numerics.choice import pick_subset
 from jaxbandit._src.numerics.streams import Stream
 from jaxbandit._src.tasks.task import Task
 
-_SUM_TOLERANCE = 1e-4
 
-
+@static.declare
 class Proportions(Algorithm):
     """What `Static` and `Uniform` share. Step 0 makes the sure pulls, step 1 the drawn ones."""
 
@@ -49,6 +50,7 @@ class Proportions(Algorithm):
         return Phase(jnp.where(step == 0, state.counts, 1)[:, None], arms)
 
 
+@static.declare
 class Static(Proportions):
     """Pull arm k about T w_k times, and give the answer of the empirical means. For every task.
 
@@ -56,8 +58,8 @@ class Static(Proportions):
     at least once. So weights equal to counts / budget give exactly those counts.
 
     Args:
-        weights: `(..., K)`, not negative and summing to 1 over the arms that exist. For the
-            oracle's proportions pass `oracle(task, means).weights`.
+        weights: `(..., K)`, not negative and summing to 1, within 1%, over the arms that exist.
+            For the oracle's proportions pass `oracle(task, means).weights`.
     """
 
     weights: Any = parameter(per_arm=True)
@@ -65,10 +67,6 @@ class Static(Proportions):
     name = "static"
 
     def __post_init__(self) -> None:
-        if isinstance(self.weights, list | tuple) and any(
-            isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(self.weights)
-        ):
-            vars(self)["weights"] = jnp.asarray(self.weights)
         super().__post_init__()
         if np.ndim(self.weights) == 0:
             raise ValueError("weights needs one entry an arm, along its last axis; got a scalar")
@@ -85,7 +83,7 @@ class Static(Proportions):
         # In a batch, one bad row gets a status instead, as do the oracle's NaNs for a tie.
         if self.weights.ndim > 1 and np.isnan(weights).any():
             return
-        if weights.size and not np.any(_are_proportions(weights)):
+        if weights.size and np.isnan(as_proportions(weights)).all():
             first = weights[0]
             fault = f"include {first.min():g}" if first.min() < 0 else f"sum to {first.sum():g}"
             raise ValueError(
@@ -94,27 +92,24 @@ class Static(Proportions):
             )
 
     def is_valid(self, problem: Problem) -> Array:
-        return _are_proportions(jnp.where(problem.mask, self.weights, 0))
+        return ~jnp.isnan(as_proportions(self.weights, problem.mask)[0])
 
     def shares(self, mask: Array, dtype: Any) -> Array:
-        return jnp.where(mask, jnp.asarray(self.weights, dtype), 0)
+        return as_proportions(jnp.asarray(self.weights, dtype), mask)
 
     def rounding(self, mask: Array, budget: Array | int) -> Rounding:
         return round_weights(jnp.asarray(self.weights), mask, budget)
 
 
+@static.declare
 class Uniform(Proportions):
     """`Static` with equal weights: floor(T / K) pulls an arm, and the rest at random."""
 
     name = "uniform"
 
     def shares(self, mask: Array, dtype: Any) -> Array:
-        return mask.astype(dtype) / jnp.sum(mask).astype(dtype)
+        return mask.astype(dtype) / jnp.sum(mask, axis=-1, keepdims=True).astype(dtype)
 
     def rounding(self, mask: Array, budget: Array | int) -> Rounding:
         each, spare = jnp.divmod(jnp.asarray(budget, jnp.int32), jnp.sum(mask, dtype=jnp.int32))
         return Rounding(jnp.where(mask, each, 0), mask & (spare > 0), spare)
-
-
-def _are_proportions(weights: Any) -> Any:
-    return (weights >= 0).all(axis=-1) & (abs(weights.sum(axis=-1) - 1) <= _SUM_TOLERANCE)

@@ -1,6 +1,5 @@
 """Successive Rejects."""
 
-import dataclasses
 import math
 from typing import Any
 
@@ -16,6 +15,8 @@ from jaxbandit._src.algorithms.schedules import (
     named_pulls,
     named_shares,
 )
+from jaxbandit._src.core.capabilities import centred
+from jaxbandit._src.core.pytree import parameter
 from jaxbandit._src.families.history import History
 from jaxbandit._src.numerics.choice import one_hot, pick_any, pick_largest
 from jaxbandit._src.numerics.streams import Stream
@@ -25,6 +26,7 @@ from jaxbandit._src.tasks.task import Task
 _SPENDING_TOLERANCE = 1e-6
 
 
+@centred.declare
 class SuccessiveRejects(Algorithm):
     """In each of K - 1 phases, pull the survivors equally and drop the lowest empirical mean.
 
@@ -41,7 +43,7 @@ class SuccessiveRejects(Algorithm):
             has floor(T x) pulls. Under a mask, an instance with n arms reads the first n - 1.
     """
 
-    schedule: Any = dataclasses.field(default="original", metadata={"per_phase": True})
+    schedule: Any = parameter(default="original", axes=("phase",))
 
     name = "successive_rejects"
     vectorised = True
@@ -55,9 +57,8 @@ class SuccessiveRejects(Algorithm):
                 raise ValueError(f"schedule must be one of {names} or an array, got {schedule!r}")
             vars(self)["schedule"] = NamedSchedule(schedule)
             return
-        traced = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(schedule))
-        vars(self)["schedule"] = jnp.asarray(schedule) if traced else np.asarray(schedule, float)
-        if self.schedule.ndim == 0:
+        super().__post_init__()
+        if np.ndim(self.schedule) == 0:
             raise ValueError("schedule needs K - 1 shares along its last axis; got a scalar")
 
     def shares(self, num_arms: int) -> Any:

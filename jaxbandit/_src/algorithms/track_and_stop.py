@@ -1,29 +1,26 @@
 """Track-and-Stop, for the best arm at fixed confidence."""
 
-import math
-from collections.abc import Callable
-from typing import Any
-
-import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxbandit._src.algorithms.algorithm import Algorithm, Problem
-from jaxbandit._src.core.pytree import parameter, static_field
-from jaxbandit._src.families.history import History
-from jaxbandit._src.numerics.choice import arm_max, pick_largest
+from jaxbandit._src.algorithms.stopping import Confidence, LikelihoodRatio, estimates
+from jaxbandit._src.core.axes import parameters_of
+from jaxbandit._src.core.capabilities import centred
+from jaxbandit._src.core.pytree import ARM
+from jaxbandit._src.execution.reductions import arm_max
+from jaxbandit._src.families.history import History, run_by_run
+from jaxbandit._src.numerics.choice import pick_largest
 from jaxbandit._src.numerics.streams import Stream
 from jaxbandit._src.oracle.solve import oracle
 from jaxbandit._src.tasks.best_arm import BestArm
 
-
-def heuristic_threshold(pulls: Array, log_delta: Array) -> Array:
-    """log((1 + log t) / delta), the usual choice. No theorem says that it keeps the error low."""
-    return jnp.log1p(jnp.log(pulls)) - log_delta
+#: An empirical mean at an end of the range is moved this far inside it, for the oracle.
+_INSET = 1e-6
 
 
-class TrackAndStop(Algorithm):
+@centred.declare
+class TrackAndStop(Confidence, Algorithm):
     """Track the oracle's weights at the empirical means, and stop when the evidence is enough.
 
     After t pulls, take the least-pulled arm if its count N_k is below sqrt(t) - K/2, and else the
@@ -38,33 +35,15 @@ class TrackAndStop(Algorithm):
             heuristic. A new function object compiles again.
     """
 
-    delta: Any = parameter(default=None)
-    log_delta: Any = parameter(default=None)
-    threshold: Callable[[Array, Array], Array] = static_field(default=heuristic_threshold)
-
     name = "track_and_stop"
     vectorised = True
     cpu_chunk_size = 64  # A chunk lasts as long as its longest run.
     tasks = (BestArm,)
 
-    def __post_init__(self) -> None:
-        if (self.delta is None) == (self.log_delta is None):
-            raise ValueError("TrackAndStop needs one of delta and log_delta, such as delta=0.01")
-        given = self.log_delta if self.delta is None else self.delta
-        log_delta: Any
-        if isinstance(given, jax.core.Tracer):
-            log_delta = given if self.delta is None else jnp.log(given)
-        else:
-            with np.errstate(all="ignore"):
-                log_delta = np.asarray(given if self.delta is None else np.log(given), float)
-            if log_delta.ndim == 0 and not -math.inf < log_delta < 0:
-                raise ValueError(
-                    f"delta must lie strictly between 0 and 1, and log_delta below 0; got {given}"
-                )
-        vars(self)["log_delta"] = log_delta
-
-    def is_valid(self, problem: Problem) -> Array:
-        return (self.log_delta < 0) & jnp.isfinite(self.log_delta)
+    @property
+    def rule(self) -> LikelihoodRatio:
+        """Its stopping rule."""
+        return LikelihoodRatio(log_delta=self.log_delta, threshold=self.threshold)
 
     def init(self, problem: Problem, history: History) -> Array:
         return jnp.zeros(history.counts.shape[1:], bool)
@@ -72,7 +51,8 @@ class TrackAndStop(Algorithm):
     def select(
         self, problem: Problem, state: Array, history: History, step: Array, random: Stream
     ) -> Array:
-        means, real = _inside(problem, history), problem.mask[:, None]
+        means = run_by_run(lambda own: _inside(problem, own), history, out_axes=-1)
+        real = problem.mask[:, None]
         pulls, num_arms = step.astype(means.dtype), problem.num_arms.astype(means.dtype)
         # NaN means cost the solver nothing, so runs that have stopped hold up no other.
         unsolved = jnp.where(state, jnp.nan, means).T
@@ -85,8 +65,10 @@ class TrackAndStop(Algorithm):
         # The solver's rounding must not choose between arms with the same empirical mean.
         leader = pick_largest(pulls * weights - counts, real, random.fold(0))
         twins = means == jnp.take_along_axis(means, leader[None], axis=0)
-        dispersion = jnp.broadcast_to(problem.task.family.dispersion, problem.mask.shape)
-        twins &= dispersion[:, None] == dispersion[leader]
+        for _, value, axes in parameters_of(problem.task.family):
+            if ARM in axes:
+                rows = jnp.moveaxis(value, axes.index(ARM), 0).reshape(len(means), -1)
+                twins &= jnp.all(rows[:, None] == rows[leader], axis=-1)
         rivals = twins | (jnp.arange(len(means))[:, None] == leader)
         return pick_largest(-counts, real & (forced | rivals), random.fold(1))
 
@@ -99,25 +81,14 @@ class TrackAndStop(Algorithm):
         step: Array,
         random: Stream,
     ) -> Array:
-        task, mask, means = problem.task, problem.mask, history.means
-
-        def evidence(means: Array, counts: Array) -> Array:
-            arms, exists, *_ = task.pieces(means, mask)
-            weights = jnp.maximum(counts, 1).astype(means.dtype)[arms]
-            closest = task.closest(means, mask, arms, weights, "fixed_confidence")
-            return jnp.min(jnp.where(exists, jnp.sum(weights * closest.divergences, -1), jnp.inf))
-
-        threshold = self.threshold((step + 1).astype(means.dtype), self.log_delta)
-        passed = jax.vmap(evidence, 1)(means, history.counts) > threshold
-        return passed & (step + 1 >= problem.num_arms)
+        return run_by_run(lambda own: self.rule.stops(problem, own), history)
 
     def finished(self, problem: Problem, state: Array, history: History) -> Array:
         return state
 
 
 def _inside(problem: Problem, history: History) -> Array:
-    """The empirical means, moved just inside the family's open range."""
-    family, means = problem.task.family, history.means
-    margin = 1e-6
-    means = jnp.where(means <= family.lower, family.lower + margin, means)
-    return jnp.where(means >= family.upper, family.upper - margin, means)
+    """One run's estimates, moved just inside the family's open range."""
+    family, means = problem.task.family, estimates(problem, history)
+    means = jnp.where(means <= family.lower, family.lower + _INSET, means)
+    return jnp.where(means >= family.upper, family.upper - _INSET, means)

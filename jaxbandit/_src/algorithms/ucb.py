@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit._src.algorithms.algorithm import Algorithm, Problem, Range
+from jaxbandit._src.core.capabilities import centred
 from jaxbandit._src.core.pytree import parameter
 from jaxbandit._src.families.history import History
 from jaxbandit._src.numerics.choice import pick_largest
@@ -13,6 +14,7 @@ from jaxbandit._src.numerics.streams import Stream
 from jaxbandit._src.tasks.best_arm import BestArm
 
 
+@centred.declare
 class UCBE(Algorithm):
     """Pull each arm once, and then the largest m_k + sqrt(a / N_k). Recommend the best mean.
 
@@ -35,6 +37,7 @@ class UCBE(Algorithm):
         return _most_promising(problem, history, self.exploration, random)
 
 
+@centred.declare
 class UCB(Algorithm):
     """Pull each arm once, and then the largest m_k + sqrt(c log(t) / N_k), after t pulls in all.
 
@@ -59,5 +62,7 @@ class UCB(Algorithm):
 
 
 def _most_promising(problem: Problem, history: History, width: Array, random: Stream) -> Array:
-    bounds = history.means + jnp.sqrt(width / history.counts.astype(width.dtype))
+    bounds = history.gaps(problem.mask[:, None]) + jnp.sqrt(
+        width / history.counts.astype(width.dtype)
+    )
     return pick_largest(jnp.where(history.counts > 0, bounds, jnp.inf), problem.mask, random)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxbandit._src.core.capabilities import law
 from jaxbandit._src.core.validation import check_count
 from jaxbandit._src.families.bernoulli import Bernoulli
 from jaxbandit._src.families.family import Family
@@ -65,7 +66,7 @@ def across_boundary(
         distance: a positive number.
         depth: a positive number.
     """
-    if not isinstance(task.family, Gaussian):
+    if law.of(task.family) is not Gaussian:
         raise ValueError(f"Theorem 7 is about Gaussian arms, not {type(task.family).__name__}")
     point, normal = np.asarray(point, float), np.asarray(normal, float)
     if point.ndim != 1 or normal.shape != point.shape or not normal.any():
@@ -75,7 +76,7 @@ def across_boundary(
         )
     if not (0 < distance < math.inf and 0 < depth < math.inf):
         raise ValueError(f"distance and depth must be positive, got {distance} and {depth}")
-    step = distance * np.sign(normal) * np.sqrt(task.family.variance)
+    step = distance * np.sign(normal) * np.sqrt(task.family.dispersion)
     return Construction(task, point + step / depth, (point - step)[None])
 
 

@@ -11,24 +11,18 @@ from jaxbandit._src.bounds.ratio_bound import RatioBound, resolve_difficulty
 from jaxbandit._src.bounds.search.chart import make_chart
 from jaxbandit._src.bounds.search.population import find_alternatives
 from jaxbandit._src.bounds.search.variables import Difficulty, Problem, is_alternative
+from jaxbandit._src.core.axes import batch_shape, flatten_array, unflatten
 from jaxbandit._src.core.pieces import Pieces
 from jaxbandit._src.core.pytree import detach_unless
 from jaxbandit._src.core.status import Status
+from jaxbandit._src.core.validation import as_dtype
 from jaxbandit._src.games.derivatives import with_derivatives
 from jaxbandit._src.games.game import Game, solution_status
 from jaxbandit._src.games.interior_point import solve_to_second_order
 from jaxbandit._src.games.projected_gradient import ProjectedGradient
 from jaxbandit._src.numerics.elementary import by_precision, epsilon, one_without_derivative, tiny
 from jaxbandit._src.oracle.solve import oracle
-from jaxbandit._src.tasks.instances import (
-    as_dtype,
-    batch_shape,
-    blank_unusable,
-    checked,
-    flatten,
-    flatten_array,
-    unflatten,
-)
+from jaxbandit._src.tasks.instances import blank_unusable, checked, flatten
 from jaxbandit._src.tasks.task import Task
 
 # A bound is lowered by this many units of rounding, so that the verifier proves no less.

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxbandit._src.bounds.search.variables import Difficulty
+from jaxbandit._src.core import capabilities
 from jaxbandit._src.core.pytree import static_field
 from jaxbandit._src.core.results import Result
 from jaxbandit._src.core.status import SolveError, Status, raise_unless_converged
@@ -15,7 +16,7 @@ from jaxbandit._src.families.by_name import FAMILIES
 from jaxbandit._src.oracle.proxies import h1, h2, h_delta
 from jaxbandit._src.tasks.best_arm import BestArm
 from jaxbandit._src.tasks.by_name import TASKS
-from jaxbandit._src.tasks.task import Task
+from jaxbandit._src.tasks.task import Task, asks, has_one_answer
 from jaxbandit.bounds.verifier import FORMAT
 
 DIFFICULTIES: dict[str, Difficulty | None] = {
@@ -105,6 +106,11 @@ class RatioBound(Result):
 
 def resolve_difficulty(task: Task, difficulty: Any) -> tuple[Difficulty | None, str]:
     """The function, None for the oracle's, and its name in a certificate."""
+    if not has_one_answer(task):
+        raise ValueError(
+            f"{type(task).__name__} may have several right answers, and the bounds need one: an "
+            "alternative with another `answer` could still share a right one with the instance"
+        )
     if isinstance(difficulty, str):
         if difficulty not in DIFFICULTIES:
             raise ValueError(f"difficulty must be one of {list(DIFFICULTIES)}, got {difficulty!r}")
@@ -112,7 +118,7 @@ def resolve_difficulty(task: Task, difficulty: Any) -> tuple[Difficulty | None, 
     if difficulty is not None and not callable(difficulty):
         raise TypeError(f"difficulty must be a function of the means, got {difficulty!r}")
     name = next((name for name, known in DIFFICULTIES.items() if known is difficulty), "custom")
-    if name not in ("oracle", "custom") and not isinstance(task, BestArm):
+    if name not in ("oracle", "custom") and not asks(task, BestArm):
         raise ValueError(f"{name} is a difficulty of best arm, not of {type(task).__name__}")
     return difficulty, name
 
@@ -122,16 +128,26 @@ def why_unverifiable(task: Task, difficulty: str) -> str | None:
     if difficulty == "custom":
         return f"a certificate needs one of the difficulties {list(DIFFICULTIES)}, not a custom one"
     for node, known in ((task, TASKS), (task.family, FAMILIES)):
-        if type(node) not in known.values():
+        if _built_in(node) is None:
             return f"the verifier knows only {list(known)}, not {type(node).__name__}"
     return None
 
 
+def _built_in(node: Any) -> Any:
+    """The built-in class that a task or a family behaves as, with that class's own fields."""
+    kind = capabilities.certificate.of(node) or capabilities.law.of(node)
+    return kind if kind and capabilities.keeps(type(node), kind, ["dispersion"]) else None
+
+
 def _spell(node: Any) -> dict[str, Any]:
-    spelling = {"name": node.name}
-    for field in dataclasses.fields(node):
+    spelling = {"name": _built_in(node).name}
+    for field in dataclasses.fields(_built_in(node)):
         if field.name != "family":
             value = np.asarray(getattr(node, field.name))
             shared = field.name != "normal" and np.all(value == value.flat[0])
             spelling[field.name] = (value.flat[0] if shared else value).tolist()
     return spelling
+
+
+for _task in TASKS.values():
+    capabilities.certificate.declare(_task, _task)

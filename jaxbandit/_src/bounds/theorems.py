@@ -11,16 +11,11 @@ from jax import Array
 from jaxbandit._src.bounds.ratio import as_alternatives, difficulties_of, ratio_lower_bound
 from jaxbandit._src.bounds.ratio_bound import resolve_difficulty
 from jaxbandit._src.bounds.search.variables import Difficulty, is_alternative
+from jaxbandit._src.core.axes import batch_shape, flatten_array
 from jaxbandit._src.core.pytree import detach_unless
 from jaxbandit._src.core.status import Status
-from jaxbandit._src.tasks.instances import (
-    as_dtype,
-    as_means,
-    batch_shape,
-    checked,
-    flatten,
-    flatten_array,
-)
+from jaxbandit._src.core.validation import as_dtype, as_proportions
+from jaxbandit._src.tasks.instances import as_means, checked, flatten
 from jaxbandit._src.tasks.task import Task
 
 
@@ -62,8 +57,9 @@ def finite_budget_bound(
         if value.shape[-1:] != means.shape[-1:]:
             raise ValueError(f"{name} needs {means.shape[-1]} arms, got shape {value.shape}")
     values, divergences, _ = _terms(task, means, alternative[..., None, :], difficulty)
-    information = jnp.sum(proportions * divergences[..., 0, :], axis=-1) + math.log(2) / budget
-    valid = _on_simplex(proportions) & (budget >= 1) & (error >= 0) & (error <= 1)
+    information = jnp.sum(as_proportions(proportions) * divergences[..., 0, :], axis=-1)
+    information += math.log(2) / budget
+    valid = (budget >= 1) & (error >= 0) & (error <= 1)
     valid &= jnp.isfinite(values[..., 0])
     return jnp.where(valid, (1 - error) / (values[..., 0] * information), jnp.nan)
 
@@ -95,10 +91,10 @@ def static_ratio_upper_bound(weights: Any) -> Array:
     """The most that sampling in fixed proportions `(..., K)` loses to the oracle (Theorem 5).
 
     It is 1 / min_k w_k for every task and family, so K for uniform sampling. Returns `(...)`, NaN
-    unless the weights are non-negative and sum to 1.
+    unless the weights are non-negative and sum to 1, within 1%.
     """
     weights = jnp.asarray(as_means(weights, "weights"))
-    return jnp.where(_on_simplex(weights), 1 / weights.min(axis=-1), jnp.nan)
+    return 1 / as_proportions(weights).min(axis=-1)
 
 
 def uniform_ratio_bound(
@@ -135,10 +131,6 @@ def uniform_ratio_bound(
     bound = ratio_lower_bound(task, means, chosen, difficulty=difficulty).bound
     invalid = jnp.isnan(values).any(axis=-1) | jnp.isnan(limit)
     return jnp.where(invalid, jnp.nan, jnp.where(kept.any(axis=-1), bound, 0))
-
-
-def _on_simplex(weights: Array) -> Array:
-    return jnp.all(weights >= 0, axis=-1) & (jnp.abs(weights.sum(axis=-1) - 1) < 1e-5)
 
 
 def _terms(task: Task, means: Any, alternatives: Any, difficulty: Any) -> tuple[Array, ...]:

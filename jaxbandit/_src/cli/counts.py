@@ -5,6 +5,8 @@ from decimal import Decimal, InvalidOperation
 import numpy as np
 import typer
 
+from jaxbandit._src.algorithms.rounding import round_weights
+
 # Quotas are computed in float64, and up to here their sum is off by far less than one sample.
 MAX_BUDGET = 10**12
 
@@ -23,16 +25,9 @@ def parse_budget(text: str) -> int:
 
 
 def whole_counts(weights: np.ndarray, budget: int) -> np.ndarray:
-    """Counts `(K,)` that sum to `budget >= K`, none below one, by largest remainder.
+    """Counts `(K,)` that sum to `budget >= K`, as `Static` would pull them.
 
-    Arms whose share is under one sample get one, and the others share the rest in proportion.
-    Equal remainders go to the earlier arm.
+    Equal remainders go to the earlier arm, where `Static` draws lots.
     """
-    ascending = np.sort(weights)
-    # scales[j] is the number of samples a unit of weight gets if the j lightest arms get one each.
-    scales = (budget - np.arange(len(weights))) / np.cumsum(ascending[::-1])[::-1]
-    quotas = np.maximum(weights * scales.min(), 1)
-    counts = np.floor(quotas).astype(np.int64)
-    by_remainder = np.argsort(counts - quotas, kind="stable")
-    counts[by_remainder[: budget - counts.sum()]] += 1
-    return counts
+    counts, tied, spare = round_weights(weights, np.ones(weights.shape, bool), budget)
+    return np.asarray(counts + (tied & (np.cumsum(tied) <= spare)))

@@ -1,16 +1,21 @@
 """Frozen dataclasses that JAX can trace, batch and differentiate."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any, Self, TypeVar, dataclass_transform
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxbandit._src.core.validation import as_dtype
+
 T = TypeVar("T")
 N = TypeVar("N", bound="Node")
+
+#: The name of the axis of arms.
+ARM = "arm"
 
 
 def static_field(*, default: Any = dataclasses.MISSING) -> Any:
@@ -18,12 +23,21 @@ def static_field(*, default: Any = dataclasses.MISSING) -> Any:
     return dataclasses.field(default=default, metadata={"static": True})
 
 
-def parameter(*, default: Any = dataclasses.MISSING, per_arm: bool = False) -> Any:
-    """A traced, differentiable number of a family or a task.
+def parameter(
+    *, default: Any = dataclasses.MISSING, per_arm: bool = False, axes: Sequence[str] = ()
+) -> Any:
+    """A traced, differentiable number or array of a family, a task or an algorithm.
 
-    With `per_arm` it broadcasts against the means, `(..., K)`; without, against their batch axes.
+    Args:
+        default: its value if none is given.
+        per_arm: short for `axes=("arm",)`. Such a parameter may also be one number for all arms.
+        axes: the names of its last axes, such as `("arm", "feature")`. Any axes before them are a
+            batch, which broadcasts against that of the means. "arm" has the length K, and axes of
+            one name have one length.
     """
-    return dataclasses.field(default=default, metadata={"per_arm": per_arm})
+    if isinstance(axes, str) or (per_arm and axes):
+        raise TypeError("give either per_arm=True or a tuple of names, such as axes=('arm', 'row')")
+    return dataclasses.field(default=default, metadata={"axes": (ARM,) if per_arm else tuple(axes)})
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(static_field, parameter))
@@ -34,6 +48,10 @@ class Node:
     definitions, so `jit` may run one's code for the other, and it reruns `__post_init__` on
     tracers.
     """
+
+    #: The axes of a field that is not declared with `parameter`. With None it may be any pytree,
+    #: which all instances share.
+    undeclared_axes: ClassVar[tuple[str, ...] | None] = ()
 
     def __init_subclass__(cls) -> None:
         fields = dataclasses.fields(dataclasses.dataclass(frozen=True)(cls))  # type: ignore[arg-type]
@@ -58,36 +76,32 @@ class Node:
 
     def __post_init__(self) -> None:
         # A list would be a pytree of scalars, and each new length a new tree.
-        for field in _fields(self):
+        for field in fields_of(self):
             value = getattr(self, field.name)
-            if "per_arm" in field.metadata and not isinstance(value, jax.Array):
-                array = np.asarray(value, dtype=float)
-                vars(self)[field.name] = array if array.ndim else float(array)
+            if "axes" in field.metadata and not (value is None or isinstance(value, str)):
+                array = as_dtype(value, None, field.name)
+                plain = isinstance(array, np.ndarray) and not array.ndim
+                vars(self)[field.name] = float(array) if plain else array
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with some fields changed, without the constructor's checks."""
-        unknown = changes.keys() - {field.name for field in _fields(self)}
-        if unknown:
-            raise TypeError(f"{type(self).__name__} has no field {sorted(unknown)[0]!r}")
-        node = object.__new__(type(self))
-        vars(node).update(vars(self), **changes)
+        """A copy with some fields changed, as the constructor would make it."""
+        node = with_fields(self, **changes)
+        node.__post_init__()
         return node
 
 
-def _fields(node: Any) -> tuple[dataclasses.Field[Any], ...]:
+def fields_of(node: Any) -> tuple[dataclasses.Field[Any], ...]:
+    """`dataclasses.fields`, which type checkers do not know that a `Node` has."""
     return dataclasses.fields(node)
 
 
-def map_parameters(function: Callable[[str, Any, bool], Any], node: N) -> N:
-    """Replace each traced field of a node and of its nodes by `function(name, value, per_arm)`."""
-    changes = {}
-    for field in _fields(node):
-        value = getattr(node, field.name)
-        if isinstance(value, Node):
-            changes[field.name] = map_parameters(function, value)
-        elif not field.metadata.get("static"):
-            changes[field.name] = function(field.name, value, field.metadata.get("per_arm", False))
-    return node.replace(**changes)
+def with_fields(node: N, **changes: Any) -> N:
+    """A copy with some fields changed, and nothing checked or derived."""
+    if unknown := changes.keys() - {field.name for field in fields_of(node)}:
+        raise TypeError(f"{type(node).__name__} has no field {sorted(unknown)[0]!r}")
+    copy = object.__new__(type(node))
+    vars(copy).update(vars(node), **changes)
+    return copy
 
 
 def detach_unless(keep: Array, tree: T) -> T:

@@ -12,13 +12,14 @@ from jax import Array, lax
 from jaxbandit._src.algorithms.algorithm import Algorithm
 from jaxbandit._src.algorithms.schedules import halving_rounds
 from jaxbandit._src.algorithms.sequential_halving import SequentialHalving
-from jaxbandit._src.algorithms.static import Static, Uniform
+from jaxbandit._src.algorithms.static import Uniform
 from jaxbandit._src.algorithms.successive_rejects import SuccessiveRejects
-from jaxbandit._src.core.pytree import map_parameters
+from jaxbandit._src.core.axes import one_instance
+from jaxbandit._src.core.capabilities import rate
 from jaxbandit._src.core.results import Result
 from jaxbandit._src.core.validation import check_count
 from jaxbandit._src.design.worst_case import ascend, check_search
-from jaxbandit._src.errors.rates.asymptotic import check_algorithm
+from jaxbandit._src.errors.rates.asymptotic import check_elimination
 from jaxbandit._src.errors.rates.overtaking import overtaking_cost, ranked
 from jaxbandit._src.families.gaussian import Gaussian
 from jaxbandit._src.tasks.best_arm import BestArm
@@ -66,7 +67,7 @@ def design_schedule(
         num_steps: the gradient steps from each.
     """
     task, ends = check_search(task, check_count("num_arms", num_arms, _MOST_ARMS), mean_range)
-    own_dispersions = check_algorithm(task, SuccessiveRejects(), num_arms)
+    own_dispersions = check_elimination(task, SuccessiveRejects(), num_arms)
     sizes = (
         check_count("num_starts", num_starts, 1000),
         check_count("num_steps", num_steps, 10**6),
@@ -85,9 +86,7 @@ def _design(
     num_steps: int,
 ) -> ScheduleDesign:
     rivals = jnp.repeat(jnp.arange(num_arms - 1, 0, -1, dtype=jnp.int32), num_starts)
-    family = map_parameters(
-        lambda _, x, per_arm: jnp.broadcast_to(x, num_arms) if per_arm else x, task.family
-    )
+    family = one_instance(task.family, num_arms)
 
     def whole_budget_difficulty(means: Array, rivals: Array) -> Array:
         arms = ranked(family, means, jnp.ones(num_arms, bool))
@@ -142,19 +141,20 @@ def gaussian_worst_ratio(algorithm: Algorithm, num_arms: int) -> float:
         num_arms: K.
     """
     num_arms = check_count("num_arms", num_arms, 10**7, least=2)
-    if type(algorithm) is Uniform:
+    known = rate.of(algorithm) is not None
+    if known and isinstance(algorithm, Uniform):
         return num_arms / 2
-    if type(algorithm) not in (SuccessiveRejects, SequentialHalving):
-        hint = "; use find_worst_case" if type(algorithm) is Static else ""
+    if not (known and isinstance(algorithm, SuccessiveRejects | SequentialHalving)):
+        hint = "; use find_worst_case" if known else ""
         raise ValueError(
             "the worst ratio is proved for Uniform, SuccessiveRejects and SequentialHalving, not "
             f"for {type(algorithm).__name__}{hint}"
         )
     algorithm.check(BestArm(Gaussian()), np.ones(num_arms, bool), num_arms)
-    shares = np.asarray(algorithm.shares(num_arms), np.float64)  # type: ignore[attr-defined]
+    shares = np.asarray(algorithm.shares(num_arms), np.float64)
     if shares.ndim > 1:
         raise ValueError(f"give one schedule, not a batch of shape {shares.shape}")
     rivals = np.arange(num_arms - 1.0, 0, -1)
-    if type(algorithm) is SequentialHalving:
+    if isinstance(algorithm, SequentialHalving):
         rivals = np.ceil(np.array(halving_rounds(num_arms)) / 2)
     return float(np.max((rivals + 1) / (rivals * (1 + np.sqrt(rivals)) ** 2 * shares)))

@@ -11,9 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxbandit._src.algorithms.static import Uniform
+from jaxbandit._src.core.axes import batch_shape
+from jaxbandit._src.core.capabilities import law
 from jaxbandit._src.core.pytree import static_field
 from jaxbandit._src.core.results import Result
 from jaxbandit._src.core.status import raise_unless_converged
+from jaxbandit._src.core.validation import as_array, as_dtype, log_target
 from jaxbandit._src.errors.exact.static_error import has_exact_error
 from jaxbandit._src.errors.exact.sums import (
     Arms,
@@ -21,8 +25,9 @@ from jaxbandit._src.errors.exact.sums import (
     best_arm_log_error,
     thresholding_log_error,
 )
+from jaxbandit._src.errors.rates.asymptotic import check_rate
 from jaxbandit._src.oracle.allocation_game import make_game
-from jaxbandit._src.tasks.instances import as_dtype, batch_shape, checked, flatten
+from jaxbandit._src.tasks.instances import checked, flatten
 from jaxbandit._src.tasks.task import Task
 from jaxbandit._src.tasks.thresholding import Thresholding
 
@@ -49,20 +54,6 @@ class BudgetPlan(Result):
     log_error: float
     method: Literal["exact", "bound"] = static_field()
     limit: float
-
-
-def log_target(delta: float | None, log_delta: float | None) -> float:
-    """log(delta), from whichever of the two was given."""
-    if (delta is None) == (log_delta is None):
-        raise ValueError("give the target error as either delta or log_delta")
-    if delta is not None and not 0 < delta < 1:
-        raise ValueError(
-            f"delta must lie strictly between 0 and 1, got {delta:g}; for a target too small for a "
-            "float, give its natural logarithm as log_delta"
-        )
-    if log_delta is not None and not -math.inf < log_delta < 0:
-        raise ValueError(f"log_delta must be negative and finite, got {log_delta:g}")
-    return float(log_delta if delta is None else math.log(delta))  # type: ignore[arg-type]
 
 
 def plan_budget(
@@ -94,9 +85,10 @@ def plan_budget(
     Raises:
         ValueError: for a target outside (0, 1), a tie, or a budget over 1e15.
     """
-    target = log_target(delta, log_delta)
+    target = float(log_target(delta, log_delta))
     task, means, mask = checked(task, means, mask)
-    weights = np.asarray(weights, float)
+    check_rate(task, Uniform(), means.shape[-1], mask)
+    weights = np.asarray(as_array(weights, "weights"), float)
     if batch_shape(task, means, mask=mask) or weights.shape != means.shape:
         raise ValueError(
             f"plan_budget takes one instance, with means and weights of shape (K,); got "
@@ -138,7 +130,7 @@ def plan_budget(
     def sum_for(counts: np.ndarray) -> float:
         own = np.asarray(means, float)[real]
         variances = np.broadcast_to(flat.family.dispersion, real.shape)[real].astype(float)
-        arms = Arms(task.family.name, own, variances, counts, np.zeros(own.size, bool), 0)
+        arms = Arms(law.of(task.family).name, own, variances, counts, np.zeros(own.size, bool), 0)
         if isinstance(flat, Thresholding):
             return thresholding_log_error(arms, flat.threshold[real], answer[real], MAX_EXACT_TERMS)
         return best_arm_log_error(arms, int(own.argmax()), MAX_EXACT_TERMS)

@@ -12,13 +12,14 @@ import optax
 from jax import Array, lax
 
 from jaxbandit._src.algorithms.algorithm import Algorithm
+from jaxbandit._src.core.axes import batch_shape
 from jaxbandit._src.core.results import Result
 from jaxbandit._src.core.validation import check_count
-from jaxbandit._src.errors.rates.asymptotic import asymptotic_difficulty, check_algorithm
+from jaxbandit._src.errors.rates.asymptotic import asymptotic_difficulty, check_rate
 from jaxbandit._src.families.family import Family
 from jaxbandit._src.numerics.elementary import by_precision
 from jaxbandit._src.oracle.solve import oracle
-from jaxbandit._src.tasks.instances import batch_shape, checked
+from jaxbandit._src.tasks.instances import checked
 from jaxbandit._src.tasks.task import Task
 from jaxbandit._src.tasks.thresholding import ThresholdTask
 from jaxbandit._src.tasks.top_m import TopM
@@ -84,8 +85,7 @@ def find_worst_case(
         A `WorstCase`, whose ratio is a lower estimate of the true maximum.
     """
     task, ends = check_search(task, num_arms, mean_range)
-    check_algorithm(task, algorithm, num_arms)
-    algorithm.check(task, np.ones(num_arms, bool), num_arms)
+    check_rate(task, algorithm, num_arms)
     num_starts = check_count("num_starts", num_starts, _MOST_STARTS)
     num_steps = check_count("num_steps", num_steps, _MOST_STEPS)
     return _find_worst_case(key, task, algorithm, ends, int(num_arms), num_starts, num_steps)
@@ -98,6 +98,8 @@ def check_search(task: Task, num_arms: int, mean_range: Any) -> tuple[Task, np.n
     if shape := batch_shape(task, means):
         raise ValueError(f"a search takes one task, but its parameters have batch axes {shape}")
     family, centre = task.family, np.asarray(getattr(task, "threshold", 0.0))
+    if np.ndim(family.lower) or np.ndim(family.upper):
+        raise ValueError("a search needs one range for all the means")
     ends = np.asarray(_default_range(family, centre) if mean_range is None else mean_range, float)
     if ends.shape != (2,) or not family.lower < ends[0] < ends[1] < family.upper:
         raise ValueError(

@@ -7,8 +7,8 @@ from jax import Array
 
 from jaxbandit._src.core.results import Result
 from jaxbandit._src.core.status import raise_unless_converged
-from jaxbandit._src.simulation.runs import raise_if_illegal
-from jaxbandit._src.tasks.instances import as_dtype
+from jaxbandit._src.core.validation import as_dtype
+from jaxbandit._src.experiment.step import raise_if_illegal
 
 
 class ErrorEstimate(Result):

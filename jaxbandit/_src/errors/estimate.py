@@ -10,21 +10,16 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbandit._src.algorithms.algorithm import Algorithm
+from jaxbandit._src.core.axes import unflatten
 from jaxbandit._src.core.status import Status
 from jaxbandit._src.errors.error_estimate import ErrorEstimate
-from jaxbandit._src.errors.importance.weighted_estimate import (
-    is_elimination,
-    is_static,
-    sample_errors,
-)
+from jaxbandit._src.errors.importance.weighted_estimate import known_tilts, sample_errors
 from jaxbandit._src.errors.intervals import log_binomial_interval
 from jaxbandit._src.execution.chunks import summarise_runs
-from jaxbandit._src.numerics.elementary import one_without_derivative
+from jaxbandit._src.numerics.elementary import without_derivative
 from jaxbandit._src.simulation.arguments import Arguments, Instance, check_arguments, instances_of
 from jaxbandit._src.simulation.play import play
-from jaxbandit._src.simulation.run_ranges import over_cores
-from jaxbandit._src.simulation.runs import check_runs, stream_of
-from jaxbandit._src.tasks.instances import unflatten
+from jaxbandit._src.simulation.runs import check_runs, over_runs, stream_of
 from jaxbandit._src.tasks.task import Task
 
 Method = Literal["auto", "plain", "importance"]
@@ -56,9 +51,9 @@ def estimate_error(
     The arguments are those of `simulate`. Importance sampling draws the rewards from tilted means,
     under which errors are common, and weights each error by its likelihood ratio. Its tilts cover
     every cheapest way to err for static allocations, Successive Rejects and Sequential Halving.
-    Any other algorithm is tilted towards the closest alternatives, which may miss one: if it adapts
-    its pulls or has its own `recommend`, an estimate below 12 / num_runs is never marked
-    reliable.
+    Any other algorithm is tilted towards the closest alternatives, which may miss one. Unless it is
+    declared or proved static and keeps the default `recommend`, an estimate below 12 / num_runs is
+    never marked reliable.
 
     Args:
         method: "plain" counts the errors of the runs that `simulate` would make. "importance"
@@ -77,15 +72,8 @@ def estimate_error(
     arguments = check_arguments(task, means, algorithm, budget, mask)
     runs = check_runs(arguments, num_runs, first_run, chunk_size)
     estimate = _estimate(key, arguments, method, *runs, progress)
-    inputs = jax.tree.leaves((arguments.task, arguments.means, arguments.algorithm))
-    traced = [jnp.sum(leaf) for leaf in inputs if isinstance(leaf, jax.core.Tracer)]
-    if not traced:
-        return estimate
     # Random draws have the derivative 0, which is not that of their probability.
-    one = one_without_derivative(sum(x.astype(arguments.means.dtype) for x in traced))
-    return estimate.replace(
-        log_probability=estimate.log_probability * one, interval=estimate.interval * one
-    )
+    return without_derivative(estimate, arguments)
 
 
 def _estimate(
@@ -98,14 +86,14 @@ def _estimate(
     progress: Callable[[int], None] | None,
 ) -> ErrorEstimate:
     def count(num_runs: int, progress: Any) -> ErrorEstimate:
-        tallies = over_cores(_tally, key, arguments, first_run, num_runs, chunk_size, progress)
+        tallies = over_runs(_tally, key, arguments, first_run, num_runs, chunk_size, progress)
         return _from_tallies(arguments, tallies, np.int32(num_runs))
 
     def weigh(pilot: ErrorEstimate | None, progress: Any) -> ErrorEstimate:
         counts = None if known or pilot is None else pilot.mean_counts
         return sample_errors(key, arguments, counts, first_run, num_runs, chunk_size, progress)
 
-    known = is_static(arguments) or is_elimination(arguments)
+    known = known_tilts(arguments) is not None
     if method == "plain":
         return count(num_runs, progress)
     if method == "importance":

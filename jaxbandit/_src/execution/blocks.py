@@ -42,14 +42,3 @@ def map_blocks(function: Callable[[T], R], batch: T, cpu_block: int) -> R:
     shapes = jax.eval_shape(traced_once, take(0))
     empty = jax.tree.map(lambda part: jnp.zeros((size, *part.shape[1:]), part.dtype), shapes)
     return lax.fori_loop(0, count, fill, empty)
-
-
-def unless_idle(busy: Array, function: Callable[[T], R], operands: T) -> R:
-    """`function(operands)` if `busy`, and zeros otherwise.
-
-    The branch also makes XLA store the operands. It would otherwise recompute them in each of
-    their uses, and on the CPU a transposition or a selection there stops vectorisation.
-    """
-    traced_once = jax.jit(function)
-    shapes = jax.eval_shape(traced_once, operands)
-    return lax.cond(busy, traced_once, lambda _: jax.tree.map(jnp.zeros_like, shapes), operands)

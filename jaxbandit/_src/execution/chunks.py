@@ -7,20 +7,17 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbandit._src.algorithms.algorithm import Algorithm
-
 # Arms times runs in a chunk: what stays in a CPU's cache, and what fills an accelerator.
 _CPU_ENTRIES, _ACCELERATOR_ENTRIES = 2**16, 2**24
 _FEWEST_RUNS = 32
 
 
-def default_chunk_size(algorithm: Algorithm, num_arms: int) -> int:
-    """How many runs to hold at a time on the default device."""
+def default_chunk_size(num_arms: int, on_a_cpu: int | None) -> int:
+    """How many runs to hold at a time on the default device, given an algorithm's own wish."""
     on_cpu = jax.default_backend() == "cpu"
-    if on_cpu and algorithm.cpu_chunk_size:
-        return algorithm.cpu_chunk_size
     entries = _CPU_ENTRIES if on_cpu else _ACCELERATOR_ENTRIES
-    return max(entries // num_arms // _FEWEST_RUNS, 1) * _FEWEST_RUNS
+    usual = max(entries // num_arms // _FEWEST_RUNS, 1) * _FEWEST_RUNS
+    return on_a_cpu if on_cpu and on_a_cpu else usual
 
 
 def map_runs(

@@ -7,6 +7,7 @@ threads. So a call that is not being traced compiles for one core, and gives eac
 import functools
 import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -18,6 +19,8 @@ _ONE_CORE_OPTIONS = {
     "xla_cpu_enable_concurrency_optimized_scheduler": False,
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
 }
+#: How often each core reports its progress, at most.
+_REPORTS = 16
 
 
 def num_cores() -> int:
@@ -31,6 +34,50 @@ def is_eager(inputs: Any) -> bool:
     leaves = [jnp.negative(np.int32(0)), *jax.tree.leaves(inputs)]
     traced = any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
     return not traced and not jax.config.values["jax_disable_jit"]
+
+
+def runs_now_on_one_cpu(inputs: Any) -> bool:
+    """Whether the call is eager, and its arrays are on the one CPU device."""
+    if jax.default_backend() != "cpu" or not is_eager(inputs):
+        return False
+    arrays = [leaf for leaf in jax.tree.leaves(inputs) if isinstance(leaf, jax.Array)]
+    return all(array.devices() == {jax.local_devices()[0]} for array in arrays)
+
+
+def over_cores(
+    program: Callable[..., Any],
+    inputs: Any,
+    size: int,
+    most_parts: int,
+    *static: Any,
+    progress: Callable[[int], None] | None = None,
+) -> list[Any]:
+    """The results of `program(inputs, start, wanted, length, *static)` on parts of `range(size)`.
+
+    The parts share one compiled program and so one `length`: only the first `wanted` items of the
+    last one count. A traced call is one part. `progress` is told the size of each finished part.
+    """
+    eager, on_cpu = is_eager(inputs), runs_now_on_one_cpu(inputs)
+    compiled = jitted(program, tuple(range(3, 4 + len(static))), one_core=on_cpu)
+    workers = num_cores() if on_cpu else 1
+    parts = min(most_parts, workers * (_REPORTS if progress else 1)) if eager else 1
+    length = -(-size // max(parts, 1))
+    spans = [(np.uint32(at), np.uint32(min(length, size - at))) for at in range(0, size, length)]
+    if len(spans) == 1 and not (eager and progress):
+        return [compiled(inputs, *spans[0], length, *static)]
+
+    # JAX's settings belong to this thread, so the others get only finished arrays and code.
+    inputs = jax.device_put(inputs)
+    compiled = compiled.lower(inputs, *spans[0], length, *static).compile()
+
+    def work(span: tuple[Any, Any]) -> Any:
+        result = jax.block_until_ready(compiled(inputs, *span))
+        if progress:
+            progress(int(span[1]))
+        return result
+
+    with ThreadPoolExecutor(workers) as pool:
+        return list(pool.map(work, spans))
 
 
 @functools.cache

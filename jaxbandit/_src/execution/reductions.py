@@ -7,27 +7,34 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-_LONGEST_UNROLLED = 16
+#: Up to here a reduction is written out, so that it fuses with its inputs. XLA would hand it to a
+#: library on the CPU, which is slow on a short axis.
+MOST_ARMS_UNROLLED = 32
 
 
-def _reduce(whole: Callable[..., Array], pair: Callable[..., Array], x: Array, axis: int) -> Array:
-    # XLA hands a CPU reduction to a library, which is slow on a short axis and fuses with nothing.
-    if x.shape[axis] > _LONGEST_UNROLLED or jax.default_backend() != "cpu":
-        return whole(x, axis, keepdims=True)
-    slices = [lax.slice_in_dim(x, k, k + 1, axis=axis) for k in range(x.shape[axis])]
+def arm_sum(values: Array, axis: int = 0, *, keepdims: bool = False) -> Array:
+    """The sum over the arms. Booleans are counted."""
+    values = values.astype(jnp.int32) if values.dtype == bool else values
+    return _reduce(functools.partial(jnp.sum, dtype=values.dtype), lax.add, values, axis, keepdims)
+
+
+def arm_max(values: Array, among: Array, axis: int = 0, *, keepdims: bool = False) -> Array:
+    """The largest value of the arms `among`. A NaN may be passed over."""
+    floating = jnp.issubdtype(values.dtype, jnp.floating)
+    values = jnp.where(among, values, -jnp.inf if floating else jnp.iinfo(values.dtype).min)
+    return _reduce(jnp.max, lambda a, b: lax.select(lax.gt(b, a), b, a), values, axis, keepdims)
+
+
+def arm_min(values: Array, among: Array, axis: int = 0, *, keepdims: bool = False) -> Array:
+    """The least float of the arms `among`. A NaN may be passed over."""
+    values = jnp.where(among, values, jnp.inf)
+    return _reduce(jnp.min, lambda a, b: lax.select(lax.lt(b, a), b, a), values, axis, keepdims)
+
+
+def _reduce(
+    whole: Callable[..., Array], pair: Callable[..., Array], x: Array, axis: int, keepdims: bool
+) -> Array:
+    if x.shape[axis] > MOST_ARMS_UNROLLED or (axis and jax.default_backend() != "cpu"):
+        return whole(x, axis, keepdims=keepdims)
+    slices = [lax.index_in_dim(x, k, axis, keepdims) for k in range(x.shape[axis])]
     return functools.reduce(pair, slices)
-
-
-def arm_sum(x: Array, axis: int) -> Array:
-    """The sum of floats along an axis, which is kept with length 1."""
-    return _reduce(jnp.sum, lax.add, x, axis)
-
-
-def arm_min(x: Array, axis: int) -> Array:
-    """The minimum along an axis, which is kept with length 1. A NaN may be passed over."""
-    return _reduce(jnp.min, lambda a, b: jnp.where(b < a, b, a), x, axis)
-
-
-def arm_max(x: Array, axis: int) -> Array:
-    """The maximum along an axis, which is kept with length 1. A NaN may be passed over."""
-    return _reduce(jnp.max, lambda a, b: jnp.where(b > a, b, a), x, axis)

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxbandit._src.core.capabilities import law, sampler
 from jaxbandit._src.families.family import Family, Move, Point
 from jaxbandit._src.numerics.elementary import entropy_gap, exp_and_expm1, log_ratio
 
@@ -23,7 +24,7 @@ class Bernoulli(Family):
         return jax.nn.sigmoid(natural)
 
     def unit_kl(self, x: Array, y: Array) -> Array:
-        return self.point_kl(self.point(x), self.point(y), x - y)
+        return Bernoulli.point_kl(self, self.point(x), self.point(y), x - y)
 
     def unit_variance(self, point: Point) -> Array:
         return point.mean * point.headroom
@@ -63,3 +64,7 @@ def _mirror(point: Point, flip: Array) -> Point:
     """Swap successes and failures where `flip` holds, so that every move can be taken downwards."""
     mean, headroom = point
     return Point(jnp.where(flip, headroom, mean), jnp.where(flip, mean, headroom))
+
+
+law.declare(Bernoulli, Bernoulli)
+sampler.declare(Bernoulli, Bernoulli)

@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
+from jaxbandit._src.core.capabilities import law, sampler
 from jaxbandit._src.families.family import Family, Move, Point
 from jaxbandit._src.numerics.elementary import entropy_gap
 
@@ -20,7 +21,7 @@ class Exponential(Family):
         return -1 / natural
 
     def unit_kl(self, x: Array, y: Array) -> Array:
-        return self.point_kl(self.point(x), self.point(y), x - y)
+        return Exponential.point_kl(self, self.point(x), self.point(y), x - y)
 
     def _excluded(self, mean: Array) -> Array:
         return mean == 0
@@ -42,3 +43,7 @@ class Exponential(Family):
     def slide(self, start: Point, slope: Array) -> Move:
         mean = 2 * start.mean / (1 + jnp.sqrt(1 - 4 * slope * start.mean))
         return Move(self.point(mean), slope * mean * mean)
+
+
+law.declare(Exponential, Exponential)
+sampler.declare(Exponential, Exponential)

@@ -10,11 +10,20 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxbandit._src.core.pytree import Node
+from jaxbandit._src.core.axes import Axes, map_parameters
+from jaxbandit._src.core.capabilities import keeps, law
+from jaxbandit._src.core.dependence import trace_sources
+from jaxbandit._src.core.pytree import ARM, Node
 from jaxbandit._src.numerics.elementary import at_least, epsilon, tiny
 
 Setting = Literal["fixed_budget", "fixed_confidence"]
 
+#: A subclass that changes the definition of a family loses the closed forms derived from it.
+_DEFINITION = ("natural", "from_natural", "unit_kl")
+_CLOSED_FORMS = (
+    *("unit_variance", "point_kl", "natural_difference", "tilt", "slide"),
+    *("convex_in_second_mean", "_excluded"),
+)
 _QUADRATURE_NODES = 10
 _SLIDE_CORRECTIONS = 8
 
@@ -42,14 +51,27 @@ class Family(Node, abc.ABC):
 
     All methods are elementwise. All but `kl` describe the family at dispersion 1: arm k's
     divergence is the unit one over `dispersion[k]`, which is how Gaussian arms get a variance each.
+    Any other parameter may differ by arm too, and `lower` and `upper` may be properties that
+    depend on it. The methods then see it lined up with the means that they are given.
     """
 
     name: ClassVar[str] = "custom"
-    lower: ClassVar[float] = -math.inf
-    upper: ClassVar[float] = math.inf
+    lower: ClassVar[Any] = -math.inf
+    upper: ClassVar[Any] = math.inf
     #: Whether KL(mean, x) is known to be convex in x. If not, it may have one inflection, and
     #: half-spaces at fixed confidence need a global search.
     convex_in_second_mean: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        for name in _CLOSED_FORMS:
+            owner = next(base for base in cls.__mro__ if name in vars(base))
+            if (
+                owner is not Family
+                and issubclass(owner, Family)
+                and not keeps(cls, owner, _DEFINITION)
+            ):
+                setattr(cls, name, vars(Family)[name])
 
     @abc.abstractmethod
     def natural(self, mean: Array) -> Array:
@@ -92,16 +114,16 @@ class Family(Node, abc.ABC):
 
     def point(self, mean: Array) -> Point:
         """A mean as a `Point`, an end of the range moved just inside it."""
-        headroom = self.upper - mean if math.isfinite(self.upper) else jnp.ones_like(mean)
+        headroom = jnp.ones_like(mean) if _is_endless(self.upper) else self.upper - mean
         return self.inside(Point(mean, headroom))
 
     def inside(self, point: Point) -> Point:
         """Keep a point off the ends of the range, where logarithms fail."""
         mean, headroom = point
         least = 4 * tiny(mean)
-        if math.isfinite(self.lower):
+        if not _is_endless(self.lower):
             mean = at_least(mean, self.lower + least)
-        if math.isfinite(self.upper):
+        if not _is_endless(self.upper):
             headroom = at_least(headroom, least)
         return Point(mean, headroom)
 
@@ -195,3 +217,47 @@ class Family(Node, abc.ABC):
         along = jnp.asarray((nodes + 1) / 2, mean.dtype).reshape(shape)
         share = jnp.asarray(masses / 2, mean.dtype).reshape(shape)
         return near, along, share * shift / self.unit_variance(self.point(mean + along * shift))
+
+
+def _is_endless(end: Any) -> bool:
+    return isinstance(end, float) and math.isinf(end)
+
+
+def central_mean(family: Family) -> Any:
+    """A mean well inside the range: 1/2 for Bernoulli, 0 for Gaussian, 1 for the other two."""
+    lower, upper = family.lower, family.upper
+    if not (isinstance(lower, int | float) and isinstance(upper, int | float)):
+        low = jnp.where(jnp.isinf(lower), jnp.where(jnp.isinf(upper), -1, upper - 2), lower)
+        return (low + jnp.where(jnp.isinf(upper), low + 2, upper)) / 2
+    if math.isfinite(lower):
+        return (lower + upper) / 2 if math.isfinite(upper) else lower + 1
+    return upper - 1 if math.isfinite(upper) else 0.0
+
+
+def dispersions(family: Family, means: Array) -> Array:
+    """One for each of the means `(K,)`."""
+    return jnp.broadcast_to(jnp.asarray(family.dispersion, means.dtype), means.shape)
+
+
+def differs_only_in_dispersion(family: Family) -> bool:
+    """Whether all arms have one unit divergence: no parameter by arm reaches its traced program."""
+    if law.of(family):
+        return True
+
+    def one_arm(_name: str, value: Any, axes: Axes) -> Any:
+        sizes = zip(axes[::-1], np.shape(value)[::-1], strict=False)
+        shape = [size for axis, size in sizes if axis != ARM][::-1]
+        return jax.ShapeDtypeStruct(shape, jnp.result_type(float))
+
+    def definition(family: Family, mean: Array) -> Any:
+        parts = family.natural(mean), family.unit_kl(mean, mean), family.lower, family.upper
+        if any(map(np.ndim, parts)):
+            raise TypeError(
+                f"{type(family).__name__} gives several values for one arm: declare what differs "
+                "by arm with parameter(per_arm=True), and keep its methods elementwise"
+            )
+        return parts
+
+    follow = trace_sources(definition, map_parameters(one_arm, family), one_arm("mean", 0.0, ()))
+    axes = map_parameters(lambda _name, _value, axes: frozenset(axes), family)
+    return not any(follow(axes, frozenset()))

@@ -5,6 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from jaxbandit._src.core.capabilities import law, sampler
 from jaxbandit._src.core.pytree import parameter
 from jaxbandit._src.families.family import Family, Move, Point
 
@@ -48,3 +49,7 @@ class Gaussian(Family):
 
     def slide(self, start: Point, slope: Array) -> Move:
         return self.move_by(start, slope)
+
+
+law.declare(Gaussian, Gaussian, despite=["dispersion"])
+sampler.declare(Gaussian, Gaussian, despite=["dispersion"])

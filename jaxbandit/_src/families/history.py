@@ -1,11 +1,15 @@
 """Counts and sums of rewards, kept so that empirical means compare exactly."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxbandit._src.execution.reductions import arm_max
 from jaxbandit._src.numerics.exact_counts import fraction_digits, split_product
+from jaxbandit._src.numerics.streams import Stream
 
 
 class History(NamedTuple):
@@ -14,8 +18,8 @@ class History(NamedTuple):
     Attributes:
         counts: the pulls.
         excess: the sum of the rewards less counts * origin. It is an integer for discrete arms.
-        origin: 0 for discrete arms. Gaussian and exponential sums are kept relative to the true
-            mean, since float32 would lose the noise of 1e9 pulls. It is not for algorithms.
+        origin: 0 for discrete arms. For the others it is the empirical mean, rounded: a plain sum
+            in float32 would lose the noise of 1e9 pulls, or of means far from 0.
     """
 
     counts: Array
@@ -39,6 +43,27 @@ class History(NamedTuple):
         if self.discrete:
             return self._mean_excess
         return jnp.where(self.counts > 0, self.origin + self._mean_excess, 0)
+
+    def gaps(self, among: Array) -> Array:
+        """The empirical means less a number that all arms share, with the digits of their gaps.
+
+        `means` rounds to the spacing of floats, which is coarse far from 0. Only the pulled arms
+        `among` count.
+        """
+        if self.discrete:
+            return self.means
+        leader = arm_max(self.origin, among & (self.counts > 0))
+        return jnp.where(self.counts > 0, (self.origin - leader) + self._mean_excess, 0)
+
+    def add(self, latest: "History") -> "History":
+        """This history with further pulls. It keeps no trace of the origin of those."""
+        counts = self.counts + latest.counts
+        if self.discrete:
+            return History(counts, self.excess + latest.excess, self.origin)
+        base = jnp.where(self.counts > 0, self.origin, latest.origin)
+        total = History(counts, self.excess + latest.surplus(base), base)
+        origin = total.means
+        return History(counts, total.surplus(origin), origin)
 
     @property
     def _mean_excess(self) -> Array:
@@ -75,3 +100,19 @@ class History(NamedTuple):
             return fraction_digits(self.excess, jnp.maximum(self.counts, 1))
         means = self.means
         return means, jnp.where(self.counts > 0, (self.origin - means) + self._mean_excess, 0)
+
+
+def run_by_run(method: Callable[..., Any], *arguments: Any, out_axes: int = 0) -> Any:
+    """`vmap` a function of one run over the last axis of its arguments, one of them a `History`."""
+    shape = next(x for x in arguments if isinstance(x, History)).counts.shape
+
+    def axes(argument: Any) -> Any:
+        if isinstance(argument, Stream):
+            return type(argument)(None, -1, None)  # type: ignore[arg-type]
+        return None if getattr(argument, "ndim", None) == 0 else -1
+
+    arguments = tuple(
+        x._replace(origin=jnp.broadcast_to(x.origin, shape)) if isinstance(x, History) else x
+        for x in arguments
+    )
+    return jax.vmap(method, tuple(map(axes, arguments)), out_axes)(*arguments)

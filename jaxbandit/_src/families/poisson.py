@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
+from jaxbandit._src.core.capabilities import law, sampler
 from jaxbandit._src.families.family import Family, Move, Point
 from jaxbandit._src.numerics.elementary import entropy_gap, exp_and_expm1, log_ratio
 
@@ -21,7 +22,7 @@ class Poisson(Family):
         return jnp.exp(natural)
 
     def unit_kl(self, x: Array, y: Array) -> Array:
-        return self.point_kl(self.point(x), self.point(y), x - y)
+        return Poisson.point_kl(self, self.point(x), self.point(y), x - y)
 
     def unit_variance(self, point: Point) -> Array:
         return point.mean
@@ -39,3 +40,7 @@ class Poisson(Family):
     def slide(self, start: Point, slope: Array) -> Move:
         mean = start.mean / jnp.where(slope < 1, 1 - slope, jnp.nan)
         return Move(self.point(mean), slope * mean)
+
+
+law.declare(Poisson, Poisson)
+sampler.declare(Poisson, Poisson)

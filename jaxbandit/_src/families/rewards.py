@@ -6,10 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit._src.core.pytree import map_parameters
+from jaxbandit._src.core.axes import take_arms
+from jaxbandit._src.core.capabilities import sampler
 from jaxbandit._src.families.bernoulli import Bernoulli
 from jaxbandit._src.families.exponential import Exponential
-from jaxbandit._src.families.family import Family
+from jaxbandit._src.families.family import Family, dispersions
 from jaxbandit._src.families.gaussian import Gaussian
 from jaxbandit._src.families.history import History
 from jaxbandit._src.families.poisson import Poisson
@@ -20,25 +21,19 @@ from jaxbandit._src.numerics.streams import Stream
 #: The largest expected sum of one Poisson arm, in float32 and float64.
 POISSON_LIMITS = (2e9, 1e12)
 
-_BUILT_IN = (Gaussian, Bernoulli, Poisson, Exponential)
 
-
-def _kind(family: Family) -> type[Family]:
-    """The built-in family whose sampler serves, or `Family` for one with its own."""
-    if hasattr(family, "sample_sum"):
-        return Family
-    for kind in _BUILT_IN:
-        if isinstance(family, kind) and type(family).natural is kind.natural:
-            return kind
-    raise TypeError(
-        f"{type(family).__name__} cannot be simulated: give it a method "
-        "sample_sum(self, key, mean, count) that returns the sum of `count` rewards of one arm"
-    )
+def _kind(family: Family) -> type[Family] | None:
+    """The built-in family whose sampler serves, `Family` for one with its own, or None."""
+    return Family if hasattr(family, "sample_sum") else sampler.of(family)
 
 
 def check_sampler(family: Family) -> None:
     """Raise unless rewards can be drawn from this family."""
-    _kind(family)
+    if _kind(family) is None:
+        raise TypeError(
+            f"{type(family).__name__} cannot be simulated: give it a method "
+            "sample_sum(self, key, mean, count) that returns the sum of `count` rewards of one arm"
+        )
 
 
 def can_draw(family: Family, means: Any, budget: Any) -> Any:
@@ -47,20 +42,26 @@ def can_draw(family: Family, means: Any, budget: Any) -> Any:
     return ~(means * budget.astype(means.dtype) > limit)
 
 
-def empty_history(family: Family, means: Array, num_runs: int) -> History:
-    """No pulls yet, of arms with these true means `(K,)`."""
-    kind, dtype = _kind(family), means.dtype
-    origin = means if kind in (Gaussian, Exponential) else jnp.zeros_like(means)
+def no_pulls(family: Family, num_arms: int, num_runs: int, dtype: Any) -> History:
+    """The history with which an algorithm starts. Its sums are integers for discrete arms."""
+    kind, origin = _kind(family), jnp.zeros((num_arms, 1), dtype)
     if kind is Bernoulli:
         dtype = jnp.int32
     elif kind is Poisson:
-        dtype = by_precision(means, jnp.int32, jnp.int64)
+        dtype = by_precision(dtype, jnp.int32, jnp.int64)
     elif kind is Family:
-        column = jnp.ones((means.size, 1), jnp.int32)
+        column = jnp.ones((num_arms, 1), jnp.int32)
         random = Stream.from_key(jax.random.key(0), jnp.arange(1)).fold(column)
-        dtype = jax.eval_shape(_own_sums, family, random, means[:, None], column).dtype
-    shape = (means.size, num_runs)
-    return History(jnp.zeros(shape, jnp.int32), jnp.zeros(shape, dtype), origin[:, None])
+        dtype = jax.eval_shape(_own_sums, family, random, origin, column).dtype
+    shape = (num_arms, num_runs)
+    history = History(jnp.zeros(shape, jnp.int32), jnp.zeros(shape, dtype), origin)
+    return history if history.discrete else history._replace(origin=history.excess)
+
+
+def empty_history(family: Family, means: Array, num_runs: int) -> History:
+    """What draws are measured from: their true means `(K,)`, so no algorithm may see it."""
+    origin = means if _kind(family) in (Gaussian, Exponential) else jnp.zeros_like(means)
+    return no_pulls(family, means.size, num_runs, means.dtype)._replace(origin=origin[:, None])
 
 
 def draw_sums(
@@ -78,7 +79,7 @@ def draw_sums(
             random, pulls, means, arms, like.excess.dtype, shared=shared
         )
     elif kind is Gaussian:
-        deviation = jnp.sqrt(size * family.dispersion[:, None])
+        deviation = jnp.sqrt(size * dispersions(family, means[:, 0])[:, None])
         noise = random.hold(continuous_draws.normal(random, dtype))
         excess = size * (means - like.origin) + deviation * noise
     elif kind is Exponential:
@@ -90,11 +91,10 @@ def draw_sums(
 
 
 def draw_pull(
-    family: Family, means: Array, arm: Array, allowed: Array, like: History, random: Stream
+    family: Family, means: Array, arm: Array, pulled: Array, like: History, random: Stream
 ) -> History:
-    """Pull one arm a run, `(R,)`, if it is `allowed`, with one draw a run."""
+    """Pull one arm a run, `(R,)`, where its mask `pulled` holds, with one draw a run."""
     kind, dtype = _kind(family), means.dtype
-    pulled = (jnp.arange(len(means), dtype=arm.dtype)[:, None] == arm) & allowed
     counts = pulled.astype(jnp.int32)
 
     def own(values: Array) -> Array:
@@ -105,7 +105,7 @@ def draw_pull(
     if kind is Bernoulli:
         excess = discrete_draws.bernoulli(random, own(means))
     elif kind is Gaussian:
-        deviation = own(jnp.sqrt(family.dispersion)[:, None])
+        deviation = own(jnp.sqrt(dispersions(family, means[:, 0]))[:, None])
         excess = own(means - like.origin) + deviation * continuous_draws.normal(random, dtype)
     elif kind is Exponential:
         excess = own(means) * continuous_draws.exponential(random, dtype) - own(like.origin)
@@ -124,9 +124,7 @@ def _own_sums(family: Family, random: Stream, means: Array, counts: Array) -> Ar
     keys = jnp.broadcast_to(random.key(), counts.shape)
 
     def arm_sums(arm: Array, keys: Array, means: Array, counts: Array) -> Array:
-        own: Any = map_parameters(
-            lambda _, value, per_arm: value[arm] if per_arm else value, family
-        )
+        own: Any = take_arms(family, arm)
         return jax.vmap(own.sample_sum)(keys, means, jnp.maximum(counts, 1))
 
     means = jnp.broadcast_to(means, counts.shape)

@@ -69,7 +69,7 @@ class ProjectedGradient(Node):
 
     def solve(self, game: Game, dtype: Any) -> Solution:
         """Run on one game. The result has no derivatives: see `with_derivatives`."""
-        optimizer = _DEFAULT_OPTIMIZER if self.optimizer is None else self.optimizer
+        optimizer = optax.with_extra_args_support(self.optimizer or _DEFAULT_OPTIMIZER)
         rate = _MULTIPLIER_RATE if self.optimizer is None else _CAUTIOUS_MULTIPLIER_RATE
         tolerance = self.tolerance_for(dtype)
         exists = game.pieces.exists

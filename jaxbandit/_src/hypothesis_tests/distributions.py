@@ -7,10 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandit._src.core.pytree import Node, map_parameters
-from jaxbandit._src.families.family import Family
+from jaxbandit._src.core.axes import cast_parameters
+from jaxbandit._src.core.pytree import Node
+from jaxbandit._src.core.validation import as_dtype
+from jaxbandit._src.families.family import Family, central_mean
 from jaxbandit._src.numerics.elementary import by_precision, entropy_gap, log_ratio
-from jaxbandit._src.tasks.instances import as_dtype, as_means
+from jaxbandit._src.tasks.instances import as_means
 
 DISTRIBUTIONS = (
     "means must lie strictly inside the family's range, variances be positive, and the "
@@ -84,7 +86,7 @@ def as_arrays(family: Distributions, p: Any, q: Any, samples: Any) -> tuple[Any,
     p, q = (value if np.isscalar(value) else _as_floats(value) for value in (p, q))
     dtype = jnp.result_type(p, q, float)
     p, q, samples = (as_dtype(value, dtype) for value in (p, q, samples))
-    family = map_parameters(lambda _name, value, _per_arm: as_dtype(value, dtype), family)
+    family = cast_parameters(family, dtype)
     shapes = [p.shape, q.shape, *map(np.shape, jax.tree.leaves(family))]
     if isinstance(family, Finite):
         if not p.ndim or p.shape[-1:] != q.shape[-1:]:
@@ -118,13 +120,6 @@ def screen(family: Distributions, p: Array, q: Array, samples: Array, *, whole: 
     p, q = jnp.where(lanes, p, stand_in), jnp.where(lanes, q, stand_in)
     divisor = jnp.where(valid, jnp.asarray(dispersion, p.dtype), 1)
     return Pair(family, p, q, jnp.where(valid, samples, 1), divisor, valid)
-
-
-def central_mean(family: Family) -> float:
-    """A mean well inside the range: 1/2 for Bernoulli, 0 for Gaussian, 1 for the other two."""
-    if np.isfinite(family.lower):
-        return (family.lower + family.upper) / 2 if np.isfinite(family.upper) else family.lower + 1
-    return family.upper - 1 if np.isfinite(family.upper) else 0.0
 
 
 def _as_floats(value: Any) -> Any:

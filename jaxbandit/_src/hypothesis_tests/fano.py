@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandit._src.core.pytree import map_parameters
+from jaxbandit._src.core.axes import map_parameters
 from jaxbandit._src.core.status import Status
+from jaxbandit._src.core.validation import as_dtype
 from jaxbandit._src.hypothesis_tests.conditions import Flagged, blank, raise_if_alone, status_of
 from jaxbandit._src.hypothesis_tests.distributions import (
     DISTRIBUTIONS,
@@ -18,7 +19,7 @@ from jaxbandit._src.hypothesis_tests.distributions import (
     as_arrays,
     screen,
 )
-from jaxbandit._src.tasks.instances import as_dtype, as_means
+from jaxbandit._src.tasks.instances import as_means
 
 _CAUSES = {
     Status.INVALID_INPUT: (
@@ -80,7 +81,7 @@ def fano_bounds(family: Distributions, hypotheses: Any, *, num_samples: Any = 1)
 @jax.jit
 def _fano_bounds(family: Distributions, hypotheses: Array, samples: Array) -> FanoBounds:
     axis = -2 if isinstance(family, Finite) else -1
-    family = map_parameters(lambda _name, value, _per_arm: value[..., None], family)
+    family = map_parameters(lambda _name, value, _axes: value[..., None], family)
     rows, columns = jnp.expand_dims(hypotheses, axis), jnp.expand_dims(hypotheses, axis - 1)
     pairs = screen(family, rows, columns, samples[..., None], whole=False)
     information = jnp.mean(pairs.total_kl(), axis=(-2, -1))

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.special import erf, log_ndtr, logsumexp
 
+from jaxbandit._src.core.capabilities import law
 from jaxbandit._src.core.status import Status
 from jaxbandit._src.families.bernoulli import Bernoulli
 from jaxbandit._src.families.exponential import Exponential
@@ -57,7 +58,7 @@ class Overlap(NamedTuple):
 def table_for(family: Distributions, p: Any, samples: Any) -> np.ndarray | None:
     """The table that `overlap` needs: None for a family. Call it outside `jit`."""
     if not isinstance(family, Finite):
-        if not isinstance(family, Gaussian | Bernoulli | Poisson | Exponential):
+        if law.of(family) is None:
             raise TypeError(
                 "exact errors are known for Gaussian, Bernoulli, Poisson, Exponential and Finite, "
                 f"not for {type(family).__name__}"
@@ -121,7 +122,7 @@ def crossing(family: Family, p: Array, q: Array) -> tuple[Array, Array, Array, A
 def _family_overlap(pair: Pair) -> Overlap:
     family, samples, rising = pair.family, pair.samples, pair.p < pair.q
     assert isinstance(family, Family)
-    if isinstance(family, Gaussian):
+    if law.of(family) is Gaussian:
         score = jnp.abs(pair.q - pair.p) * jnp.sqrt(samples / pair.dispersion) / 2
         tail = log_ndtr(-score, series_order=by_precision(score, 5, 9))
         return Overlap(tail, tail, erf(score / math.sqrt(2)), jnp.ones_like(rising))
@@ -133,17 +134,17 @@ def _family_overlap(pair: Pair) -> Overlap:
     count = lax.stop_gradient(
         jnp.maximum(jnp.where(rising, jnp.ceil(edge), jnp.floor(edge) + 1), 1)
     )
-    if isinstance(family, Bernoulli):
+    if law.of(family) is Bernoulli:
         count = lax.stop_gradient(jnp.minimum(count, samples))
         density, size = beta_density(count, samples - count + 1, means), samples
-    elif isinstance(family, Poisson):
+    elif law.of(family) is Poisson:
         density, size = gamma_density(count, samples * means), count
     else:
         density, size = gamma_density(samples, edge / means), samples
         distance = jnp.where(low == high, 1, jnp.log1p((high - low) / low))
     picks_high, picks_low = density.log_tails()
     towards = jnp.stack([distance, -distance])
-    if isinstance(family, Exponential):
+    if law.of(family) is Exponential:
         picks_high, picks_low, towards = picks_low, picks_high, -towards
 
     near = distance * jnp.maximum(density.steepness().max(axis=0), 1) < 1

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbandit._src.core.status import Status
+from jaxbandit._src.core.validation import as_dtype
 from jaxbandit._src.hypothesis_tests.conditions import Flagged, blank, raise_if_alone, status_of
 from jaxbandit._src.hypothesis_tests.distances import pinsker
 from jaxbandit._src.hypothesis_tests.distributions import (
@@ -27,7 +28,6 @@ from jaxbandit._src.hypothesis_tests.overlap import (
     table_for,
 )
 from jaxbandit._src.numerics.elementary import by_precision
-from jaxbandit._src.tasks.instances import as_dtype
 
 _LOG_2 = math.log(2)
 _SIZE_CAUSES = {

@@ -4,17 +4,14 @@ The arms lie along the first axis of every array, `(K,)` or `(K, R)`. What is dr
 candidates only, so arms that are masked out change nothing.
 """
 
-import functools
 import itertools
 from collections.abc import Sequence
 
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxbandit._src.execution.reductions import MOST_ARMS_UNROLLED, arm_max, arm_sum
 from jaxbandit._src.numerics.streams import Stream
-
-# Up to here, sums and maxima over the arms are written out, so that they fuse with their inputs.
-_MOST_ARMS_UNROLLED = 32
 
 
 def by_arm(values: Array, like: Array) -> Array:
@@ -27,31 +24,14 @@ def one_hot(arm: Array, num_arms: int) -> Array:
     return lax.broadcasted_iota(jnp.int32, (num_arms, *arm.shape), 0) == arm
 
 
-def arm_sum(values: Array) -> Array:
-    """The sum over the arms. Booleans are counted."""
-    values = values.astype(jnp.int32) if values.dtype == bool else values
-    if len(values) > _MOST_ARMS_UNROLLED:
-        return jnp.sum(values, axis=0, dtype=values.dtype)
-    return functools.reduce(lax.add, values)
-
-
-def arm_max(values: Array, among: Array) -> Array:
-    """The largest value of the arms `among`."""
-    floating = jnp.issubdtype(values.dtype, jnp.floating)
-    values = jnp.where(among, values, -jnp.inf if floating else jnp.iinfo(values.dtype).min)
-    if len(values) > _MOST_ARMS_UNROLLED:
-        return jnp.max(values, axis=0)
-    return functools.reduce(lambda a, b: lax.select(lax.gt(b, a), b, a), values)
-
-
 def pick_any(candidates: Array, random: Stream) -> Array:
     """The index of a candidate drawn uniformly."""
     marks = candidates.astype(jnp.int32)
-    if len(marks) > _MOST_ARMS_UNROLLED:
+    if len(marks) > MOST_ARMS_UNROLLED:
         seen = jnp.cumsum(marks, axis=0, dtype=jnp.int32)
-        return arm_sum(seen[:-1] <= random.below(seen[-1]))
+        return arm_sum(seen[:-1] <= random.break_tie(seen[-1]))
     *earlier, total = itertools.accumulate(marks, lax.add)
-    rank = random.below(total)
+    rank = random.break_tie(total)
     return sum((lax.le(seen, rank).astype(jnp.int32) for seen in earlier), jnp.zeros_like(rank))
 
 
@@ -76,7 +56,7 @@ def pick_subset(candidates: Array, size: Array, random: Stream) -> Array:
 
     def decide(carry: tuple[Array, Array], mark: Array) -> tuple[tuple[Array, Array], Array]:
         wanted, left = carry
-        taken = (mark > 0) & (random.fold(left).below(left) < wanted)
+        taken = (mark > 0) & (random.fold(left).break_tie(left) < wanted)
         return (wanted - taken.astype(jnp.int32), left - mark), taken
 
     return lax.scan(decide, (jnp.zeros_like(total) + size, total), marks)[1]

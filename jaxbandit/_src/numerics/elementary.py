@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+
+T = TypeVar("T")
 
 
 def epsilon(like: Any) -> float:
@@ -141,3 +143,16 @@ def one_without_derivative(value: Array) -> Array:
 
 
 one_without_derivative.defjvps(lambda tangent, _one, _value: jnp.nan * tangent)
+
+
+def without_derivative(results: T, inputs: Any) -> T:
+    """The results, their floats having NaN derivatives in the inputs."""
+    traced = [leaf for leaf in jax.tree.leaves(inputs) if isinstance(leaf, jax.core.Tracer)]
+    if not traced:
+        return results
+    one = one_without_derivative(sum(jnp.sum(leaf).astype(jnp.float32) for leaf in traced))
+
+    def mark(leaf: Array) -> Array:
+        return leaf * one.astype(leaf.dtype) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
+
+    return jax.tree.map(mark, results)

@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxbandit._src.execution.hints import computed_once
+
 T = TypeVar("T")
 
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
@@ -78,17 +80,8 @@ class Stream(NamedTuple):
         return threefry(self.seed, (self.runs, self.step))
 
     def hold(self, values: T) -> T:
-        """Return values that will be read many times, having worked them out just once.
-
-        The CPU compiler would repeat the work for every read, and fuses through barriers.
-        It does respect a branch, here on a condition that it cannot see to be always true.
-        """
-        always = (lax.optimization_barrier(self.runs.ravel()[0]) | np.uint32(1)) > 0
-
-        def through_branch(values: T) -> T:
-            return lax.cond(always, lambda: values, lambda: jax.tree.map(jnp.zeros_like, values))
-
-        return lax.platform_dependent(values, cpu=through_branch, default=lax.optimization_barrier)
+        """Return values that will be read many times, having worked them out just once."""
+        return computed_once(values, self.runs.ravel()[0])
 
     def key(self) -> Array:
         """A key a run, for the functions of `jax.random`."""
@@ -101,6 +94,10 @@ class Stream(NamedTuple):
     def below(self, limit: Array) -> Array:
         """A uniform integer from 0 to `limit` - 1 a run."""
         return to_integer(self.bits()[0], limit)
+
+    def break_tie(self, limit: Array) -> Array:
+        """`below`, for a choice among equals. The proof that a rule is static tells them apart."""
+        return self.below(limit)
 
 
 def to_uniform(high: Array, low: Array, dtype: Any) -> Array:

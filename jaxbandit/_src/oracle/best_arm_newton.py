@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbandit._src.core.status import Status
-from jaxbandit._src.execution.blocks import unless_idle
+from jaxbandit._src.execution.hints import unless_idle
 from jaxbandit._src.execution.reductions import arm_max, arm_min, arm_sum
 from jaxbandit._src.families.family import Family, Setting
 from jaxbandit._src.games.game import Solution
@@ -35,10 +35,10 @@ class _Problem(NamedTuple):
     axis: int
 
     def total(self, values: Array) -> Array:
-        return arm_sum(jnp.where(self.exists, self.spread * values, 0), self.axis)
+        return arm_sum(jnp.where(self.exists, self.spread * values, 0), self.axis, keepdims=True)
 
     def least(self, values: Array) -> Array:
-        return arm_min(jnp.where(self.exists, values, jnp.inf), self.axis)
+        return arm_min(values, self.exists, self.axis, keepdims=True)
 
 
 class _Arms(NamedTuple):
@@ -70,9 +70,9 @@ def solve_best_arm(
     `mask` and `dispersion` may be scalars. Also return the value's derivative in the means.
     """
     num_arms = means.shape[axis]
-    best_mean = arm_max(jnp.where(mask, means, -jnp.inf), axis)
+    best_mean = arm_max(means, mask, axis, keepdims=True)
     index = lax.broadcasted_iota(means.dtype, means.shape, axis)
-    best = arm_min(jnp.where(mask & (means == best_mean), index, num_arms), axis)
+    best = arm_min(index, mask & (means == best_mean), axis, keepdims=True)
 
     def rivals(values: Array) -> Array:
         before, after = (lax.slice_in_dim(values, k, k + num_arms - 1, axis=axis) for k in (0, 1))
@@ -82,7 +82,7 @@ def solve_best_arm(
     exists = rivals(mask) if mask.ndim else mask
     unit, spread = dispersion, jnp.ones_like(dispersion)
     if dispersion.ndim:
-        unit = arm_max(jnp.where(index == best, dispersion, 0), axis)
+        unit = arm_max(dispersion, index == best, axis, keepdims=True)
         spread = rivals(dispersion) / unit
 
     def solve(pairs: tuple[Array, Array]) -> tuple[Solution, _Arms, _Arms]:

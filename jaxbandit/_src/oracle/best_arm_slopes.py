@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxbandit._src.families.family import dispersions
 from jaxbandit._src.oracle.allocation_game import AllocationGame
 
 
@@ -22,8 +23,9 @@ class SlopedGame(AllocationGame):
         terms = _slopes(self, weights, mixture) * change.means
         if jax.tree.leaves(self.task.family):
             # Every arm gains the value for each unit of weight, and its dispersion divides that.
-            dispersion = self.task.family.dispersion
-            terms -= value * weights / dispersion * change.task.family.dispersion
+            families = (self.task.family,), (change.task.family,)
+            dispersion, growth = jax.jvp(lambda family: dispersions(family, weights), *families)
+            terms -= value * weights / dispersion * growth
         return jnp.sum(terms)
 
 

@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
+from jaxbandit._src.core.capabilities import law
 from jaxbandit._src.core.status import Status
 from jaxbandit._src.families.family import Move
 from jaxbandit._src.families.gaussian import Gaussian
@@ -45,7 +46,7 @@ def solve_half_space(game: AllocationGame) -> Solution:
     crossing = game.task.crossing(game.means, game.mask, game.setting)
     # Degenne's Lemma 15: exact for Gaussian arms, and a start for the others.
     rate = (crossing.distance / jnp.sum(jnp.abs(crossing.direction) * crossing.deviations)) ** 2 / 2
-    if type(crossing.family) is not Gaussian:
+    if law.of(crossing.family) is not Gaussian:
 
         def excess(rate: Array) -> tuple[Array, Array]:
             move, reaches = _move_at_rate(crossing, rate)
@@ -77,7 +78,7 @@ def _move_at_rate(crossing: Crossing, rate: Array) -> tuple[Move, Array]:
     """Each arm's move that costs `rate`, and the distance `(K,)` it adds per unit of rate."""
     lengths = jnp.sqrt(2 * rate) * crossing.deviations
     stopped = crossing.direction == 0
-    if type(crossing.family) is not Gaussian:
+    if law.of(crossing.family) is not Gaussian:
         longest = crossing.room * (1 - epsilon(rate))
         lengths, cut_short = crossing.lengths_at_price(rate, longest)
         stopped |= cut_short

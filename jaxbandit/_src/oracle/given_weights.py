@@ -7,26 +7,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxbandit._src.core.axes import batch_shape, flatten_array, unflatten
 from jaxbandit._src.core.pytree import detach_unless
 from jaxbandit._src.core.results import Result
 from jaxbandit._src.core.status import Status
+from jaxbandit._src.core.validation import as_dtype, as_proportions
 from jaxbandit._src.families.family import Setting
 from jaxbandit._src.numerics.elementary import epsilon, negligible_weight, tiny
 from jaxbandit._src.oracle.allocation_game import AllocationGame, make_game
-from jaxbandit._src.tasks.instances import (
-    as_dtype,
-    batch_shape,
-    blank_unusable,
-    check_setting,
-    checked,
-    flatten,
-    flatten_array,
-    unflatten,
-)
+from jaxbandit._src.tasks.instances import blank_unusable, check_setting, checked, flatten
 from jaxbandit._src.tasks.task import Task
-
-#: How far from 1 the weights may sum, as when they were rounded to a few decimals.
-_SUM_TOLERANCE = 0.01
 
 
 class Alternatives(Result):
@@ -60,7 +50,7 @@ def static_difficulty(
         task: the question.
         means: `(..., K)`.
         weights: `(..., K)`, non-negative and summing to 1 over the unmasked arms. A sum within 1%
-            of that is used as it is, so that the result can be differentiated in each weight.
+            of that is divided out.
         setting: "fixed_budget" or "fixed_confidence".
         mask: `(..., K)` booleans, True for the arms that exist.
 
@@ -85,7 +75,7 @@ def closest_alternatives(
 def _checked(task: Task, means: Any, weights: Any, setting: Setting, mask: Any) -> tuple[Any, ...]:
     check_setting(setting)
     task, means, mask = checked(task, means, mask)
-    weights = as_dtype(weights, means.dtype)
+    weights = as_dtype(weights, means.dtype, "weights")
     if weights.shape[-1:] != means.shape[-1:]:
         raise ValueError(
             f"weights needs one entry an arm: got shape {weights.shape} for means {means.shape}"
@@ -99,9 +89,8 @@ def _games(
     """A flat batch of games, with their weights, their statuses and the batch's shape."""
     shape = batch_shape(task, means, mask=mask, weights=weights)
     task, means, mask, status = flatten(task, means, mask, shape)
-    weights = jnp.where(mask, flatten_array(weights, shape, means.shape[-1]), 0)
-    valid = jnp.all(weights >= 0, axis=-1) & (jnp.abs(weights.sum(axis=-1) - 1) <= _SUM_TOLERANCE)
-    status = jnp.where(valid, status, Status.INVALID_INPUT.value)
+    weights = as_proportions(flatten_array(weights, shape, means.shape[-1]), mask)
+    status = jnp.where(jnp.isnan(weights[:, 0]), Status.INVALID_INPUT.value, status)
     task, means, weights = detach_unless(status == Status.CONVERGED.value, (task, means, weights))
     games = jax.vmap(functools.partial(make_game, setting=setting))(task, means, mask, None)
     return games, weights, status, shape

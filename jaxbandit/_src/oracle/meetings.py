@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jaxbandit._src.core.capabilities import law
 from jaxbandit._src.families.bernoulli import Bernoulli
 from jaxbandit._src.families.family import Family, Move, Setting
 from jaxbandit._src.numerics.elementary import by_precision, entropy_gap, polynomial
@@ -89,5 +90,5 @@ class BernoulliMeetings(Meetings):
 
 def meetings_for(family: Family, pair: Pair, setting: Setting) -> Meetings:
     """The fastest form that is accurate for this family and setting."""
-    lean = type(family) is Bernoulli and setting == "fixed_budget"
+    lean = law.of(family) is Bernoulli and setting == "fixed_budget"
     return (BernoulliMeetings if lean else Meetings)(family, pair, setting)

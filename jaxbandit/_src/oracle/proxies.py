@@ -7,14 +7,17 @@ tied, NaN if a mean is not finite or fewer than two arms exist.
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxbandit._src.core.axes import batch_shape
+from jaxbandit._src.core.capabilities import law
 from jaxbandit._src.families.bernoulli import Bernoulli
-from jaxbandit._src.families.family import Family
+from jaxbandit._src.families.family import Family, differs_only_in_dispersion, dispersions
 from jaxbandit._src.families.gaussian import Gaussian
 from jaxbandit._src.tasks.best_arm import BestArm
-from jaxbandit._src.tasks.instances import batch_shape, blank_unusable, checked, flatten
+from jaxbandit._src.tasks.instances import blank_unusable, checked, flatten
 from jaxbandit._src.tasks.pairs import make_pair
 
 
@@ -60,13 +63,15 @@ def two_arm_difficulty_bound(
     task, means, _ = checked(BestArm(family), means)
     if means.shape[-1] != 2:
         raise ValueError(f"Lemma 20 is about two arms, but means has shape {means.shape}")
+    if not differs_only_in_dispersion(task.family):
+        raise ValueError("Lemma 20 is about two arms of one family, but a parameter differs by arm")
     shape = batch_shape(task, means)
     task, means, _, status = flatten(task, means, None, shape)
     if sub_gaussian_variance is not None:
         variance = jnp.broadcast_to(jnp.asarray(sub_gaussian_variance, means.dtype), shape).ravel()
-    elif isinstance(task.family, Gaussian):
-        variance = task.family.variance.max(axis=-1)
-    elif isinstance(family, Bernoulli):
+    elif law.of(family) is Gaussian:
+        variance = jax.vmap(dispersions)(task.family, means).max(axis=-1)
+    elif law.of(family) is Bernoulli:
         variance = jnp.asarray(0.25, means.dtype)
     else:
         raise ValueError(

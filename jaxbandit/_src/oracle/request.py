@@ -1,9 +1,8 @@
-"""Sharing a large eager batch among the CPU's cores."""
+"""The oracle's arguments, and how a large batch of them is shared among the cores."""
 
 import functools
 import math
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -11,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxbandit._src.core.pytree import map_parameters
-from jaxbandit._src.execution.cores import is_eager, jitted, num_cores
+from jaxbandit._src.core.axes import batch_shape, flatten_parameters, flatten_with_axes, unflatten
+from jaxbandit._src.core.pytree import ARM
+from jaxbandit._src.execution.cores import jitted, over_cores, runs_now_on_one_cpu
 from jaxbandit._src.families.family import Setting
 from jaxbandit._src.games.projected_gradient import ProjectedGradient
-from jaxbandit._src.tasks.instances import batch_shape, flatten_array, unflatten
 from jaxbandit._src.tasks.task import Task
 
 _FEWEST_ARMS_A_CORE = 1 << 14
@@ -37,43 +36,30 @@ class Request(NamedTuple):
         return batch_shape(self.task, self.means, mask=self.mask, min_weight=floor)
 
 
-def over_cores(solve: Callable[[Request, Setting], Any], request: Request, setting: Setting) -> Any:
+def solve_request(
+    solve: Callable[[Request, Setting], Any], request: Request, setting: Setting
+) -> Any:
     """`solve(request, setting)`, compiled, and cut into one part a core where that pays."""
     shape = request.shape
     size = math.prod(shape)
-    parts = min(num_cores(), size, size * request.means.shape[-1] // _FEWEST_ARMS_A_CORE)
-    if parts < 1 or not _runs_now_on_one_cpu(request):
+    parts = min(size, size * request.means.shape[-1] // _FEWEST_ARMS_A_CORE)
+    if parts < 1 or not runs_now_on_one_cpu(request):
         return jitted(solve, (1,), one_core=False)(request, setting)
-
-    length = -(-size // parts)
-    starts = [np.int32(min(start, size - length)) for start in range(0, size, length)]
-    # JAX's settings belong to this thread, so the others get only finished arrays and code.
-    request = jax.device_put(request)
-    program = jitted(_solve_part, (2, 3, 4), one_core=True)
-    compiled = program.lower(request, starts[0], solve, setting, length).compile()
-    with ThreadPoolExecutor(parts) as pool:
-        results = pool.map(lambda start: jax.block_until_ready(compiled(request, start)), starts)
-        return _join(list(results), shape)
+    return _join(over_cores(_solve_part, request, size, parts, solve, setting), shape)
 
 
-def _runs_now_on_one_cpu(request: Request) -> bool:
-    if jax.default_backend() != "cpu" or not is_eager(request):
-        return False
-    arrays = [leaf for leaf in jax.tree.leaves(request) if isinstance(leaf, jax.Array)]
-    return all(array.devices() == {jax.local_devices()[0]} for array in arrays)
-
-
-def _solve_part(request: Request, start: Array, solve: Any, setting: Setting, length: int) -> Any:
+def _solve_part(
+    request: Request, start: Array, _wanted: Array, length: int, solve: Any, setting: Setting
+) -> Any:
     task, means, mask, floor, solver = request
+    layout = request.shape, None, means.shape[-1]
 
-    def take(_name: str, value: Any, per_arm: bool) -> Any:
-        if value is None:
-            return None
-        flat = flatten_array(value, request.shape, *means.shape[-1:] if per_arm else ())
-        return lax.dynamic_slice_in_dim(flat, start, length)
+    def flat(value: Any, *axes: str) -> Any:
+        return None if value is None else flatten_with_axes(value, axes, *layout)
 
-    arrays = take("means", means, True), take("mask", mask, True), take("floor", floor, False)
-    return solve(Request(map_parameters(take, task), *arrays, solver), setting)
+    whole = flatten_parameters(task, *layout), flat(means, ARM), flat(mask, ARM), flat(floor)
+    part = jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, start, length), whole)
+    return solve(Request(*part, solver), setting)  # type: ignore[call-arg]
 
 
 @functools.partial(jax.jit, static_argnums=1)

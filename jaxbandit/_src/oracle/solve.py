@@ -8,9 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxbandit._src.core.axes import flatten_array, unflatten
 from jaxbandit._src.core.pytree import detach_unless
 from jaxbandit._src.core.results import Result
 from jaxbandit._src.core.status import Status, raise_unless_converged
+from jaxbandit._src.core.validation import as_dtype
 from jaxbandit._src.families.family import Setting
 from jaxbandit._src.games.derivatives import with_derivatives
 from jaxbandit._src.games.game import is_representable, solution_status
@@ -18,17 +20,9 @@ from jaxbandit._src.games.projected_gradient import ProjectedGradient
 from jaxbandit._src.numerics.elementary import epsilon
 from jaxbandit._src.oracle.allocation_game import make_game
 from jaxbandit._src.oracle.best_arm_slopes import SlopedGame
-from jaxbandit._src.oracle.request import Request, over_cores
+from jaxbandit._src.oracle.request import Request, solve_request
 from jaxbandit._src.oracle.solvers import solve_games
-from jaxbandit._src.tasks.instances import (
-    as_dtype,
-    blank_unusable,
-    check_setting,
-    checked,
-    flatten,
-    flatten_array,
-    unflatten,
-)
+from jaxbandit._src.tasks.instances import blank_unusable, check_setting, checked, flatten
 from jaxbandit._src.tasks.task import Task
 
 
@@ -99,7 +93,7 @@ def oracle(
         raise TypeError(f"solver must be None or a ProjectedGradient(), got {solver!r}")
     task, means, mask = checked(task, means, mask)
     request = Request(task, means, mask, _floor(min_weight, means, mask), solver)
-    return over_cores(_oracle, request, setting)
+    return solve_request(_oracle, request, setting)
 
 
 def _floor(min_weight: Any, means: Any, mask: Any) -> Any:

@@ -7,7 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxbandit._src.core import capabilities
+from jaxbandit._src.core.axes import parameters_of
+from jaxbandit._src.core.pytree import ARM
 from jaxbandit._src.execution.blocks import map_blocks
+from jaxbandit._src.families.family import differs_only_in_dispersion
 from jaxbandit._src.families.gaussian import Gaussian
 from jaxbandit._src.games.game import Solution
 from jaxbandit._src.games.interior_point import solve_to_second_order
@@ -20,33 +24,44 @@ from jaxbandit._src.tasks.half_space import HalfSpace
 from jaxbandit._src.tasks.positivity import Positivity
 from jaxbandit._src.tasks.thresholding import Thresholding
 
-_NEWTON_BLOCK = 1 << 13
-_GENERAL_BLOCK = 1 << 12
+Solved = tuple[Solution, Array | None]
+
+#: The arms, and the entries of pieces, whose working arrays stay in a CPU's cache.
+_NEWTON_BLOCK, _GENERAL_BLOCK = 1 << 13, 1 << 12
 
 
 def solve_games(
     games: AllocationGame, usable: Array, solver: ProjectedGradient | None, *, masked: bool
-) -> tuple[Solution, Array | None]:
+) -> Solved:
     """Solve a flat batch of games where `usable`, without derivatives.
 
     `masked` is false if all arms exist.
 
     Also return the values' derivatives `(B, K)` in the means, where they suit a `SlopedGame`.
     """
-    dtype = games.means.dtype
-    # A subclass may have changed the pieces, so only the exact types take the short cuts.
-    kind = type(games.task)
-    one: Callable[[AllocationGame], Solution]
     if solver is not None:
-        one = functools.partial(solver.solve, dtype=dtype)
-    elif kind in (Thresholding, Positivity):
-        one = solve_threshold_task
-    elif kind is BestArm and games.floor is None:
-        return _solve_best_arms(games, usable, masked)
-    elif kind is HalfSpace and games.floor is None:
-        one = solve_half_space
-    else:
-        one = functools.partial(solve_to_second_order, dtype=dtype)
+        return _one_by_one(functools.partial(solver.solve, dtype=games.means.dtype), games, usable)
+    return (capabilities.solver.of(games.task) or _solve_any)(games, usable, masked)
+
+
+def _solve_any(games: AllocationGame, usable: Array, _masked: bool) -> Solved:
+    solve = functools.partial(solve_to_second_order, dtype=games.means.dtype)
+    return _one_by_one(solve, games, usable)
+
+
+def _solve_threshold_tasks(games: AllocationGame, usable: Array, _masked: bool) -> Solved:
+    return _one_by_one(solve_threshold_task, games, usable)
+
+
+def _solve_half_spaces(games: AllocationGame, usable: Array, masked: bool) -> Solved:
+    if games.floor is not None:
+        return _solve_any(games, usable, masked)
+    return _one_by_one(solve_half_space, games, usable)
+
+
+def _one_by_one(
+    one: Callable[[AllocationGame], Solution], games: AllocationGame, usable: Array
+) -> Solved:
     _, num_pieces, arms_a_piece = games.pieces.arms.shape
     block = _GENERAL_BLOCK // (num_pieces * arms_a_piece)
     return map_blocks(lambda part: jax.vmap(one)(_blank(*part)), (games, usable), block), None
@@ -57,9 +72,11 @@ def _blank(games: AllocationGame, usable: Array) -> AllocationGame:
     return games.replace(means=jnp.where(usable[:, None], games.means, jnp.nan))
 
 
-def _solve_best_arms(
-    games: AllocationGame, usable: Array, masked: bool
-) -> tuple[Solution, Array | None]:
+def _solve_best_arms(games: AllocationGame, usable: Array, masked: bool) -> Solved:
+    family = games.task.family
+    elementwise = all(axes in ((), (ARM,)) for _, _, axes in parameters_of(family))
+    if games.floor is not None or not elementwise or not differs_only_in_dispersion(family):
+        return _solve_any(games, usable, masked)
     size, num_arms = games.means.shape
     # A CPU vectorises along the last axis, so the longer one goes there. A GPU gives each instance
     # a thread either way.
@@ -81,6 +98,11 @@ def _solve_best_arms(
         return jax.tree.map(arrange, solved)
 
     solution, slopes = map_blocks(solve_block, (games, usable), _NEWTON_BLOCK // num_arms)
-    family = games.task.family
-    plain = type(family) is Gaussian or not jax.tree.leaves(family)
+    plain = capabilities.law.of(family) is Gaussian or not jax.tree.leaves(family)
     return solution, slopes if plain else None
+
+
+capabilities.solver.declare(BestArm, _solve_best_arms)
+capabilities.solver.declare(Thresholding, _solve_threshold_tasks)
+capabilities.solver.declare(Positivity, _solve_threshold_tasks)
+capabilities.solver.declare(HalfSpace, _solve_half_spaces)

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxbandit._src.core.axes import batch_shape
 from jaxbandit._src.plots.style import COLOURS, GREY, arm_names, axes_or_new, finish, plain, vector
-from jaxbandit._src.tasks.instances import batch_shape, checked
+from jaxbandit._src.tasks.instances import checked
 from jaxbandit.allocation import oracle, static_difficulty
 from jaxbandit.families import Setting
 from jaxbandit.tasks import Task

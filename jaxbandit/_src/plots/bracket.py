@@ -9,8 +9,9 @@ import jax
 import numpy as np
 from jax import Array
 
+from jaxbandit._src.core.axes import batch_shape
 from jaxbandit._src.plots.style import COLOURS, axes_or_new, finish
-from jaxbandit._src.tasks.instances import batch_shape, checked
+from jaxbandit._src.tasks.instances import checked
 from jaxbandit.allocation import OracleResult, ProjectedGradient, oracle
 from jaxbandit.families import Setting
 from jaxbandit.tasks import Task

@@ -8,7 +8,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit._src.algorithms.algorithm import Algorithm
+from jaxbandit._src.core.axes import batch_shape, unflatten
 from jaxbandit._src.core.status import Status
+from jaxbandit._src.core.validation import as_dtype
 from jaxbandit._src.execution.chunks import map_runs
 from jaxbandit._src.hypothesis_tests.conditions import Flagged, blank, raise_if_alone, status_of
 from jaxbandit._src.hypothesis_tests.distances import KL_CAUSES, kl_divergence
@@ -16,7 +18,7 @@ from jaxbandit._src.hypothesis_tests.distributions import DISTRIBUTIONS, Distrib
 from jaxbandit._src.simulation.arguments import Arguments, Instance, check_arguments, instances_of
 from jaxbandit._src.simulation.play import play
 from jaxbandit._src.simulation.runs import check_runs, stream_of
-from jaxbandit._src.tasks.instances import as_dtype, as_means, batch_shape, unflatten
+from jaxbandit._src.tasks.instances import as_means
 from jaxbandit._src.tasks.task import Task
 
 _CAUSES = {

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit._src.core.status import Status
+from jaxbandit._src.core.validation import as_dtype
 from jaxbandit._src.families.bernoulli import Bernoulli
-from jaxbandit._src.families.family import Family
+from jaxbandit._src.families.family import Family, central_mean
 from jaxbandit._src.hypothesis_tests.conditions import Flagged, blank, raise_if_alone, status_of
 from jaxbandit._src.hypothesis_tests.distances import pinsker
-from jaxbandit._src.hypothesis_tests.distributions import Pair, as_arrays, central_mean, screen
+from jaxbandit._src.hypothesis_tests.distributions import Pair, as_arrays, screen
 from jaxbandit._src.numerics.roots import differentiable_root
-from jaxbandit._src.tasks.instances import as_dtype
 
 #: The constant c of Theorem 16.7 as the lecture gives it.
 LECTURE_CONSTANT = 1 / (16 * math.sqrt(2))

@@ -7,15 +7,16 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit._src.algorithms.algorithm import Algorithm
-from jaxbandit._src.core.pytree import map_parameters
+from jaxbandit._src.core.axes import map_parameters
 from jaxbandit._src.core.status import Status
 from jaxbandit._src.core.validation import check_count
+from jaxbandit._src.experiment.problems import MAX_BUDGET
 from jaxbandit._src.families.bernoulli import Bernoulli
-from jaxbandit._src.families.family import Family
+from jaxbandit._src.families.family import Family, central_mean
 from jaxbandit._src.hypothesis_tests.conditions import Flagged, blank, raise_if_alone, status_of
-from jaxbandit._src.hypothesis_tests.distributions import as_arrays, central_mean, screen
+from jaxbandit._src.hypothesis_tests.distributions import as_arrays, screen
 from jaxbandit._src.regret.lower_bound import RegretBound, regret_at, regret_lower_bound, tune_gap
-from jaxbandit._src.simulation.arguments import MAX_BUDGET, MAX_RUNS
+from jaxbandit._src.simulation.arguments import MAX_RUNS
 from jaxbandit._src.simulation.runs import simulate
 from jaxbandit._src.tasks.best_arm import BestArm
 
@@ -97,7 +98,7 @@ def two_instance_regret(
         regret_lower_bound(num_arms, budget, family=family, base=base, gap=gap).gap,
     )
     family, base, gap, _ = as_arrays(family, central_mean(family) if base is None else base, gap, 1)
-    task = BestArm(map_parameters(lambda _name, value, _per_arm: value[..., None], family))
+    task = BestArm(map_parameters(lambda _name, value, _axes: value[..., None], family))
     keys, arms = jax.random.split(key, 4), jnp.arange(num_arms)
 
     def counts_on(key: Array, means: Array) -> tuple[Array, Array]:

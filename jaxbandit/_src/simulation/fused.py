@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbandit._src.algorithms.apt import APT, apt_score
+from jaxbandit._src.core.capabilities import fused_kernel, law
 from jaxbandit._src.families.bernoulli import Bernoulli
 from jaxbandit._src.numerics.streams import Stream
 from jaxbandit._src.simulation.arguments import Arguments, Instance
@@ -21,16 +22,17 @@ from jaxbandit._src.simulation.arguments import Arguments, Instance
 # One warpgroup, which is the least that Mosaic GPU runs.
 _BLOCK = 128
 _MOST_ARMS = 32
+fused_kernel.declare(APT)
 
 
 def check_fusable(arguments: Arguments) -> None:
     """Raise unless the kernel covers this simulation."""
-    algorithm, family = type(arguments.algorithm), type(arguments.task.family)
+    algorithm, family = arguments.algorithm, arguments.task.family
     dtype, num_arms = arguments.means.dtype, arguments.means.shape[-1]
     backend = jax.default_backend()
     needs = (
-        (algorithm is APT, f"APT, not {algorithm.__name__}"),
-        (family is Bernoulli, f"Bernoulli arms, not {family.__name__}"),
+        (fused_kernel.of(algorithm), f"APT, not {type(algorithm).__name__}"),
+        (law.of(family) is Bernoulli, f"Bernoulli arms, not {type(family).__name__}"),
         (dtype == jnp.float32, f"float32 means, not {dtype}"),
         (num_arms <= _MOST_ARMS, f"at most {_MOST_ARMS} arms, not {num_arms}"),
         (arguments.mask is None, "every arm to exist, without a mask"),

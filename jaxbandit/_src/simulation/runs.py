@@ -1,6 +1,9 @@
 """The entry point of simulation, and its result."""
 
 import functools
+import math
+import warnings
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,11 +12,15 @@ import numpy as np
 from jax import Array
 
 from jaxbandit._src.algorithms.algorithm import Algorithm
+from jaxbandit._src.core.axes import unflatten
 from jaxbandit._src.core.results import Result
-from jaxbandit._src.core.status import SolveError, Status, raise_unless_converged
-from jaxbandit._src.core.validation import check_count
+from jaxbandit._src.core.status import Status, raise_unless_converged
+from jaxbandit._src.core.validation import check_count, is_traced
 from jaxbandit._src.execution.chunks import default_chunk_size, map_runs
-from jaxbandit._src.numerics.choice import arm_max, arm_sum
+from jaxbandit._src.execution.cores import over_cores
+from jaxbandit._src.execution.reductions import arm_max, arm_sum
+from jaxbandit._src.experiment.step import blank_answers, raise_if_illegal
+from jaxbandit._src.numerics.elementary import without_derivative
 from jaxbandit._src.numerics.streams import Stream
 from jaxbandit._src.simulation.arguments import (
     MAX_RUNS,
@@ -24,9 +31,9 @@ from jaxbandit._src.simulation.arguments import (
 )
 from jaxbandit._src.simulation.fused import check_fusable
 from jaxbandit._src.simulation.play import play
-from jaxbandit._src.simulation.run_ranges import over_cores
-from jaxbandit._src.tasks.instances import unflatten
 from jaxbandit._src.tasks.task import Task
+
+_FEWEST_RUNS_A_CORE = 64
 
 
 class Runs(Result):
@@ -61,22 +68,13 @@ class Runs(Result):
     @property
     def mean_counts(self) -> Array:
         """`(..., K)`, the mean pulls of each arm: E[N_k] in Theorem 2 of Degenne (2023)."""
-        return jnp.mean(self.counts.astype(self.regret.dtype), axis=-2)
+        return without_derivative(jnp.mean(self.counts.astype(self.regret.dtype), -2), self.regret)
 
     def check(self) -> "Runs":
         """Raise `SolveError` unless every instance was valid and has one answer."""
         raise_if_illegal(self.illegal)
         raise_unless_converged(self.status)
         return self
-
-
-def raise_if_illegal(illegal: Array) -> None:
-    """Raise `SolveError` if an algorithm broke the rules."""
-    if np.any(illegal):
-        raise SolveError(
-            "the algorithm asked for pulls that were negative, of an arm that does not exist, or "
-            "over the budget. Have `select` keep to problem.mask and to problem.budget"
-        )
 
 
 def simulate(
@@ -112,15 +110,57 @@ def simulate(
             on at most 32 unmasked Bernoulli arms in float32, on an NVIDIA GPU from Hopper on.
 
     Returns:
-        The `Runs`.
+        The `Runs`. Random draws have no derivative: that of a float is NaN, and asking for one
+        warns, since JAX takes that of `correct` or `counts` to be 0.
     """
     arguments = check_arguments(task, means, algorithm, budget, mask)
     num_runs, first_run, chunk_size = check_runs(arguments, num_runs, first_run, chunk_size)
     if fused:
         check_fusable(arguments)
     program = _simulate_fused if fused else _simulate
-    parts = over_cores(program, key, arguments, first_run, num_runs, chunk_size)
-    return parts[0] if len(parts) == 1 else _join(parts, num_runs)
+    parts = over_runs(program, key, arguments, first_run, num_runs, chunk_size)
+    runs = parts[0] if len(parts) == 1 else _join(parts, num_runs)
+    if not is_traced(arguments):
+        return runs
+    return runs.replace(regret=_warn_of_derivative(without_derivative(runs.regret, arguments)))
+
+
+@jax.custom_jvp
+def _warn_of_derivative(regret: Array) -> Array:
+    return regret
+
+
+@_warn_of_derivative.defjvp
+def _warn_of_derivative_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    warnings.warn(
+        "simulated runs have no derivative, and a gradient of their errors or counts would be 0. "
+        "Differentiate exact_log_error or asymptotic_difficulty, or stop_gradient the arguments",
+        stacklevel=1,
+    )
+    return primals[0], tangents[0]
+
+
+def over_runs(
+    program: Callable[..., Any],
+    key: Any,
+    arguments: Arguments,
+    first_run: Any,
+    num_runs: int,
+    chunk_size: int,
+    progress: Callable[[int], None] | None = None,
+) -> list[Any]:
+    """`program(key, arguments, first_run, num_wanted, num_runs, chunk_size)` on ranges of the runs.
+
+    Only the first `num_wanted` runs of a range count. See `over_cores`.
+    """
+    chunks = math.prod(arguments.shape) * num_runs // chunk_size
+    parts, inputs = min(chunks, num_runs // _FEWEST_RUNS_A_CORE), (key, arguments, first_run)
+    return over_cores(_range, inputs, num_runs, parts, program, chunk_size, progress=progress)
+
+
+def _range(inputs: Any, start: Array, wanted: Array, length: int, program: Any, chunk: int) -> Any:
+    key, arguments, first_run = inputs
+    return program(key, arguments, first_run.astype(jnp.uint32) + start, wanted, length, chunk)
 
 
 def check_runs(
@@ -131,7 +171,9 @@ def check_runs(
     if not isinstance(first_run, jax.core.Tracer):
         first_run = np.uint32(check_count("first_run", first_run, 2**32 - num_runs, least=0))
     if chunk_size is None:
-        chunk_size = default_chunk_size(arguments.algorithm, arguments.means.shape[-1])
+        chunk_size = default_chunk_size(
+            arguments.means.shape[-1], arguments.algorithm.cpu_chunk_size
+        )
     return num_runs, first_run, check_count("chunk_size", chunk_size, MAX_RUNS)
 
 
@@ -157,7 +199,7 @@ def _simulate(
         means, was_run = instance.means, instance.problem.budget > 0
         gaps = arm_max(means, instance.problem.mask) - means
         regret = arm_sum(history.counts.astype(means.dtype) * gaps[:, None])
-        answers = jnp.where(was_run, answers, False if answers.dtype == bool else -1)
+        answers = blank_answers(was_run, answers)
         regret = jnp.where(was_run, regret, jnp.nan)
         return correct, history.counts.T, answers, regret, capped, illegal
 

@@ -16,7 +16,7 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxbandit._src.core.pytree import map_parameters
+from jaxbandit._src.core.axes import Axes, map_parameters
 from jaxbandit._src.core.validation import check_count
 from jaxbandit._src.sweeps.jobs import InstanceJob, SearchJob
 from jaxbandit._src.sweeps.settings import Settings, describe
@@ -49,8 +49,8 @@ class ShardedBlocks:
 
         self.own: Columns = {}  # The parameters that differ from row to row.
 
-        def set_aside(name: str, value: Any, per_arm: bool) -> Any:
-            axes = np.shape(value)[: max(np.ndim(value) - per_arm, 0)]
+        def set_aside(name: str, value: Any, named: Axes) -> Any:
+            axes = np.shape(value)[: max(np.ndim(value) - len(named), 0)]
             if axes not in ((), (self.size,)):
                 raise ValueError(
                     f"{name} has shape {np.shape(value)}: it must be shared by all instances, or "
@@ -58,7 +58,7 @@ class ShardedBlocks:
                 )
             if axes:
                 self.own[name] = np.asarray(value)
-            return None if axes else value
+            return 0.0 if axes else value
 
         self.shared = job.replace(task=map_parameters(set_aside, job.task))
         # With the job's values in plain sight, a wrong one raises before anything is written.
@@ -101,7 +101,7 @@ class ShardedBlocks:
 
 def _columns(job: InstanceJob, inputs: tuple[Any, ...]) -> dict[str, Array]:
     indices, means, mask, own = inputs
-    task = map_parameters(lambda name, value, _per_arm: own.get(name, value), job.task)
+    task = map_parameters(lambda name, value, _axes: own.get(name, value), job.task)
     given = {"means": means} if mask is None else {"means": means, "mask": mask}
     return given | job.replace(task=task).run(indices, means, mask)
 

@@ -26,7 +26,7 @@ class BestArm(Task):
         return jnp.argmax(jnp.where(mask, means, -jnp.inf)).astype(jnp.int32)
 
     def is_tied(self, means: Array, mask: Array) -> Array:
-        return jnp.sum(mask & (means == arm_max(jnp.where(mask, means, -jnp.inf), 0))) > 1
+        return jnp.sum(mask & (means == arm_max(means, mask))) > 1
 
     def pieces(self, means: Array, mask: Array) -> Pieces:
         best = self.answer(means, mask)

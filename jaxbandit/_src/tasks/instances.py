@@ -2,28 +2,34 @@
 
 import math
 import warnings
-from typing import Any, NamedTuple, TypeVar, get_args
+from typing import Any, NamedTuple, get_args
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxbandit._src.core.pytree import detach_unless, map_parameters
+from jaxbandit._src.core.axes import (
+    batch_shape,
+    cast_parameters,
+    flatten_array,
+    flatten_parameters,
+    flatten_with_axes,
+)
+from jaxbandit._src.core.pytree import ARM, detach_unless
 from jaxbandit._src.core.status import Status
+from jaxbandit._src.core.validation import ENABLE_FLOAT64, as_array, as_dtype, is_traced
 from jaxbandit._src.families.family import Setting
 from jaxbandit._src.families.gaussian import Gaussian
 from jaxbandit._src.tasks.best_arm import BestArm
 from jaxbandit._src.tasks.task import Task
-
-T = TypeVar("T")
 
 
 class Instances(NamedTuple):
     """A flat batch of B instances, ready for `vmap`.
 
     Attributes:
-        task: its per-arm parameters are `(B, K)`, the others `(B,)`.
+        task: its parameters are `(B, ...)`, with their named axes last.
         means: `(B, K)`. Masked arms hold copies of a real arm, here and in the parameters.
         mask: `(B, K)`.
         status: `(B,)`: CONVERGED if the instance can be worked on, else INVALID_INPUT or TIED.
@@ -44,27 +50,16 @@ def check_setting(setting: str) -> None:
 
 def as_means(means: Any, name: str = "means", task: Task | None = None) -> Any:
     """An array `(..., K)` in float32 or float64. Lists and integers get JAX's default type."""
-    if not isinstance(means, jax.Array):
-        traced = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(means))
-        means = jnp.asarray(means) if traced else np.asarray(means)
-    if means.ndim == 0 or means.shape[-1] == 0:
-        raise ValueError(f"{name} needs the arms along its last axis, got shape {means.shape}")
-    if means.dtype.kind in "iub":
-        return means.astype(jnp.result_type(float))
-    if means.dtype not in (np.float32, np.float64):
-        raise TypeError(f"{name} must be numbers in float32 or float64, got {means.dtype}")
-    if means.dtype != jax.dtypes.canonicalize_dtype(means.dtype):
-        return _narrow(np.asarray(means), name, task)
-    return means.astype(means.dtype) if getattr(means, "weak_type", False) else means
-
-
-def as_dtype(value: Any, dtype: Any) -> Any:
-    """An array of this float type, made without a device call unless it is on a device already."""
-    if isinstance(value, jax.Array):
-        return value if value.dtype == dtype and not value.weak_type else value.astype(dtype)
-    if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value)):
-        return jnp.asarray(value, dtype)
-    return np.asarray(value, dtype)
+    given = as_array(means, name)
+    if given.ndim == 0 or given.shape[-1] == 0:
+        raise ValueError(f"{name} needs the arms along its last axis, got shape {given.shape}")
+    if given.dtype.kind not in "iub" and given.dtype not in (np.float32, np.float64):
+        raise TypeError(f"{name} must be numbers in float32 or float64, got {given.dtype}")
+    dtype = jax.dtypes.canonicalize_dtype(given.dtype if given.dtype.kind == "f" else float)
+    # A list may hold JAX's floats beside Python's, which have more digits.
+    mixed = isinstance(given, jax.Array) and given is not means and not is_traced(means)
+    _warn_if_rounding_matters(np.array(means) if mixed else given, dtype, name, task)
+    return as_dtype(given, dtype)
 
 
 def checked(task: Task, means: Any, mask: Any = None) -> tuple[Task, Any, Any]:
@@ -78,69 +73,31 @@ def checked(task: Task, means: Any, mask: Any = None) -> tuple[Task, Any, Any]:
             f"means, got shape {means.shape}"
         )
     if mask is not None:
-        mask = mask if isinstance(mask, jax.Array) else np.asarray(mask)
+        mask = as_array(mask, "mask")
         if mask.dtype != bool:
             raise TypeError(f"mask must be boolean, True for the arms that exist; got {mask.dtype}")
-    task = map_parameters(lambda _name, value, _per_arm: as_dtype(value, means.dtype), task)
+    task = cast_parameters(task, means.dtype)
     batch_shape(task, means, mask=mask)
     return task, means, mask
-
-
-def batch_shape(task: Task, means: Any, **per_arm_arrays: Any) -> tuple[int, ...]:
-    """The batch axes to which the means, the parameters and further `(..., K)` arrays broadcast."""
-    shape = means.shape
-
-    def include(name: str, value: Any, per_arm: bool) -> Any:
-        nonlocal shape
-        own = np.shape(value) if per_arm else (*np.shape(value), 1)
-        sizes = zip(reversed(own), reversed(shape), strict=False)
-        if own[-1:] not in ((), (1,), shape[-1:]) or any(1 != a != b != 1 for a, b in sizes):
-            rule = (
-                "its last axis is the arms, so one value an instance needs shape (..., 1)"
-                if per_arm
-                else "it holds one value an instance"
-            )
-            raise ValueError(
-                f"{name} has shape {np.shape(value)}, which does not fit means of shape "
-                f"{means.shape}: {rule}"
-            )
-        shape = np.broadcast_shapes(shape, own)
-        return value
-
-    map_parameters(include, task)
-    for name, value in per_arm_arrays.items():
-        include(name, value, True)
-    return shape[:-1]
 
 
 def flatten(task: Task, means: Array, mask: Array | None, shape: tuple[int, ...]) -> Instances:
     """Broadcast `checked` arguments to the batch axes `shape`, flatten them, and screen them."""
     num_arms = means.shape[-1]
     flat_mask = flatten_array(True if mask is None else mask, shape, num_arms)
-
-    def spread(_name: str, value: Array, per_arm: bool) -> Array:
-        if not per_arm:
-            return flatten_array(value, shape)
-        flat = flatten_array(value, shape, num_arms)
-        if mask is None:
-            return flat
-        real = jnp.take_along_axis(flat, jnp.argmax(flat_mask, axis=-1, keepdims=True), axis=-1)
-        return jnp.where(flat_mask, flat, lax.stop_gradient(real))
-
-    task, means = map_parameters(spread, task), spread("means", means, True)
+    layout = shape, None if mask is None else flat_mask, num_arms
+    task, means = flatten_parameters(task, *layout), flatten_with_axes(means, (ARM,), *layout)
     status = jax.vmap(_screen)(*lax.stop_gradient((task, means)), flat_mask)
     task, means = detach_unless(status == Status.CONVERGED, (task, means))
     return Instances(task, means, flat_mask, status)
 
 
-def flatten_array(value: Any, shape: tuple[int, ...], *trailing: int) -> Array:
-    """Broadcast to `(*shape, *trailing)` and merge the batch axes into one."""
-    return jnp.broadcast_to(value, (*shape, *trailing)).reshape(math.prod(shape), *trailing)
-
-
-def unflatten(tree: T, shape: tuple[int, ...]) -> T:
-    """Give each array's leading axis the batch axes `shape` again."""
-    return jax.tree.map(lambda leaf: leaf.reshape((*shape, *leaf.shape[1:])), tree)
+def is_well_posed(task: Task, means: Array, mask: Array) -> Array:
+    """Whether one instance's parameters are valid, and allow more than one answer."""
+    valid = task.is_valid(means, mask) & (jnp.sum(mask) >= task.min_arms)
+    for leaf in jax.tree.leaves(task):
+        valid &= jnp.all(jnp.isfinite(leaf))
+    return valid & jnp.all(task.family.dispersion > 0)
 
 
 def blank_unusable(status: Array, values: Array, tied: float = math.inf) -> Array:
@@ -151,31 +108,37 @@ def blank_unusable(status: Array, values: Array, tied: float = math.inf) -> Arra
 
 
 def _screen(task: Task, means: Array, mask: Array) -> Array:
-    valid = jnp.all(task.family.contains(means)) & task.is_valid(means, mask)
-    valid &= jnp.sum(mask) >= task.min_arms
-    for leaf in jax.tree.leaves(task):
-        valid &= jnp.all(jnp.isfinite(leaf))
+    valid = jnp.all(task.family.contains(means)) & is_well_posed(task, means, mask)
     status = jnp.where(task.is_tied(means, mask), Status.TIED.value, Status.CONVERGED.value)
     return jnp.where(valid, status, Status.INVALID_INPUT.value).astype(jnp.int32)
 
 
-def _narrow(means: np.ndarray, name: str, task: Task | None) -> np.ndarray:
-    """Cast to float32 as JAX would with x64 off, but not silently if that bends a gap."""
-    if task is not None:
-        batch_shape(task, means)
-    if task is None or any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(task)):
+def _warn_if_rounding_matters(means: Any, dtype: Any, name: str, task: Task | None) -> None:
+    """JAX narrows silently, which may bend a gap or the distance to an end of the range."""
+    if is_traced(means):
+        return
+    if task is None or is_traced(task):
         task = BestArm(Gaussian())
-
-    def gaps(dtype: Any) -> np.ndarray:
-        rounded = jax.tree.map(lambda x: np.asarray(x, dtype).astype(float), (task, means))
-        return rounded[0].deciding_gaps(rounded[1])
-
+    whole = means.dtype.kind in "iu"
     with np.errstate(all="ignore"):
-        exact = gaps(np.float64)
-        if np.any(np.abs(gaps(np.float32) - exact) > 0.01 * np.abs(exact)):
-            warnings.warn(
-                f"{name} were narrowed to float32, which changed a gap that matters by over 1%. "
-                "To keep float64, call jax.config.update('jax_enable_x64', True) first.",
-                stacklevel=5,
-            )
-        return means.astype(np.float32)
+        leaves = map(np.asarray, jax.tree.leaves(task) if dtype == np.float32 else ())
+        if not (whole or means.dtype != dtype or any(np.any(x != x.astype(dtype)) for x in leaves)):
+            return
+        batch_shape(task, means)
+        wide = np.longdouble if whole else float
+
+        def gaps(dtype: Any) -> list[np.ndarray]:
+            own = jax.tree.map(lambda x: np.asarray(x, dtype).astype(float), task)
+            rounded = np.asarray(means).astype(dtype).astype(wide)
+            lower, upper = np.asarray(own.family.lower), np.asarray(own.family.upper)
+            return [own.deciding_gaps(rounded), rounded - lower, upper - rounded]
+
+        pairs = zip(gaps(dtype), gaps(wide), strict=True)
+        bent = any(np.any(np.abs(near - exact) > 0.01 * np.abs(exact)) for near, exact in pairs)
+    if bent:
+        advice = f"{ENABLE_FLOAT64}, and pass float64" if dtype == np.float32 else "shift the means"
+        warnings.warn(
+            f"{name} or the task's parameters were narrowed to {dtype}, which changed a gap that "
+            f"matters by over 1%. To keep it, {advice}.",
+            stacklevel=5,
+        )

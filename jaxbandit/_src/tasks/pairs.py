@@ -6,8 +6,17 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxbandit._src.core.axes import take_arms
 from jaxbandit._src.core.pieces import Closest
-from jaxbandit._src.families.family import Family, Move, Point, Setting
+from jaxbandit._src.families.family import (
+    Family,
+    Move,
+    Point,
+    Setting,
+    differs_only_in_dispersion,
+    dispersions,
+)
+from jaxbandit._src.tasks.unlike_pairs import meet_unlike
 
 
 class Pair(NamedTuple):
@@ -71,7 +80,11 @@ def closest_swaps(
     family: Family, means: Array, arms: Array, weights: Array, setting: Setting
 ) -> Closest:
     """`Task.closest` for pieces in which two arms swap ranks; `arms` and `weights` are `(J, 2)`."""
-    dispersion = jnp.broadcast_to(jnp.asarray(family.dispersion, means.dtype), means.shape)[arms]
+    dispersion = dispersions(family, means)[arms]
+    if not differs_only_in_dispersion(family):
+        points, prices, slack = meet_unlike(family, means, arms, weights / dispersion, setting)
+        return Closest(points, prices / dispersion, slack)
+    family = take_arms(family, arms[:, 0])
     pair = make_pair(family, *means[arms].T)
     first_weights, second_weights = (weights / dispersion).T
     point, first, second = meet(family, pair, first_weights, second_weights, setting)

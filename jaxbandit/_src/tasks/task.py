@@ -7,16 +7,25 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxbandit._src.core.capabilities import errors_are_pieces, keeps
 from jaxbandit._src.core.pieces import Closest, Pieces
 from jaxbandit._src.core.pytree import Node
 from jaxbandit._src.families.family import Family, Setting
+from jaxbandit._src.families.history import History
+from jaxbandit._src.numerics.elementary import epsilon
+from jaxbandit._src.numerics.streams import Stream
+
+#: In units of rounding: enough distinct values that two shaken means seldom tie again.
+_SHAKE = 64
 
 
+@errors_are_pieces.declare
 class Task(Node, abc.ABC):
     """A question about the means of K arms of one family.
 
     Unless it says otherwise, a method sees one instance: `means`, `mask` and per-arm parameters are
-    `(K,)`, and other parameters are scalars. Masked arms hold harmless copies of a real arm.
+    `(K,)`, and other parameters have just their named axes. Masked arms hold harmless copies of a
+    real arm.
     """
 
     family: Family
@@ -49,7 +58,25 @@ class Task(Node, abc.ABC):
 
     @abc.abstractmethod
     def answer(self, means: Array, mask: Array) -> Array:
-        """The correct answer, as an integer or boolean array. A tie gets any of its answers."""
+        """The correct answer, as an integer or boolean array. If there are several, any of them."""
+
+    def is_correct(self, answer: Array, means: Array, mask: Array) -> Array:
+        """Whether an answer is right. Override it if several may be."""
+        return jnp.all(answer == self.answer(means, mask))
+
+    def estimate_means(self, history: History, mask: Array) -> Array:
+        """The means `(K,)` that one run's history suggests. By default each arm's own average."""
+        return history.means
+
+    def empirical_answer(self, history: History, mask: Array, random: Stream) -> Array:
+        """The answer that one run's history gives: by default, that of `estimate_means`."""
+        means = self.estimate_means(history, mask)
+        if history.discrete:  # A shake far below the lattice's step breaks its ties at random.
+            step = 1 / jnp.maximum(history.counts, 1).astype(means.dtype)
+            shake = _SHAKE * epsilon(means) * jnp.maximum(jnp.abs(means), step)
+            draws = random.fold(jnp.cumsum(mask)).uniform(means.dtype)
+            means += jnp.minimum(shake, step / 2) * (draws - 0.5)
+        return self.answer(means, mask)
 
     @abc.abstractmethod
     def is_tied(self, means: Array, mask: Array) -> Array:
@@ -73,3 +100,20 @@ class Task(Node, abc.ABC):
                 on row j only.
             setting: the direction of the divergence.
         """
+
+
+def asks(task: Task, kind: type[Task]) -> bool:
+    """Whether a task asks the question of this class. A subclass may ask another."""
+    return kind is Task or keeps(type(task), kind, ("answer", "is_correct"))
+
+
+def has_one_answer(task: Task) -> bool:
+    """Whether only `answer` is right."""
+    return keeps(type(task), Task, ["is_correct"])
+
+
+def has_its_pieces(task: Task) -> bool:
+    """Whether the pieces are known to be the ways to err: `answer` is no newer than they are."""
+    cls = type(task)
+    owner = next(base for base in cls.__mro__ if {"pieces", "closest"} & vars(base).keys())
+    return bool(errors_are_pieces.of(task)) and keeps(cls, owner, ["answer"])

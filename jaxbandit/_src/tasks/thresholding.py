@@ -21,7 +21,8 @@ class ThresholdTask(Task):
         return jnp.all(self.family.contains(self.threshold))
 
     def deciding_gaps(self, means: np.ndarray) -> np.ndarray:
-        return means - self.threshold
+        headroom = np.asarray(self.family.upper) - self.threshold
+        return np.stack(np.broadcast_arrays(means - self.threshold, headroom))
 
     def crossing_divergences(self, means: Array, setting: Setting) -> Array:
         """The price `(K,)` of moving each arm to the threshold."""

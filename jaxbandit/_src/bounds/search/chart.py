@@ -80,6 +80,8 @@ class Chart(Node):
 
 def make_chart(family: Family, dtype: Any, *, cubes: bool) -> Chart:
     """The widest chart in which squared steps, or with `cubes` their cubes too, do not overflow."""
+    if np.ndim(family.lower) or np.ndim(family.upper):
+        raise ValueError("the search needs one range for all the means: give the alternatives")
     finest = tiny(dtype) ** (0.22 if cubes else by_precision(dtype, 0.36, 0.45))
 
     def inset(end: float, inwards: int) -> float:

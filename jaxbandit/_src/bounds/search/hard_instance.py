@@ -16,10 +16,10 @@ from jaxbandit._src.bounds.search.chart import Chart, make_chart
 from jaxbandit._src.bounds.search.population import empty_population, rows_in_use, run_round
 from jaxbandit._src.bounds.search.starts import SPARE_COLUMNS
 from jaxbandit._src.bounds.search.variables import Candidate, Difficulty, Problem
-from jaxbandit._src.core.pytree import map_parameters
+from jaxbandit._src.core.axes import batch_shape, one_instance
 from jaxbandit._src.core.status import Status
-from jaxbandit._src.core.validation import check_count
-from jaxbandit._src.tasks.instances import batch_shape, checked
+from jaxbandit._src.core.validation import ENABLE_FLOAT64, check_count, float_type
+from jaxbandit._src.tasks.instances import checked, is_well_posed
 from jaxbandit._src.tasks.task import Task
 from jaxbandit._src.tasks.thresholding import ThresholdTask
 from jaxbandit.bounds.verifier import check_size, verify_certificate
@@ -144,16 +144,11 @@ def _proved(result: RatioBound) -> RatioBound:
 
 
 def _float_type(dtype: Any) -> np.dtype:
-    dtype = np.dtype(jnp.result_type(float) if dtype is None else dtype)
-    if dtype not in (np.float32, np.float64):
-        raise TypeError(f"dtype must be float32 or float64, got {dtype}")
-    how = "call jax.config.update('jax_enable_x64', True) first"
-    if dtype != jax.dtypes.canonicalize_dtype(dtype):
-        raise ValueError(f"JAX has float64 turned off: {how}")
+    dtype = float_type(dtype)
     if dtype == np.float32:
         warnings.warn(
             "the search runs in float32, which cannot separate the scales that the best bounds "
-            f"need. Its bound is valid all the same. For float64, {how}.",
+            f"need. Its bound is valid all the same. For float64, {ENABLE_FLOAT64}.",
             stacklevel=3,
         )
     return dtype
@@ -169,12 +164,8 @@ def _for_one_instance(task: Task, num_arms: int, dtype: np.dtype) -> Task:
     task, means, _ = checked(task, np.zeros(num_arms, dtype))
     if batch_shape(task, means):
         raise ValueError("the search takes one task, but its parameters have batch axes")
-    task = map_parameters(
-        lambda _name, value, per_arm: np.broadcast_to(value, (num_arms,) * per_arm).copy(), task
-    )
-    finite = all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(task))
-    positive = np.all(task.family.dispersion > 0)
-    if not (finite and positive and task.is_valid(means, jnp.ones(num_arms, bool))):
+    task = jax.device_get(one_instance(task, num_arms))
+    if not is_well_posed(task, means, jnp.ones(num_arms, bool)):
         raise ValueError(f"the task is invalid: {Status.INVALID_INPUT.advice}")
     return task
 

@@ -27,6 +27,7 @@ from jaxbandit._src.cli.plotting import PlotOption, check_plot, save_plot
 from jaxbandit._src.cli.progress import progress_bar
 from jaxbandit._src.cli.question import Question
 from jaxbandit._src.cli.solving import Solution, solve_experiments
+from jaxbandit._src.core.validation import log_target
 from jaxbandit.families import FAMILIES
 from jaxbandit.plots import plot_error
 from jaxbandit.rates import BudgetPlan, plan_budget
@@ -35,6 +36,7 @@ from jaxbandit.status import Status
 FORMAT = "jaxbandit-plan/1"
 MAX_GROUPS = 1000
 
+_USUAL_DELTA = 0.05
 _SPLITS = ("oracle", "uniform")
 _GROUPS_SHOWN, _ARMS_SHOWN = 25, 12
 #: The figure also plans for these powers of the target error.
@@ -67,7 +69,8 @@ def command(
 
     jaxbandit plan pilot.csv --group test --successes clicks --trials views
     """
-    target = _log_target(delta, log_delta)
+    delta = _USUAL_DELTA if delta is None and log_delta is None else delta
+    target = float(log_target(delta, log_delta, ("--delta", "--log-delta")))
     check_out(out, source.path)
     check_plot(plot, source.path)
     experiments = read_experiments(source, question)
@@ -97,19 +100,6 @@ def command(
     note_problems(records)
     if not any(record["oracle"] for record in records):
         raise typer.Exit(NO_RESULT)
-
-
-def _log_target(delta: float | None, log_delta: float | None) -> float:
-    if delta is not None and log_delta is not None:
-        raise InputError("give either --delta or --log-delta, not both")
-    if log_delta is not None:
-        if not -math.inf < log_delta < 0:
-            raise InputError(f"--log-delta must be negative and finite, got {log_delta:g}")
-        return log_delta
-    if delta is not None and not 0 < delta < 1:
-        hint = "; below 1e-308, give --log-delta" if delta == 0 else ", such as 0.05 for 5%"
-        raise InputError(f"--delta must lie strictly between 0 and 1{hint}; got {delta:g}")
-    return math.log(0.05 if delta is None else delta)
 
 
 def _record(experiment: Experiment, solution: Solution, target: float) -> dict[str, Any]:

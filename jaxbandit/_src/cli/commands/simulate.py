@@ -33,7 +33,8 @@ from jaxbandit._src.cli.progress import progress_bar
 from jaxbandit._src.cli.question import Question
 from jaxbandit._src.cli.solving import Solution, solve_experiments
 from jaxbandit._src.errors.estimate import Method
-from jaxbandit._src.simulation.arguments import MAX_BUDGET, MAX_RUNS, check_arguments
+from jaxbandit._src.experiment.problems import MAX_BUDGET
+from jaxbandit._src.simulation.arguments import MAX_RUNS, check_arguments
 from jaxbandit.algorithms import Algorithm
 from jaxbandit.plots import plot_error
 from jaxbandit.rates import ErrorEstimate, asymptotic_difficulty, estimate_error

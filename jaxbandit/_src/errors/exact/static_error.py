@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxbandit._src.algorithms.algorithm import Algorithm
 from jaxbandit._src.algorithms.static import Static, Uniform
+from jaxbandit._src.core.capabilities import exact_error, law
 from jaxbandit._src.core.status import Status, raise_unless_converged
 from jaxbandit._src.errors.exact.sums import (
     DISCRETE,
@@ -41,9 +42,13 @@ class _Layout(NamedTuple):
     status: Any
 
 
+for _class in (BestArm, Thresholding, Static, Uniform):
+    exact_error.declare(_class)
+
+
 def has_exact_error(task: Task) -> bool:
     """Whether `exact_log_error` covers this task and its family."""
-    return type(task) in (BestArm, Thresholding) and type(task.family) in FAMILIES.values()
+    return bool(exact_error.of(task) and law.of(task.family))
 
 
 def exact_log_error(
@@ -73,7 +78,7 @@ def exact_log_error(
         >>> round(float(jb.exact_log_error(task, [1.0, 0.0], jb.Uniform(), budget=4000)), 2)
         -504.37
     """
-    covered = type(algorithm) in (Static, Uniform) and has_exact_error(task)
+    covered = exact_error.of(algorithm) and has_exact_error(task)
     if not covered and isinstance(task, Task) and isinstance(algorithm, Algorithm):
         raise ValueError(
             f"there is no exact error for {type(algorithm).__name__} on {type(task).__name__}"
@@ -82,7 +87,7 @@ def exact_log_error(
         )
     arguments = check_arguments(task, means, algorithm, budget, mask)
     parameters, layout = _flatten(arguments)
-    kind, shape = (task.family.name, type(task) is BestArm), arguments.shape
+    kind, shape = (law.of(task.family).name, isinstance(task, BestArm)), arguments.shape
     if any(isinstance(leaf, jax.core.Tracer) for leaf in (parameters, *layout)):
         return _traced_log_errors(kind, parameters, layout).reshape(shape)
     if not shape:

@@ -10,21 +10,20 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbandit._src.algorithms.successive_rejects import SuccessiveRejects
-from jaxbandit._src.core.pytree import map_parameters
+from jaxbandit._src.core.axes import take_arms
 from jaxbandit._src.errors.importance.halving import Approach, earlier_rounds
 from jaxbandit._src.errors.importance.levels import Ways
 from jaxbandit._src.errors.importance.steering import RUNGS, UNTILTED_SHARE, Goal, Window, steer
 from jaxbandit._src.errors.importance.weights import (
     WeightedRuns,
-    dispersions,
     log_shares_of,
     pick_row,
     tilt_between,
 )
-from jaxbandit._src.families.family import Family
+from jaxbandit._src.execution.reductions import arm_sum
+from jaxbandit._src.families.family import Family, dispersions
 from jaxbandit._src.families.history import History
 from jaxbandit._src.families.rewards import empty_history
-from jaxbandit._src.numerics.choice import arm_sum
 from jaxbandit._src.numerics.streams import Stream
 from jaxbandit._src.simulation.arguments import Instance
 
@@ -62,7 +61,7 @@ def sample_eliminations(
     alive, counts, log_shares, log_weights = start
     way = pick_row(log_shares, random.fold(_WAY))
 
-    own_family = map_parameters(lambda _, x, per_arm: x[best][None] if per_arm else x, family)
+    own_family = take_arms(family, best[None])
     own_table, own = window.draw(
         own_family,
         jnp.where(untilted, means[best], ways.levels[aim, way])[None],

@@ -10,16 +10,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbandit._src.errors.importance.weights import (
-    cumulative_shares,
-    dispersions,
-    pick_row,
-    tilt_between,
-)
+from jaxbandit._src.errors.importance.weights import cumulative_shares, pick_row, tilt_between
 from jaxbandit._src.errors.rates.overtaking import Ranked, halving_way_costs, halving_ways
+from jaxbandit._src.execution.reductions import arm_sum
+from jaxbandit._src.families.family import dispersions
 from jaxbandit._src.families.history import History
 from jaxbandit._src.families.rewards import draw_sums, empty_history
-from jaxbandit._src.numerics.choice import arm_sum
 from jaxbandit._src.numerics.streams import Stream
 from jaxbandit._src.simulation.arguments import Instance
 

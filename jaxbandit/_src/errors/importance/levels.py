@@ -12,8 +12,8 @@ from jaxbandit._src.errors.importance.halving import Detours, plan_detours
 from jaxbandit._src.errors.importance.steering import log_boost, num_candidates, odds_above
 from jaxbandit._src.errors.importance.weights import blended_shares, cumulative_shares
 from jaxbandit._src.errors.rates.overtaking import Ranked, halving_sizes, ranked
+from jaxbandit._src.execution.reductions import arm_sum
 from jaxbandit._src.families.rewards import empty_history
-from jaxbandit._src.numerics.choice import arm_sum
 from jaxbandit._src.simulation.arguments import Instance
 
 _LEVELS = 24

@@ -4,22 +4,24 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxbandit._src.core.axes import take_arms
 from jaxbandit._src.errors.importance.weights import (
     Tilt,
     WeightedRuns,
     blended_shares,
     cumulative_shares,
-    dispersions,
     log_odds_beyond,
     log_shares_of,
     tilt_between,
 )
+from jaxbandit._src.families.family import dispersions
 from jaxbandit._src.families.history import History
 from jaxbandit._src.families.rewards import can_draw
 from jaxbandit._src.numerics.streams import Stream
 from jaxbandit._src.oracle.allocation_game import make_game
 from jaxbandit._src.simulation.arguments import Instance
 from jaxbandit._src.simulation.play import Proposal, play
+from jaxbandit._src.tasks.task import has_its_pieces
 
 # The share of the runs that are not tilted, which bounds every weight by its inverse.
 _DEFENSIVE_IF_STATIC, _DEFENSIVE_OTHERWISE = 0.05, 0.25
@@ -126,8 +128,10 @@ def plan_mixture(instance: Instance, counts: Array, *, static: bool) -> Mixture:
         true_means=means,
         arms=arms,
         points=points,
-        tilt=tilt_between(family, means[arms], points, dispersions(family, means)[arms]),
+        tilt=tilt_between(
+            take_arms(family, arms), means[arms], points, dispersions(family, means)[arms]
+        ),
         cumulative=cumulative_shares(shares),
         joint=game.pieces.joint,
-        complete=jnp.all(usable | ~exists),
+        complete=jnp.all(usable | ~exists) & has_its_pieces(problem.task),
     )

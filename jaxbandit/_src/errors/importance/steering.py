@@ -13,16 +13,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbandit._src.errors.importance.weights import (
-    WeightedRuns,
-    dispersions,
-    log_odds_beyond,
-    tilt_between,
-)
-from jaxbandit._src.families.family import Family
+from jaxbandit._src.errors.importance.weights import WeightedRuns, log_odds_beyond, tilt_between
+from jaxbandit._src.execution.reductions import arm_max, arm_sum
+from jaxbandit._src.families.family import Family, dispersions
 from jaxbandit._src.families.history import History
 from jaxbandit._src.families.rewards import draw_sums, empty_history
-from jaxbandit._src.numerics.choice import arm_max, arm_sum, pick_subset
+from jaxbandit._src.numerics.choice import pick_subset
 from jaxbandit._src.numerics.streams import Stream
 from jaxbandit._src.simulation.arguments import Instance
 

@@ -1,5 +1,6 @@
 """Importance sampling: choosing a proposal, running it, and judging the result."""
 
+import enum
 import functools
 import math
 from collections.abc import Callable
@@ -14,6 +15,8 @@ from jaxbandit._src.algorithms.algorithm import Algorithm
 from jaxbandit._src.algorithms.sequential_halving import SequentialHalving
 from jaxbandit._src.algorithms.static import Static, Uniform
 from jaxbandit._src.algorithms.successive_rejects import SuccessiveRejects
+from jaxbandit._src.core.axes import unflatten
+from jaxbandit._src.core.capabilities import certificate, keeps, tilts
 from jaxbandit._src.core.status import Status
 from jaxbandit._src.errors.error_estimate import ErrorEstimate
 from jaxbandit._src.errors.importance.elimination import sample_eliminations
@@ -23,20 +26,19 @@ from jaxbandit._src.errors.importance.steering import sample_all_above
 from jaxbandit._src.errors.importance.weights import (
     Tally,
     WeightedRuns,
-    dispersions,
     merge_tallies,
     tally_runs,
     tilt_between,
 )
-from jaxbandit._src.errors.rates.overtaking import MAX_HALVING_ARMS, has_own_dispersions
+from jaxbandit._src.errors.rates.overtaking import MAX_HALVING_ARMS, varies_by_arm
 from jaxbandit._src.execution.chunks import summarise_runs
+from jaxbandit._src.experiment.static_proof import is_static
+from jaxbandit._src.families.family import differs_only_in_dispersion, dispersions
 from jaxbandit._src.numerics.elementary import epsilon
 from jaxbandit._src.simulation.arguments import Arguments, Instance, instances_of
-from jaxbandit._src.simulation.run_ranges import over_cores
-from jaxbandit._src.simulation.runs import stream_of
-from jaxbandit._src.tasks.best_arm import BestArm
-from jaxbandit._src.tasks.instances import unflatten
+from jaxbandit._src.simulation.runs import over_runs, stream_of
 from jaxbandit._src.tasks.positivity import Positivity
+from jaxbandit._src.tasks.task import Task
 
 _NORMAL_QUANTILE = 1.959963984540054
 _LEAST_EFFECTIVE_SIZE = 50
@@ -53,15 +55,25 @@ class _Job(NamedTuple):
     proposals: Mixture | Ways
 
 
-def is_static(arguments: Arguments) -> bool:
-    """Whether the algorithm is one of the library's static allocations."""
-    return type(arguments.algorithm) in (Static, Uniform)
+class Tilts(enum.Enum):
+    """The values of the capability `tilts`."""
+
+    PROPORTIONS = enum.auto()
+    REJECTS = enum.auto()
+    HALVING = enum.auto()
 
 
-def is_elimination(arguments: Arguments) -> bool:
-    """Whether it is one of the library's elimination algorithms."""
-    eliminates = type(arguments.algorithm) in (SuccessiveRejects, SequentialHalving)
-    return eliminates and type(arguments.task) is BestArm
+tilts.declare(Static, Tilts.PROPORTIONS)
+tilts.declare(Uniform, Tilts.PROPORTIONS)
+tilts.declare(SuccessiveRejects, Tilts.REJECTS)
+tilts.declare(SequentialHalving, Tilts.HALVING)
+
+
+def known_tilts(arguments: Arguments) -> Tilts | None:
+    """The tilts that are made for this algorithm, if they suit the family too."""
+    kind = tilts.of(arguments.algorithm)
+    alike = kind is Tilts.PROPORTIONS or differs_only_in_dispersion(arguments.task.family)
+    return kind if alike else None
 
 
 def sample_errors(
@@ -75,19 +87,19 @@ def sample_errors(
 ) -> ErrorEstimate:
     """Estimate by importance sampling. Algorithms of no known kind need their mean pulls."""
     detours = (
-        type(arguments.algorithm) is SequentialHalving
+        known_tilts(arguments) is Tilts.HALVING
         and arguments.means.shape[-1] <= MAX_HALVING_ARMS
-        and has_own_dispersions(arguments.task.family, arguments.mask)
+        and varies_by_arm(arguments.task.family.dispersion, arguments.mask)
     )
     job: Any = _Job(key, np.uint32(num_runs), _plan(arguments, pilot_counts, detours))  # type: ignore[arg-type]
-    tallies = over_cores(_tally, job, arguments, first_run, num_runs, chunk_size, progress)
+    tallies = over_runs(_tally, job, arguments, first_run, num_runs, chunk_size, progress)
     return _judge(job, arguments, tallies)
 
 
 @functools.partial(jax.jit, static_argnames="detours")
 def _plan(arguments: Arguments, pilot_counts: Array | None, detours: bool) -> Mixture | Ways:
     batch = instances_of(arguments)
-    if is_elimination(arguments):
+    if known_tilts(arguments) in (Tilts.REJECTS, Tilts.HALVING):
         return jax.vmap(functools.partial(plan_ways, detours=detours))(batch)
     if pilot_counts is not None:
         counts = lax.stop_gradient(pilot_counts).reshape(batch.means.shape)
@@ -102,6 +114,12 @@ def _plan(arguments: Arguments, pilot_counts: Array | None, detours: bool) -> Mi
         )
 
     return jax.vmap(plan)(batch)
+
+
+def _all_must_rise(task: Task) -> bool:
+    """Whether `sample_all_above` serves."""
+    exact = isinstance(task, Positivity) and certificate.of(task)
+    return bool(exact) and differs_only_in_dispersion(task.family)
 
 
 def _tally(
@@ -121,7 +139,7 @@ def _tally(
             places = (random.runs % job.num_runs).astype(dtype) + random.fold(0).uniform(dtype)
             positions = jnp.minimum(places / job.num_runs.astype(dtype), 1)
             return sample_eliminations(instance, proposal, positions, random.fold(1))
-        if is_static(arguments) and type(arguments.task) is Positivity:
+        if known_tilts(arguments) and _all_must_rise(arguments.task):
             return lax.cond(proposal.joint, sample_all_above, proposal.sample, instance, random)
         return proposal.sample(instance, random)
 
@@ -155,10 +173,13 @@ def _judge(job: _Job, arguments: Arguments, tallies: list[Tally]) -> ErrorEstima
     high = jnp.where(seen, jnp.minimum(log_probability + _NORMAL_QUANTILE * error, 0), ceiling)
 
     covered = job.proposals.complete
-    if not is_static(arguments) and not is_elimination(arguments):
+    if known_tilts(arguments) is None:
         # The tilts are the right ones if it always pulls alike and gives the empirical answer.
+        one = jax.tree.map(lambda leaf: leaf[0], batch)
+        covered &= keeps(type(one.algorithm), Algorithm, ["recommend"])
+        covered &= is_static(one.algorithm, one.problem, dtype)
+        # Samples can only withdraw that trust, as when its ties decide more than one pull.
         covered &= jnp.all(tally.most - tally.fewest <= 1, axis=-1)
-        covered &= type(arguments.algorithm).recommend is Algorithm.recommend
     covered |= log_probability + jnp.log(total) >= math.log(_LEAST_EXPECTED_ERRORS)
     sound = (effective >= _LEAST_EFFECTIVE_SIZE) & (
         fourth <= _MOST_VARIANCE_OF_VARIANCE * second**2

@@ -40,11 +40,6 @@ def tilt_between(family: Family, means: Array, others: Array, dispersion: Array)
     return Tilt(slope / dispersion, family.point_kl(start, end, means - others) / dispersion)
 
 
-def dispersions(family: Family, means: Array) -> Array:
-    """One for each of the means `(K,)`."""
-    return jnp.broadcast_to(jnp.asarray(family.dispersion, means.dtype), means.shape)
-
-
 def log_odds_beyond(exponent: Array) -> Array:
     """Roughly the log-odds of a tail for which Chernoff's bound is exp(-exponent)."""
     return -exponent - jnp.log1p(2.5 * jnp.sqrt(2 * exponent))

@@ -5,14 +5,15 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxbandit._src.algorithms.algorithm import Algorithm
 from jaxbandit._src.algorithms.sequential_halving import SequentialHalving
-from jaxbandit._src.algorithms.static import Static, Uniform
+from jaxbandit._src.algorithms.static import Proportions, Static, Uniform
 from jaxbandit._src.algorithms.successive_rejects import SuccessiveRejects
-from jaxbandit._src.core.pytree import detach_unless
+from jaxbandit._src.core.axes import batch_shape, cast_parameters, flatten_array, parameters_of
+from jaxbandit._src.core.capabilities import errors_are_pieces, law, rate
+from jaxbandit._src.core.pytree import ARM, detach_unless
 from jaxbandit._src.core.status import Status
 from jaxbandit._src.errors.rates.overtaking import (
     MAX_HALVING_ARMS,
@@ -21,22 +22,16 @@ from jaxbandit._src.errors.rates.overtaking import (
     halving_sizes,
     halving_way_costs,
     halving_ways,
-    has_own_dispersions,
     overtaking_cost,
     ranked,
+    varies_by_arm,
 )
+from jaxbandit._src.experiment.problems import check_algorithm
+from jaxbandit._src.families.family import differs_only_in_dispersion
 from jaxbandit._src.families.gaussian import Gaussian
 from jaxbandit._src.numerics.elementary import epsilon, tiny
 from jaxbandit._src.oracle.given_weights import static_difficulty
-from jaxbandit._src.tasks.best_arm import BestArm
-from jaxbandit._src.tasks.instances import (
-    as_dtype,
-    batch_shape,
-    blank_unusable,
-    checked,
-    flatten,
-    flatten_array,
-)
+from jaxbandit._src.tasks.instances import blank_unusable, checked, flatten
 from jaxbandit._src.tasks.task import Task
 
 # Finite differences in a schedule overspend a little, and the formula holds there all the same.
@@ -74,36 +69,58 @@ def asymptotic_difficulty(
         48.0
     """
     task, means, mask = checked(task, means, mask)
-    num_arms = means.shape[-1]
-    own_dispersions = check_algorithm(task, algorithm, num_arms, mask)
-    real = np.ones(num_arms, bool) if mask is None else mask & np.ones(num_arms, bool)
-    algorithm.check(task, real if isinstance(real, np.ndarray) else None, num_arms)
-    if isinstance(algorithm, Static):
-        return static_difficulty(task, means, algorithm.weights, mask=mask)
-    if isinstance(algorithm, Uniform):
-        weights = real / real.sum(axis=-1, keepdims=True).clip(1)
-        return static_difficulty(task, means, weights, mask=mask)
-    if isinstance(algorithm, SuccessiveRejects) and not isinstance(algorithm.schedule, str):
-        algorithm = algorithm.replace(schedule=as_dtype(algorithm.schedule, means.dtype))
+    return check_rate(task, algorithm, means.shape[-1], mask)(task, means, algorithm, mask)
+
+
+def check_rate(task: Task, algorithm: Algorithm, num_arms: int, mask: Any = None) -> Any:
+    """The function that gives the algorithm's difficulty. Raise if none is known."""
+    if isinstance(algorithm, Algorithm) and rate.of(algorithm) is None:
+        raise ValueError(
+            f"the rate of {type(algorithm).__name__} is not known: only those of Static, Uniform, "
+            "SuccessiveRejects and SequentialHalving, and any that is declared. Use estimate_error"
+        )
+    check_algorithm(task, algorithm, mask, num_arms)
+    if rate.of(algorithm) is _elimination_rate:
+        check_elimination(task, algorithm, num_arms, mask)
+    elif rate.of(algorithm) is _static_rate and not errors_are_pieces.of(task):
+        raise ValueError(
+            f"{type(task).__name__} estimates or judges in its own way, so its rate is not known. "
+            "If its pieces are the ways in which it errs, declare that with errors_are_pieces"
+        )
+    return rate.of(algorithm)
+
+
+def _static_rate(task: Task, means: Any, algorithm: Proportions, mask: Any) -> Array:
+    real = jnp.ones(means.shape[-1], bool) & (True if mask is None else mask)
+    return static_difficulty(task, means, algorithm.shares(real, means.dtype), mask=mask)
+
+
+def _elimination_rate(task: Task, means: Any, algorithm: Algorithm, mask: Any) -> Array:
+    own_dispersions = check_elimination(task, algorithm, means.shape[-1], mask)
+    algorithm = cast_parameters(algorithm, means.dtype)
     return _elimination_difficulty(task, means, mask, algorithm, own_dispersions)
 
 
-def check_algorithm(task: Task, algorithm: Algorithm, num_arms: int, mask: Any = None) -> bool:
+rate.declare(Static, _static_rate)
+rate.declare(Uniform, _static_rate)
+rate.declare(SuccessiveRejects, _elimination_rate)
+rate.declare(SequentialHalving, _elimination_rate)
+
+
+def check_elimination(task: Task, algorithm: Algorithm, num_arms: int, mask: Any = None) -> bool:
     """Raise unless the rate is known, and say whether the arms may differ in dispersion."""
-    if not isinstance(algorithm, Algorithm):
-        raise TypeError(f"algorithm must be an algorithm such as Uniform(), got {algorithm!r}")
-    if type(algorithm) in (Static, Uniform):
-        return False
-    name = type(algorithm).__name__
-    if type(algorithm) not in (SuccessiveRejects, SequentialHalving) or type(task) is not BestArm:
-        raise ValueError(
-            f"the rate of {name} on {type(task).__name__} is not known: only those of Static and "
-            "Uniform, and on BestArm of SuccessiveRejects and SequentialHalving. Use estimate_error"
-        )
-    if not has_own_dispersions(task.family, mask):
+    check_algorithm(task, algorithm, mask, num_arms)
+    name, family = type(algorithm).__name__, task.family
+    by_arm = any(
+        ARM in axes and (axes != (ARM,) or varies_by_arm(value, mask))
+        for _, value, axes in parameters_of(family)
+    )
+    if by_arm and not differs_only_in_dispersion(family):
+        raise ValueError(f"the rate of {name} is not known on arms of different kinds")
+    if not varies_by_arm(family.dispersion, mask):
         return False
     most = MAX_REJECTS_ARMS if isinstance(algorithm, SuccessiveRejects) else MAX_HALVING_ARMS
-    if num_arms > most or type(task.family) is not Gaussian:
+    if num_arms > most or law.of(family) is not Gaussian:
         raise ValueError(
             f"with a variance for each arm, the rate of {name} is limited to {most} Gaussian arms, "
             f"and there are {num_arms}; give one variance for all, or use estimate_error"
@@ -118,7 +135,7 @@ def _elimination_difficulty(
     num_arms, masked = means.shape[-1], mask is not None
     schedule: Any = getattr(algorithm, "schedule", "")
     given = not isinstance(schedule, str)
-    shape = batch_shape(task, means, mask=mask, schedule=schedule[..., :1] if given else None)
+    shape = batch_shape(task, means, algorithm, mask=mask)
     task, means, mask, status = flatten(task, means, mask, shape)
     sizes = jnp.sum(mask, axis=-1, dtype=jnp.int32, keepdims=True)
 
@@ -140,14 +157,14 @@ def _elimination_difficulty(
         rounds = jnp.sum(entering > 1, axis=-1, dtype=jnp.int32, keepdims=True)
         shares = 1 / (entering * rounds).astype(means.dtype)
 
-    def rate(task: Task, means: Array, mask: Array, shares: Array, rivals: Array) -> Array:
+    def one_rate(task: Task, means: Array, mask: Array, shares: Array, rivals: Array) -> Array:
         arms = ranked(task.family, means, mask)
         if own_dispersions and isinstance(algorithm, SequentialHalving):
             return _cheapest_way(arms, shares, masked)
         return _cheapest_phase(arms, shares, rivals, own_dispersions)
 
     task, means, shares = detach_unless(status == Status.CONVERGED.value, (task, means, shares))
-    rates = jax.vmap(rate)(task, means, mask, shares, rivals)
+    rates = jax.vmap(one_rate)(task, means, mask, shares, rivals)
     sound = (rates > tiny(rates) / epsilon(rates)) & jnp.isfinite(rates)
     difficulty = jnp.where(sound, 1 / jnp.where(sound, rates, 1), jnp.nan)
     return blank_unusable(status, difficulty).reshape(shape)

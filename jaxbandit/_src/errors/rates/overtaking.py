@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbandit._src.algorithms.schedules import halving_rounds
-from jaxbandit._src.core.pytree import map_parameters
+from jaxbandit._src.core.axes import take_arms
 from jaxbandit._src.families.family import Family, Move
 
 #: With unequal variances, the most arms for Successive Rejects and for Sequential Halving.
@@ -41,22 +41,21 @@ class Ranked(NamedTuple):
 def ranked(family: Family, means: Array, mask: Array) -> Ranked:
     """Sort one screened instance."""
     order = jnp.argsort(jnp.where(mask, -lax.stop_gradient(means), jnp.inf)).astype(jnp.int32)
-    family = map_parameters(lambda _, value, per_arm: value[order] if per_arm else value, family)
+    family = take_arms(family, order)
     means, mask = means[order], mask[order]
     best = family.point(jnp.broadcast_to(means[0], means.shape))
     naturals = family.natural_difference(family.point(means), best, means - means[0])
     return Ranked(family, means, mask, order, naturals, jnp.ones_like(means) / family.dispersion)
 
 
-def has_own_dispersions(family: Family, mask: Any) -> bool:
-    """Whether the arms of an instance may differ in dispersion. Call it outside `jit`."""
-    dispersion = family.dispersion
-    if np.shape(dispersion)[-1:] in ((), (1,)):
+def varies_by_arm(values: Any, mask: Any) -> bool:
+    """Whether values `(..., K)` may differ within an instance. Call it outside `jit`."""
+    if np.shape(values)[-1:] in ((), (1,)):
         return False
-    if isinstance(dispersion, jax.core.Tracer):
+    if isinstance(values, jax.core.Tracer):
         return True
     real = True if mask is None or isinstance(mask, jax.core.Tracer) else np.asarray(mask)
-    values = np.where(real, np.asarray(dispersion), np.nan)
+    values = np.where(real, np.asarray(values), np.nan)
     return bool(np.any(np.fmax.reduce(values, axis=-1) > np.fmin.reduce(values, axis=-1)))
 
 

@@ -1,0 +1,37 @@
+"""Making XLA store a value that it would otherwise work out again in each of its uses."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def computed_once(values: T, word: Array) -> T:
+    """The values, unchanged. `word` is any unsigned integer that is not known at compile time.
+
+    The CPU compiler fuses through barriers. It does respect a branch, here on a condition that it
+    cannot see to be always true.
+    """
+    always = (lax.optimization_barrier(word) | np.uint32(1)) > 0
+
+    def through_branch(values: T) -> T:
+        return lax.cond(always, lambda: values, lambda: jax.tree.map(jnp.zeros_like, values))
+
+    return lax.platform_dependent(values, cpu=through_branch, default=lax.optimization_barrier)
+
+
+def unless_idle(busy: Array, function: Callable[[T], R], operands: T) -> R:
+    """`function(operands)` if `busy`, and zeros otherwise.
+
+    The branch also makes XLA store the operands. It would otherwise recompute them in each of
+    their uses, and on the CPU a transposition or a selection there stops vectorisation.
+    """
+    traced_once = jax.jit(function)
+    shapes = jax.eval_shape(traced_once, operands)
+    return lax.cond(busy, traced_once, lambda _: jax.tree.map(jnp.zeros_like, shapes), operands)

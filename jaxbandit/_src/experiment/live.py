@@ -1,0 +1,285 @@
+"""Running an algorithm on real rewards."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxbandit._src.algorithms.algorithm import Algorithm, Problem
+from jaxbandit._src.core.axes import batch_shape, flatten_array, flatten_parameters, unflatten
+from jaxbandit._src.core.pytree import Node, static_field, with_fields
+from jaxbandit._src.core.status import Status, raise_unless_converged
+from jaxbandit._src.core.validation import as_array, check_count, float_type, is_traced
+from jaxbandit._src.experiment.problems import Plans, plan_phases
+from jaxbandit._src.experiment.step import Player, Progress, blank_answers, raise_if_illegal
+from jaxbandit._src.families.family import central_mean
+from jaxbandit._src.families.history import History
+from jaxbandit._src.numerics.streams import Stream
+from jaxbandit._src.tasks.instances import checked, is_well_posed
+from jaxbandit._src.tasks.task import Task
+
+FORMAT = "jaxbandit-experiment/1"
+_REFUSALS = (
+    "pulls must be whole numbers from 0 to what `ask` gave; pulls that it did not ask for would "
+    "change the algorithm",
+    "sums must be finite, 0 for an arm without pulls, and within pulls times the family's range",
+    "the sums of this family must be whole numbers, and their total must fit its integer type",
+)
+
+
+class _Run(Node):
+    """One run. `latest` holds what has come in of the pulls `asked`, `(K, 1)`."""
+
+    algorithm: Algorithm
+    problem: Problem
+    random: Stream
+    progress: Progress
+    asked: Array
+    latest: History
+    valid: Array
+
+    @property
+    def player(self) -> Player:
+        return Player(self.algorithm, self.problem, self.random, self.latest.origin.dtype)
+
+    @property
+    def pending(self) -> Array:
+        return jnp.where(self.valid, self.asked - self.latest.counts, 0)[:, 0]
+
+
+class Experiment(Node):
+    """An algorithm's run on real rewards, from `start`. It is a pytree, and can be pickled.
+
+    Every method returns a new one and leaves this one as it is. With a batch of tasks, masks or
+    algorithms, every array has those leading axes.
+    """
+
+    _runs: _Run
+    shape: tuple[int, ...] = static_field()
+
+    def ask(self) -> tuple["Experiment", Array]:
+        """The experiment, and the pulls `(..., K)` that it is waiting for: 0 once it is done."""
+        return self, _summary(self)["pending"]
+
+    def tell(self, pulls: Any, sums: Any) -> "Experiment":
+        """Take in some or all of the pulls that were asked for. `ask` then gives the rest.
+
+        Args:
+            pulls: `(..., K)`, whole numbers.
+            sums: `(..., K)`, the rewards of those pulls added up.
+
+        Raises:
+            ValueError: if the numbers cannot be right. Under a trace the experiment ends instead,
+                with the status INVALID_INPUT.
+        """
+        pulls, sums = as_array(pulls, "pulls"), as_array(sums, "sums")
+        like = self._runs.latest
+        for name, array in (("pulls", pulls), ("sums", sums)):
+            if array.shape != (wanted := (*self.shape, like.counts.shape[-2])):
+                raise ValueError(f"{name} must have shape {wanted}, got {array.shape}")
+            if array.dtype.kind not in "biuf":
+                raise TypeError(f"{name} must be numbers, got {array.dtype}")
+        told, faults = _tell(self, *_as_history(pulls, sums, like))
+        if not is_traced(faults):
+            for refusal, fault in zip(_REFUSALS, np.asarray(faults).T, strict=True):
+                if fault.any():
+                    raise ValueError(f"{refusal}. Got pulls {pulls} and sums {sums}")
+        return told.check() if not self.shape and not is_traced(told) else told
+
+    @property
+    def done(self) -> Array:
+        """`(...)`: whether nothing more will be asked."""
+        return _summary(self)["done"]
+
+    @property
+    def counts(self) -> Array:
+        """`(..., K)`: the pulls so far."""
+        return _summary(self)["counts"]
+
+    @property
+    def means(self) -> Array:
+        """`(..., K)`: the empirical means, and 0 for an arm without pulls."""
+        return _summary(self)["means"]
+
+    @property
+    def answer(self) -> Array:
+        """What the algorithm recommends after its finished steps; -1 or false if it is invalid."""
+        return _ending(self)[0]
+
+    @property
+    def capped(self) -> Array:
+        """`(...)`: whether the budget ended the run before its stopping rule did."""
+        return _ending(self)[1] & self.done
+
+    @property
+    def status(self) -> Array:
+        """`(...)`: CONVERGED, or INVALID_INPUT for bad parameters, bad rewards or illegal pulls."""
+        return _summary(self)["status"]
+
+    def check(self) -> "Experiment":
+        """Return this experiment, or raise `SolveError` if it is invalid."""
+        raise_if_illegal(self._runs.progress.illegal)
+        raise_unless_converged(self.status)
+        return self
+
+    def __repr__(self) -> str:
+        name = type(self._runs.algorithm).__name__
+        return f"Experiment({name}, counts={self.counts}, done={self.done})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"format": FORMAT, "_runs": jax.device_get(self._runs), "shape": self.shape}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if (found := state.pop("format")) != FORMAT:
+            raise ValueError(f"this release reads {FORMAT!r}, not {found!r}: upgrade jaxbandit")
+        float_type(state["_runs"].latest.origin.dtype)
+        vars(self).update(state)
+
+
+def start(
+    key: Array,
+    task: Task,
+    algorithm: Algorithm,
+    num_arms: int,
+    *,
+    budget: int,
+    mask: Any = None,
+    dtype: Any = None,
+) -> Experiment:
+    """Begin a run on real rewards. Given the same ones, it is run 0 of `simulate` with this key.
+
+    Args:
+        key: a JAX key, for the algorithm's own draws.
+        task: the question, with the arms' family. That needs no sampler.
+        algorithm: any.
+        num_arms: K.
+        budget: the most pulls.
+        mask: `(..., K)`, true for the arms that exist.
+        dtype: float32 or float64; JAX's default if None.
+
+    Example:
+        >>> import jax, jaxbandit as jb
+        >>> x = jb.start(jax.random.key(0), jb.BestArm(jb.Bernoulli()), jb.Uniform(), 2, budget=100)
+        >>> x, pulls = x.ask()
+        >>> x = x.tell(pulls, [12, 31])
+        >>> pulls.tolist(), bool(x.done), int(x.answer)
+        ([50, 50], True, 1)
+    """
+    unknown = np.full(check_count("num_arms", num_arms), np.nan, float_type(dtype))
+    task, unknown, mask = checked(task, unknown, mask)
+    algorithm, plans = plan_phases(task, algorithm, budget, mask, unknown)
+    shape = batch_shape(task, unknown, algorithm, mask=mask)
+    begun = Experiment(_start(key, task, algorithm, mask, plans, unknown, shape), shape)
+    return begun if shape or is_traced(begun) else begun.check()
+
+
+@functools.partial(jax.jit, static_argnames="shape")
+def _start(
+    key: Array,
+    task: Task,
+    algorithm: Algorithm,
+    mask: Any,
+    plans: Plans,
+    unknown: Array,
+    shape: Any,
+) -> _Run:
+    def begin(task: Task, algorithm: Algorithm, mask: Array) -> _Run:
+        problem, valid = plans.problem(task, mask, algorithm)
+        random = Stream.from_key(key, jnp.arange(1))
+        first = Player(algorithm, problem, random, unknown.dtype).begin()
+        valid &= is_well_posed(task, central_mean(task.family) + jnp.zeros_like(unknown), mask)
+        run = _Run(algorithm, problem, random, first, first.history.counts, first.history, valid)
+        return _advance(_with_request(run))
+
+    mask = flatten_array(True if mask is None else mask, shape, unknown.size)
+    layout = shape, mask, unknown.size
+    task, algorithm = flatten_parameters(task, *layout), flatten_parameters(algorithm, *layout)
+    return jax.vmap(begin)(task, algorithm, mask)
+
+
+def _with_request(run: _Run) -> _Run:
+    """Ask for the next pulls. Unlike a simulation's, they are checked before they are made."""
+    player, now = run.player, run.progress
+    request, goes_on = player.ask(now), player.goes_on(now) & run.valid
+    asked = jnp.where(request.arms & goes_on, request.pulls, 0).astype(jnp.int32)
+    after = now._replace(
+        step=now.step + 1, history=now.history._replace(counts=now.history.counts + asked)
+    )
+    illegal = goes_on & (request.illegal | player.breaks_rules(after) | jnp.any(asked < 0))
+    latest = jax.tree.map(jnp.zeros_like, now.history)
+    now, valid = now._replace(illegal=now.illegal | illegal), run.valid & ~illegal[0]
+    return with_fields(run, progress=now, asked=asked, latest=latest, valid=valid)
+
+
+def _advance(run: _Run) -> _Run:
+    """Make every step whose pulls have all come in, as those of an empty phase have."""
+
+    def is_complete(run: _Run) -> Array:
+        return run.valid & ~run.pending.any() & run.player.goes_on(run.progress)
+
+    def step(run: _Run) -> _Run:
+        now = run.player.tell(run.progress, run.latest, run.progress.illegal)
+        return _with_request(with_fields(run, progress=now))
+
+    return lax.while_loop(is_complete, step, run)
+
+
+def _as_history(pulls: Any, sums: Any, like: History) -> tuple[History, Any]:
+    """The numbers in the history's types, and which do not fit those. NumPy keeps all digits."""
+    xp = jnp if is_traced((pulls, sums)) else np
+    pulls, sums, dtype = xp.asarray(pulls), xp.asarray(sums), like.origin.dtype
+    with np.errstate(all="ignore"):
+        counts, origin = pulls.astype(np.int32), xp.zeros(sums.shape, dtype)
+        if like.discrete:
+            excess = sums.astype(like.excess.dtype)
+        else:
+            origin = (sums / xp.maximum(counts, 1).astype(sums.dtype)).astype(dtype)
+            excess = (sums - counts.astype(sums.dtype) * origin.astype(sums.dtype)).astype(dtype)
+    return History(counts, excess, origin), (counts != pulls, like.discrete & (excess != sums))
+
+
+@jax.jit
+def _tell(experiment: Experiment, told: History, unfit: Any) -> tuple[Experiment, Array]:
+    def tell(run: _Run, told: History, unfit: Any) -> tuple[_Run, Array]:
+        family, means = run.problem.task.family, told.means
+        possible = (means >= family.lower) & (means <= family.upper) & jnp.isfinite(means)
+        before = run.progress.history.add(run.latest).excess[:, 0]
+        faults = jnp.stack(
+            [
+                unfit[0] | (told.counts < 0) | (told.counts > run.pending),
+                jnp.where(told.counts > 0, ~possible, told.sums != 0),
+                unfit[1] | (told.discrete & ((before + told.excess < before) != (told.excess < 0))),
+            ]
+        ).any(axis=1)
+        told = jax.tree.map(lambda leaf: jnp.where(faults.any(), 0, leaf)[:, None], told)
+        run = with_fields(run, latest=run.latest.add(told), valid=run.valid & ~faults.any())
+        return _advance(run), faults
+
+    told, unfit = jax.tree.map(
+        lambda leaf: flatten_array(leaf, experiment.shape, leaf.shape[-1]), (told, unfit)
+    )
+    runs, faults = jax.vmap(tell)(experiment._runs, told, unfit)
+    return Experiment(runs, experiment.shape), faults
+
+
+@jax.jit
+def _summary(experiment: Experiment) -> dict[str, Array]:
+    def summary(run: _Run) -> dict[str, Array]:
+        history = run.progress.history.add(run.latest)
+        status = jnp.where(run.valid, Status.CONVERGED.value, Status.INVALID_INPUT.value)
+        seen = {"counts": history.counts[:, 0], "means": history.means[:, 0]}
+        return seen | {"pending": run.pending, "done": ~run.pending.any(), "status": status}
+
+    return unflatten(jax.vmap(summary)(experiment._runs), experiment.shape)
+
+
+@jax.jit
+def _ending(experiment: Experiment) -> tuple[Array, Array]:
+    def ending(run: _Run) -> tuple[Array, Array]:
+        answers, capped, _ = run.player.end(run.progress)
+        return blank_answers(run.valid, answers[0]), capped[0] & run.valid
+
+    return unflatten(jax.vmap(ending)(experiment._runs), experiment.shape)

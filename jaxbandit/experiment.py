@@ -1,0 +1,5 @@
+"""Running any algorithm on real rewards."""
+
+from jaxbandit._src.experiment.live import Experiment, start
+
+__all__ = ["Experiment", "start"]
