@@ -68,7 +68,7 @@ def float_type(dtype: Any) -> np.dtype:
 def log_target(delta: Any, log_delta: Any, names: tuple[str, str] = ("delta", "log_delta")) -> Any:
     """log(delta), from whichever of the two was given. Only a single number is checked here."""
     if (delta is None) == (log_delta is None):
-        raise ValueError(f"give one of {names[0]} and {names[1]} as the target error, not both")
+        raise ValueError(f"give one of {names[0]} and {names[1]} as the target error, and not both")
     given = as_dtype(log_delta if delta is None else delta, None, names[delta is None])
     if isinstance(given, jax.core.Tracer):
         return given if delta is None else jnp.log(given)

@@ -27,13 +27,9 @@ def _kind(family: Family) -> type[Family] | None:
     return Family if hasattr(family, "sample_sum") else sampler.of(family)
 
 
-def check_sampler(family: Family) -> None:
-    """Raise unless rewards can be drawn from this family."""
-    if _kind(family) is None:
-        raise TypeError(
-            f"{type(family).__name__} cannot be simulated: give it a method "
-            "sample_sum(self, key, mean, count) that returns the sum of `count` rewards of one arm"
-        )
+def has_sampler(family: Family) -> bool:
+    """Whether rewards can be drawn from this family."""
+    return _kind(family) is not None
 
 
 def can_draw(family: Family, means: Any, budget: Any) -> Any:

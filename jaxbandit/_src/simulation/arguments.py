@@ -15,7 +15,7 @@ from jaxbandit._src.core.status import Status
 from jaxbandit._src.core.validation import is_traced
 from jaxbandit._src.experiment.problems import Plans, plan_phases, real_arms
 from jaxbandit._src.families.gaussian import Gaussian
-from jaxbandit._src.families.rewards import POISSON_LIMITS, can_draw, check_sampler
+from jaxbandit._src.families.rewards import POISSON_LIMITS, can_draw, has_sampler
 from jaxbandit._src.numerics.elementary import by_precision
 from jaxbandit._src.tasks.instances import checked, flatten
 from jaxbandit._src.tasks.task import Task
@@ -67,7 +67,11 @@ def check_arguments(
 ) -> Arguments:
     """Raise on whatever can be seen to be wrong, and plan the phases. Call it outside `jit`."""
     task, means, mask = checked(task, means, mask)
-    check_sampler(task.family)
+    if not has_sampler(task.family):
+        raise TypeError(
+            f"{type(task.family).__name__} cannot be simulated: give it a method "
+            "sample_sum(self, key, mean, count) that returns the sum of `count` rewards of one arm"
+        )
     arguments = Arguments(task, means, mask, *plan_phases(task, algorithm, budget, mask, means))
     _ = arguments.shape
     if not is_traced((task, means, mask)):
