@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxbandit._src.algorithms.algorithm import Algorithm, Phase, Problem
 from jaxbandit._src.algorithms.rounding import Rounding, round_weights
-from jaxbandit._src.core.capabilities import static
+from jaxbandit._src.core.capabilities import centred, static
 from jaxbandit._src.core.pytree import parameter
 from jaxbandit._src.core.validation import as_proportions
 from jaxbandit._src.families.history import History
@@ -51,6 +51,7 @@ class Proportions(Algorithm):
 
 
 @static.declare
+@centred.declare
 class Static(Proportions):
     """Pull arm k about T w_k times, and give the answer of the empirical means. For every task.
 
@@ -102,6 +103,7 @@ class Static(Proportions):
 
 
 @static.declare
+@centred.declare
 class Uniform(Proportions):
     """`Static` with equal weights: floor(T / K) pulls an arm, and the rest at random."""
 

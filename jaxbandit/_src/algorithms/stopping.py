@@ -100,7 +100,8 @@ class Until(Algorithm):
     """Run an algorithm until a rule stops it. The budget is then a cap: see `Runs.capped`.
 
     Args:
-        algorithm: it pulls and answers as it would alone.
+        algorithm: it pulls as it would alone. If the rule stops it, the answer is the task's
+            empirical one, which is what the rule judged.
         rule: such as `LikelihoodRatio(delta=0.05)`.
     """
 
@@ -160,4 +161,6 @@ class Until(Algorithm):
         return state[1] if own is None else state[1] | own
 
     def recommend(self, problem: Problem, state: Any, history: History, random: Stream) -> Array:
-        return for_all_runs(self.algorithm, "recommend", problem, state[0], history, random)
+        own = for_all_runs(self.algorithm, "recommend", problem, state[0], history, random)
+        empirical = super().recommend(problem, state, history, random)
+        return jnp.where(state[1], empirical.T, own.T).T

@@ -91,7 +91,7 @@ exact_answer = Capability(all_but=("pieces", "closest", "is_tied", "is_correct")
 certificate = Capability(all_but=())
 #: Of an algorithm: that its pulls are fixed before it sees any reward, up to their rounding.
 static = Capability(all_but=("recommend",))
-#: Of an algorithm: that it compares means with all their digits, however far they are from 0.
+#: Of an algorithm: that it reads a history with all its digits, and alike from any origin.
 centred = Capability(all_but=())
 #: Of an algorithm: that a GPU kernel makes its pulls.
 fused_kernel = Capability(all_but=("recommend",))

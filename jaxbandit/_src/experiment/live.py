@@ -18,6 +18,7 @@ from jaxbandit._src.experiment.step import Player, Progress, blank_answers, rais
 from jaxbandit._src.families.family import central_mean
 from jaxbandit._src.families.history import History
 from jaxbandit._src.numerics.streams import Stream
+from jaxbandit._src.tasks.answers import empirical_answers
 from jaxbandit._src.tasks.instances import checked, is_well_posed
 from jaxbandit._src.tasks.task import Task
 
@@ -106,7 +107,7 @@ class Experiment(Node):
 
     @property
     def answer(self) -> Array:
-        """What the algorithm recommends after its finished steps; -1 or false if it is invalid."""
+        """The algorithm's once it is done, and the task's empirical one before. -1 if invalid."""
         return _ending(self)[0]
 
     @property
@@ -222,7 +223,9 @@ def _advance(run: _Run) -> _Run:
 
     def step(run: _Run) -> _Run:
         now = run.player.tell(run.progress, run.latest, run.progress.illegal)
-        return _with_request(with_fields(run, progress=now))
+        return _with_request(
+            with_fields(run, progress=now._replace(history=now.history.recentred()))
+        )
 
     return lax.while_loop(is_complete, step, run)
 
@@ -255,7 +258,9 @@ def _tell(experiment: Experiment, told: History, unfit: Any) -> tuple[Experiment
             ]
         ).any(axis=1)
         told = jax.tree.map(lambda leaf: jnp.where(faults.any(), 0, leaf)[:, None], told)
-        run = with_fields(run, latest=run.latest.add(told), valid=run.valid & ~faults.any())
+        run = with_fields(
+            run, latest=run.latest.add(told).recentred(), valid=run.valid & ~faults.any()
+        )
         return _advance(run), faults
 
     told, unfit = jax.tree.map(
@@ -280,6 +285,9 @@ def _summary(experiment: Experiment) -> dict[str, Array]:
 def _ending(experiment: Experiment) -> tuple[Array, Array]:
     def ending(run: _Run) -> tuple[Array, Array]:
         answers, capped, _ = run.player.end(run.progress)
-        return blank_answers(run.valid, answers[0]), capped[0] & run.valid
+        history = run.progress.history.add(run.latest)
+        so_far = empirical_answers(run.problem.task, run.problem.mask, history, run.random)
+        answer = jnp.where(run.pending.any(), so_far[0].astype(answers.dtype), answers[0])
+        return blank_answers(run.valid, answer), capped[0] & run.valid
 
     return unflatten(jax.vmap(ending)(experiment._runs), experiment.shape)

@@ -68,12 +68,17 @@ class Ending(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Player:
-    """An algorithm on one problem, with the randomness of R runs and the means' float type."""
+    """An algorithm on one problem, with the randomness of R runs and the means' float type.
+
+    With `one_origin`, the history and all that is added to it are measured from the same numbers,
+    which is faster. Those may be the true means, so it is only for code that is declared `centred`.
+    """
 
     algorithm: Algorithm
     problem: Problem
     random: Stream
     dtype: Any
+    one_origin: bool = False
 
     def begin(self) -> Progress:
         """No pulls yet."""
@@ -111,8 +116,13 @@ class Player:
 
     def tell(self, now: Progress, latest: History, illegal: Array) -> Progress:
         """Take in the pulls of a `Request`, with its `illegal`."""
-        history, active = now.history.add(latest), self._active(now)
-        latest = jax.tree.map(jnp.zeros_like, now.history).add(latest)
+        history, active = now.history, self._active(now)
+        if self.one_origin:
+            counts, excess = history.counts + latest.counts, history.excess + latest.excess
+            history = History(counts, excess, history.origin)
+        else:
+            latest = latest.recentred(single=self.form == "index")
+            history = history.add(latest)
         stream = self.random.at(now.step).fold(UPDATE)
         state = self._call("update", now.state, history, latest, now.step, stream)
         if active is not None:

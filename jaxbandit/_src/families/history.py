@@ -18,7 +18,7 @@ class History(NamedTuple):
     Attributes:
         counts: the pulls.
         excess: the sum of the rewards less counts * origin. It is an integer for discrete arms.
-        origin: 0 for discrete arms. For the others it is the empirical mean, rounded: a plain sum
+        origin: 0 for discrete arms. For the others it is an earlier empirical mean: a plain sum
             in float32 would lose the noise of 1e9 pulls, or of means far from 0.
     """
 
@@ -47,23 +47,31 @@ class History(NamedTuple):
     def gaps(self, among: Array) -> Array:
         """The empirical means less a number that all arms share, with the digits of their gaps.
 
-        `means` rounds to the spacing of floats, which is coarse far from 0. Only the pulled arms
-        `among` count.
+        `means` rounds to the spacing of floats, which is coarse far from 0. That number is the
+        largest origin of the arms `among`.
         """
         if self.discrete:
             return self.means
-        leader = arm_max(self.origin, among & (self.counts > 0))
+        leader = arm_max(self.origin, among)
         return jnp.where(self.counts > 0, (self.origin - leader) + self._mean_excess, 0)
 
     def add(self, latest: "History") -> "History":
-        """This history with further pulls. It keeps no trace of the origin of those."""
+        """This history with further pulls. An arm keeps the origin that came with its first."""
         counts = self.counts + latest.counts
         if self.discrete:
             return History(counts, self.excess + latest.excess, self.origin)
-        base = jnp.where(self.counts > 0, self.origin, latest.origin)
-        total = History(counts, self.excess + latest.surplus(base), base)
-        origin = total.means
-        return History(counts, total.surplus(origin), origin)
+        origin = jnp.where(counts > latest.counts, self.origin, latest.origin)
+        return History(counts, self.excess + latest.surplus(origin), origin)
+
+    def recentred(self, *, single: bool = False) -> "History":
+        """The same sums, measured from their own means: no trace of the old origin is left.
+
+        `single` promises that no count is above 1, which saves a division.
+        """
+        if self.discrete:
+            return self
+        origin = jnp.where(self.counts > 0, self.origin + self.excess, 0) if single else self.means
+        return History(self.counts, self.surplus(origin), origin)
 
     @property
     def _mean_excess(self) -> Array:

@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxbandit._src.algorithms.algorithm import Algorithm, Problem
 from jaxbandit._src.core.axes import batch_shape, flatten_parameters
-from jaxbandit._src.core.capabilities import centred, exact_answer, sampler, static
+from jaxbandit._src.core.capabilities import centred, exact_answer, sampler
 from jaxbandit._src.core.status import Status
 from jaxbandit._src.core.validation import is_traced
 from jaxbandit._src.experiment.problems import Plans, plan_phases, real_arms
@@ -101,6 +101,11 @@ def instances_of(arguments: Arguments) -> Instance:
     return jax.lax.stop_gradient(jax.vmap(screen)(task, means, mask, algorithm, status))
 
 
+def is_centred(task: Task, algorithm: Algorithm) -> bool:
+    """Whether nothing that reads the history depends on its origin, or rounds its means."""
+    return bool(centred.of(algorithm) and exact_answer.of(task))
+
+
 def _check_sums(task: Task, means: Any, real: Any, budget: int) -> None:
     largest = np.where(real, np.asarray(means), 0).astype(means.dtype).max(axis=-1)
     with np.errstate(over="ignore"):
@@ -117,12 +122,12 @@ def _check_sums(task: Task, means: Any, real: Any, budget: int) -> None:
 def _check_spacing(arguments: Arguments, real: Any) -> None:
     """Warn if `History.means` cannot show the noise, to code that may rely on it."""
     task, means, _, algorithm, _ = arguments
-    if sampler.of(task.family) is not Gaussian or (static.of(algorithm) and exact_answer.of(task)):
+    if sampler.of(task.family) is not Gaussian or is_centred(task, algorithm):
         return
     with np.errstate(all="ignore"):
         noise = np.sqrt(np.asarray(task.family.dispersion) / arguments.budget)
         coarse = np.any(real & (np.spacing(np.abs(np.asarray(means))) > _COARSEST_SPACING * noise))
-    if coarse and not (centred.of(algorithm) and exact_answer.of(task)):
+    if coarse:
         warnings.warn(
             f"the means are so far from 0 that {means.dtype} rounds away the noise of "
             "`history.means`. Shift them towards 0, or use float64",

@@ -61,7 +61,7 @@ def _margin(task: HalfSpace, mask: Array, history: History) -> Array:
     """normal . means - offset, and 0 where fractions cancel up to the rounding of its terms."""
     normal = by_arm(jnp.where(mask, task.normal, 0), history.counts)
     # Measured from a nearby float, each mean keeps the digits that its quotient would round away.
-    base = history.means
+    base = history.means if history.discrete else history.origin
     rests = history.surplus(base) / jnp.maximum(history.counts, 1).astype(normal.dtype)
     margin_at = task.margin if base.ndim == 1 else jax.vmap(task.margin, (1, None))
     margin = margin_at(base, mask) + jnp.sum(normal * rests, axis=0)
