@@ -11,17 +11,24 @@ Each number stands for the float64 nearest to it. Answers are compared exactly a
 interval arithmetic, so rounding can only lower the result.
 """
 
+import functools
 import json
 import math
 import os
 import reprlib
 import sys
+from collections.abc import Callable
 from fractions import Fraction
 from typing import Any, NamedTuple
 
 FORMAT = "jaxbandit-certificate/1"
 MAX_BYTES = 8_000_000
 MAX_TERMS = 250_000
+
+# Any precision is sound. The first does for all but half-spaces that pass very near a point.
+_BITS = (320, 768, 3072)
+# At the last precision an exp or a log takes about a millisecond.
+_MOST_SLOW_CALLS = 60_000
 
 _RANGES = {
     "gaussian": (-math.inf, math.inf),
@@ -49,12 +56,18 @@ class _Problem(NamedTuple):
     offset: float
 
 
-def verify_certificate(certificate: dict[str, Any] | str | os.PathLike[str]) -> float:
+def verify_certificate(
+    certificate: dict[str, Any] | str | os.PathLike[str],
+    *,
+    progress: Callable[[int, int], object] = lambda done, total: None,
+) -> float:
     """The lower bound on the maximal difficulty ratio that a certificate proves, rounded down.
 
     Args:
         certificate: a dict in the format "jaxbandit-certificate/1", or the path of such a JSON
             file. The mixture and each allocation are divided by their sums.
+        progress: called as `progress(done, total)` with the alternatives checked. It starts again
+            if more precision is needed.
 
     Raises:
         ValueError: with the reason, if it is no proof of the bound that it claims.
@@ -82,14 +95,18 @@ def verify_certificate(certificate: dict[str, Any] | str | os.PathLike[str]) -> 
         _require(_answer(problem, point, name) != answer, f"{name} has the instance's answer")
         rows.append((share, point, _weights(allocations[i], f"allocations[{i}]", size)))
 
-    proved = 0.0
-    # Any precision is sound. More is used only where cancellation has left a wide interval.
-    for bits in (192, 768, 3072):
-        low, high = _Intervals(problem, bits).bound(instance, [row for row in rows if row[0] > 0])
+    proved, remark = 0.0, ""
+    for bits in _BITS:
+        proof = _Intervals(problem, bits)
+        low, high = proof.bound(instance, [row for row in rows if row[0] > 0], progress)
         proved = max(proved, low)
-        if high <= low * (1 + 1e-15):
+        if high <= low * (1 + 1e-15) and not proved < claim <= high:
             break
-    _require(claim <= proved, f"the claimed bound {claim!r} is above the {proved!r} that is proved")
+        if bits == _BITS[-2] and proof.calls > _MOST_SLOW_CALLS:
+            remark = f" with {bits} bits; more would take too long on a proof of this size"
+            break
+    reason = f"the claimed bound {claim!r} is above the {proved!r} that is proved{remark}"
+    _require(claim <= proved, reason)
     return proved
 
 
@@ -185,7 +202,8 @@ def _answer(problem: _Problem, means: list[float], name: str) -> list[bool]:
     """The answer as the signs of some margins, none of which may be zero."""
     if problem.task in ("best_arm", "top_m"):
         last_in, first_out = sorted(means, reverse=True)[problem.m - 1 : problem.m + 1]
-        margins = [Fraction(x) - (Fraction(last_in) + Fraction(first_out)) / 2 for x in means]
+        middle = (Fraction(last_in) + Fraction(first_out)) / 2
+        margins = [Fraction(x) - middle for x in means]
     elif problem.task == "half_space":
         products = (Fraction(u) * Fraction(x) for u, x in zip(problem.normal, means, strict=True))
         margins = [sum(products) - Fraction(problem.offset)]
@@ -198,35 +216,77 @@ def _answer(problem: _Problem, means: list[float], name: str) -> list[bool]:
 
 
 class _Intervals:
-    """The proof itself. A family is its natural parameter t(mean), its A(t) and its mean A'(t)."""
+    """The proof itself. Of mpmath's intervals it takes only + - * / as rounded outwards."""
 
     def __init__(self, problem: _Problem, bits: int) -> None:
         from mpmath.ctx_iv import MPIntervalContext
 
-        self.problem, self.iv = problem, MPIntervalContext()
-        self.iv.prec = bits
-        exp, log = self.iv.exp, self.iv.log
+        self.problem, self.iv, self.calls = problem, MPIntervalContext(), 0
+        iv, exp, log, expm1, log1p = self.iv, self.exp, self.log, self.expm1, self.log1p
+        iv.prec = bits
+        self.either_sign, self.tiny = iv.mpf([-1, 1]), iv.one / 2 ** (bits // 2)
+        self.slack = 1 + self.either_sign / 2 ** (bits - 8)
+        # A family with the log-partition function A is three functions. Of a mean x: its natural
+        # parameter t with A(t). Of x and a step h: A(t + h) - A(t), in a form that does not cancel.
+        # Of t: the mean A'(t), which only guides a search.
         formulas: dict[str, Any] = {
-            "gaussian": (lambda x: x, lambda t: t * t / 2, lambda t: t),
+            "gaussian": (lambda x: (x, x * x / 2), lambda x, h: h * (x + h / 2), lambda t: t),
             "bernoulli": (
-                lambda x: log(x / (1 - x)),
-                lambda t: log(1 + exp(t)),
-                lambda t: 1 / (1 + exp(-t)),
+                lambda x: (log(x / (iv.one - x)), -log1p(-x)),
+                lambda x, h: log1p(x * expm1(h)),
+                lambda t: 1 / (1 + exp(-_clipped(t))),
             ),
-            "poisson": (log, exp, exp),
-            "exponential": (lambda x: -1 / x, lambda t: -log(-t), lambda t: -1 / t),
+            "poisson": (
+                lambda x: (log(x), x),
+                lambda x, h: x * expm1(h),
+                lambda t: exp(_clipped(t)),
+            ),
+            "exponential": (
+                lambda x: (-1 / x, log(x)),
+                lambda x, h: -log1p(-x * h),
+                lambda t: -1 / t,
+            ),
         }
-        self.natural, self.cumulant, self.mean = formulas[problem.family]
+        natural, self.rise, self.mean = formulas[problem.family]
+        remembered = functools.lru_cache(3 * len(problem.variances))
+        self.exact = remembered(iv.mpf)
+        self.natural = remembered(lambda x: natural(self.exact(x)))
+        self.variances = [iv.mpf(variance) for variance in problem.variances]
 
-    def bound(self, instance: list[float], rows: list[Any]) -> tuple[float, float]:
+    def exp(self, x: Any) -> Any:
+        """mpmath rounds an approximation of exp or log, and so can miss by a unit of rounding."""
+        self.calls += 1
+        return self.iv.exp(x) * self.slack
+
+    def log(self, x: Any) -> Any:
+        self.calls += 1
+        # Rounding may have taken an end of the argument below 0.
+        return (
+            self.iv.log(x) * self.slack
+            if x.a > self.iv.zero
+            else self.iv.mpf([-math.inf, math.inf])
+        )
+
+    def expm1(self, x: Any) -> Any:
+        """Both exp(x) - 1 and log(1 + x) lie within x^2 of x, if |x| is at most 1/2."""
+        return x + x * x * self.either_sign if abs(x).b < self.tiny else self.exp(x) - self.iv.one
+
+    def log1p(self, x: Any) -> Any:
+        return x + x * x * self.either_sign if abs(x).b < self.tiny else self.log(self.iv.one + x)
+
+    def bound(
+        self, instance: list[float], rows: list[Any], progress: Callable[[int, int], object]
+    ) -> tuple[float, float]:
         """The bound rounded down, and the most that more precision could make of it."""
         loads = [self.iv.zero] * len(instance)
-        for share, point, allocation in rows:
+        for done, (share, point, allocation) in enumerate(rows, start=1):
             rate = self.least(self.rates(point, allocation))
             if not rate.a > 0:
                 return 0.0, math.inf if rate.b > 0 else 0.0
-            for k, variance in enumerate(self.problem.variances):
-                loads[k] += self.kl(instance[k], point[k]) / variance * share / rate
+            for k, variance in enumerate(self.variances):
+                if instance[k] != point[k]:
+                    loads[k] += self.kl(instance[k], point[k]) / variance * self.exact(share) / rate
+            progress(done, len(rows))
         largest = -self.least([-load for load in loads]) / self.iv.fsum(row[0] for row in rows)
         low = (1 / largest.b).a
         rounded = min(float(low), sys.float_info.max)
@@ -238,64 +298,69 @@ class _Intervals:
         return self.iv.mpf([min(value.a for value in values), min(value.b for value in values)])
 
     def kl(self, x: float, y: float) -> Any:
-        if x == y:
-            return self.iv.zero
-        s, t = self.natural(self.iv.mpf(x)), self.natural(self.iv.mpf(y))
-        return self.cumulant(t) - self.cumulant(s) - (t - s) * x
+        (s, at_s), (t, at_t) = self.natural(x), self.natural(y)
+        return at_t - at_s - (t - s) * self.exact(x)
 
     def rates(self, point: list[float], allocation: list[float]) -> list[Any]:
         """Numbers whose least is at most 1 / H(point): one for each way to change the answer."""
         problem, iv = self.problem, self.iv
         if problem.difficulty != "oracle":
             best, *others = sorted(point, reverse=True)
-            terms = [1 / (iv.mpf(best) - x) ** 2 for x in others]
+            terms = [1 / (gap * gap) for gap in (iv.mpf(best) - x for x in others)]
             if problem.difficulty == "h2":
                 return [1 / (rank * term) for rank, term in enumerate(terms, start=2)]
             total = iv.fsum(terms)
             return [1 / total if problem.difficulty == "h1" else 1 / (2 * (terms[0] + total))]
         total = iv.fsum(allocation)
-        v = [
-            w / total / variance for w, variance in zip(allocation, problem.variances, strict=True)
-        ]
+        v = [w / total / variance for w, variance in zip(allocation, self.variances, strict=True)]
         answer, arms = _answer(problem, point, "point"), range(len(point))
         if problem.thresholds:
             costs = [v[k] * self.kl(problem.thresholds[k], point[k]) for k in arms]
             if problem.task == "thresholding" or answer[0]:
                 return costs
             return [iv.fsum(costs[k] for k in arms if point[k] < problem.thresholds[k])]
-        t = [self.natural(iv.mpf(x)) for x in point]
         if problem.task == "half_space":
-            return [self.crossing(t, v, -1 if answer[0] else 1)]
+            return [self.crossing(point, v, -1 if answer[0] else 1)]
         if min(allocation) == 0:
             return [iv.zero]
-        # Two arms meet most cheaply at the weighted average of their natural parameters.
-        own, pull = [v[k] * self.cumulant(t[k]) for k in arms], [v[k] * t[k] for k in arms]
-        pairs = [(a, b, v[a] + v[b]) for a in arms if answer[a] for b in arms if not answer[b]]
-        return [own[a] + own[b] - w * self.cumulant((pull[a] + pull[b]) / w) for a, b, w in pairs]
+        inside, outside = ([k for k in arms if answer[k] == side] for side in (True, False))
+        return [self.meeting(point[a], v[a], point[b], v[b]) for a in inside for b in outside]
 
-    def crossing(self, t: list[Any], v: list[Any], side: int) -> Any:
+    def meeting(self, x: float, v: Any, y: float, w: Any) -> Any:
+        """Two means with the weights v and w meet most cheaply at the weighted average of their
+        natural parameters. Measured from the heavier one, the cost does not cancel."""
+        if v.a < w.a:
+            x, v, y, w = y, w, x, v
+        (s, at_s), (t, at_t), total = self.natural(x), self.natural(y), v + w
+        return w * (at_t - at_s) - total * self.rise(self.exact(x), (t - s) * w / total)
+
+    def crossing(self, point: list[float], v: list[Any], side: int) -> Any:
         """By weak duality, any y >= 0 bounds the cost of reaching u . x >= c from below by
         y c - sum_k v_k (A(t_k + y u_k / v_k) - A(t_k)). Bisection only looks for a good y."""
         iv, (lowest, highest) = self.iv, _RANGES[self.problem.family]
         c, arms = iv.mpf(side * self.problem.offset), []
-        for t_k, v_k, normal in zip(t, v, self.problem.normal, strict=True):
+        for x, v_k, normal in zip(point, v, self.problem.normal, strict=True):
             u = iv.mpf(side * normal)
             if v_k.b > 0:
-                arms.append((t_k, v_k, u))
+                arms.append((self.exact(x), self.natural(x)[0], v_k, u))
             elif normal != 0:  # An arm that is never pulled goes to the end of its range for free.
                 end = highest if u > 0 else lowest
                 if math.isinf(end):
                     return iv.zero
                 c -= u * end
-        y, too_large = iv.mpf(2) ** -4096, iv.mpf(2) ** 4096
-        for _ in range(96):
+        y, too_large = iv.one / 2**4096, iv.mpf(2**4096)
+        for _ in range(96):  # From 8,192 binary orders down to about 1e-25 of y.
             middle = iv.sqrt(y * too_large).mid
-            tilted = [(t_k + middle * u / v_k, u) for t_k, v_k, u in arms]
+            tilted = [(t + middle * u / w, u) for _, t, w, u in arms]
             exists = self.problem.family != "exponential" or all(s.b < 0 for s, _ in tilted)
             short = exists and iv.fsum(u * self.mean(s) for s, u in tilted).b < c.a
             y, too_large = (middle, too_large) if short else (y, middle)
-        paid = (w * (self.cumulant(s + y * u / w) - self.cumulant(s)) for s, w, u in arms)
-        return y * c - iv.fsum(paid)
+        return y * c - iv.fsum(w * self.rise(x, y * u / w) for x, _, w, u in arms)
+
+
+def _clipped(t: Any) -> Any:
+    """Further out exp is slow, and is beyond all products of floats anyway."""
+    return max(-10_000.5, min(t.a, 10_000.5))
 
 
 if __name__ == "__main__":

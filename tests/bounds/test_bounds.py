@@ -219,7 +219,7 @@ def test_theorem_8(size):
     assert one_arm_bound(*construction) == pytest.approx(claims["true_oracle"], rel=1e-9)
     against_proxy = one_arm_bound(*construction, difficulty=h_delta)
     assert against_proxy / 2 == pytest.approx(claims["half_h_delta"], rel=1e-9)
-    assert claims["stated"] == pytest.approx(3 / 80 * math.log(size))
+    assert against_proxy / 2 >= 3 / 80 * math.log(size)  # The theorem, by way of H <= 2 H_Delta.
 
 
 @pytest.mark.full

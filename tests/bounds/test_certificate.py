@@ -1,12 +1,14 @@
 """The verifier: what it proves, what it refuses, and the stored certificates."""
 
 import copy
+import decimal
 import json
 import math
 import random
 import subprocess
 import sys
 
+import mpmath
 import pytest
 
 from jaxbandit._src.bounds.certificates import certificate_text, rounded_down
@@ -80,7 +82,7 @@ def test_the_rate_of_the_oracles_weights_matches_every_reference_case():
     assert len({(c["family"]["name"], c["task"]["name"]) for c in cases}) == 20
     for case in cases:
         problem = verifier._problem(case | {"difficulty": "oracle"}, len(case["means"]), 1)
-        intervals = verifier._Intervals(problem, 192)
+        intervals = verifier._Intervals(problem, verifier._BITS[0])
         rate = intervals.least(intervals.rates(case["means"], case["weights"]))
         assert 1 - 1e-9 < float(rate.a) * case["difficulty"] < 1 + 1e-14, case["id"]
 
@@ -113,17 +115,75 @@ def test_an_arm_without_weight_crosses_a_half_space_for_free():
     assert verify_certificate(certificate | {"family": {"name": "gaussian"}}) == 0
 
 
-def test_cancellation_over_hundreds_of_digits_is_met_with_more_precision():
-    x = 1e-300
+@pytest.mark.parametrize(
+    ("name", "x"),
+    [
+        ("exp", 1.1767872790578258),  # mpmath's own interval misses this one.
+        *[(name, x) for name in ("expm1", "log1p") for x in (2.0**-97, -(2.0**-97), 1e-28, -0.3)],
+        *[("log", x) for x in (1 + 2.0**-52, 0.25 + 2.0**-54, 5e-324, 1e308)],
+    ],
+)
+def test_elementary_functions_hold_their_values(name, x):
+    intervals = verifier._Intervals(verifier._problem(two_arms(), 2, 1), 192)
+    found = getattr(intervals, name)(intervals.iv.mpf(x))
+    with decimal.localcontext(prec=200), mpmath.workdps(200):
+        x = decimal.Decimal(x)
+        truth = {
+            "exp": x.exp,
+            "log": x.ln,
+            "expm1": lambda: x.exp() - 1,
+            "log1p": lambda: (1 + x).ln(),
+        }[name]()
+        low, high = mpmath.mpf(found.a), mpmath.mpf(found.b)
+        assert low < mpmath.mpf(str(truth)) < high < low + abs(low) * 2.0**-80
+
+
+def passes_and_bound(certificate):
+    """How many precisions a certificate of one alternative takes, and what it proves."""
+    reports = []
+    bound = verify_certificate(certificate, progress=lambda *report: reports.append(report))
+    return reports.count((1, 1)), bound
+
+
+@pytest.mark.parametrize("x", [1e-300, 1e-50])
+@pytest.mark.parametrize("family", ["bernoulli", "poisson"])
+def test_tiny_means_need_no_more_precision(family, x):
     certificate = two_arms(
-        family={"name": "bernoulli"},
-        instance=[2 * x, x],
-        alternatives=[[x, 4 * x]],
-        bound=0,
+        family={"name": family}, instance=[2 * x, x], alternatives=[[x, 4 * x]], bound=0
     )
-    # Such arms are Poisson to 300 digits, and meet at the geometric mean.
+    # Such arms are Poisson to 50 digits, and meet at the geometric mean.
     expected = (2.5 - 2) / max(kl("poisson", 2, 1), kl("poisson", 1, 4))
-    assert verify_certificate(certificate) == pytest.approx(expected, rel=1e-13)
+    assert passes_and_bound(certificate) == (1, pytest.approx(expected, rel=1e-13))
+
+
+@pytest.mark.parametrize("family", ["gaussian", "bernoulli", "poisson", "exponential"])
+def test_tiny_weights_and_gaps_need_no_more_precision(family):
+    base = two_arms(family={"name": family}, bound=0)
+    # The light arm goes all the way to the heavy one.
+    light = base | {"instance": [0.6, 0.4], "alternatives": [[0.1, 0.4]]}
+    expected = 1e-300 * kl(family, 0.4, 0.1) / kl(family, 0.6, 0.1)
+    found = passes_and_bound(light | {"allocations": [[1e-300, 1]]})
+    assert found == (1, pytest.approx(expected, rel=1e-13, abs=0))
+    # Neighbouring floats are Gaussian to 15 digits.
+    close = [0.3, math.nextafter(0.3, 1)]
+    found = passes_and_bound(base | {"instance": close, "alternatives": [close[::-1]]})
+    assert found == (1, pytest.approx(1 / 4, rel=1e-13))
+
+
+def test_a_grazing_half_space_gets_more_precision_unless_that_takes_too_long(monkeypatch):
+    certificate = two_arms(
+        family={"name": "poisson"},
+        task={"name": "half_space", "normal": [1, -1], "offset": 1e-130},
+        instance=[2, 1],
+        alternatives=[[1, 1]],
+        bound=1e-261,
+    )
+    # Each arm moves by half of the offset, and has the variance 1.
+    expected = 1e-260 / 8 / kl("poisson", 2, 1)
+    assert verify_certificate(certificate) == pytest.approx(expected, rel=1e-13, abs=0)
+    monkeypatch.setattr(verifier, "_MOST_SLOW_CALLS", 100)
+    with pytest.raises(ValueError, match="with 768 bits; more would take too long"):
+        verify_certificate(certificate)
 
 
 BERNOULLI = {"family": {"name": "bernoulli"}, "instance": [0.6, 0.4]}
