@@ -8,7 +8,8 @@ import numpy as np
 
 from jaxbandit._src.tables.reading import Table
 
-_MAX_COUNT = 2**53
+#: From here on a float skips whole numbers.
+MAX_COUNT = 2**53
 # Spaces of any width and apostrophes only ever separate thousands.
 _PLAIN_SPELLING = str.maketrans("\u2212\u00a0\u202f\u2009\u2019'", "-     ")
 _GRAMMARS = {
@@ -44,7 +45,11 @@ def read_numbers(
     if decimal is None:
         # Where a point groups thousands, spreadsheets put semicolons between cells.
         point_is_usual = not counts and table.separator != ";"
-        decimal, doubtful = _decimal_mark(cells, point, comma, point_is_usual)
+        readings = np.array([point, comma])
+        if counts:  # 5,200 is 5200, since 5.2 is no count.
+            whole = readings == np.floor(readings)
+            readings[~whole & whole.any(axis=0)] = np.nan
+        decimal, doubtful = _decimal_mark(cells, readings, point_is_usual)
         refuse(
             doubtful,
             "is ambiguous, since its mark may separate thousands or decimals; "
@@ -58,14 +63,15 @@ def read_numbers(
         percent = np.array([cell.endswith("%") for cell in cells])
         whole = (values >= 0) & (values == np.floor(values)) & ~percent
         refuse(~whole, "is not a count: a whole number, zero or more")
-        refuse(values >= _MAX_COUNT, "is too large")
+        refuse(values >= MAX_COUNT, "is too large")
     return values
 
 
 def _decimal_mark(
-    cells: np.ndarray, point: np.ndarray, comma: np.ndarray, point_is_usual: bool
+    cells: np.ndarray, readings: np.ndarray, point_is_usual: bool
 ) -> tuple[str, np.ndarray]:
     """The mark that most cells need, and the cells whose reading the others do not settle."""
+    point, comma = readings
     needs_point, needs_comma = np.isnan(comma), np.isnan(point)
     settled = needs_point | needs_comma
     two_readings = ~settled & (point != comma)

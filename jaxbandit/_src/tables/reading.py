@@ -17,7 +17,7 @@ MAX_BYTES = 100_000_000
 MAX_ROWS = 1_000_000
 MAX_CELLS = 50_000_000
 
-_HEADER_SEARCH_ROWS = 50
+_HEADER_SEARCH_ROWS, _HEADER_SEARCH_CHARACTERS = 50, 1_000_000
 # The comma comes last so that a table of one column may have decimal commas.
 _SEPARATORS = "\t;|,"
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
@@ -140,7 +140,7 @@ def _find_header(text: str, columns: Sequence[str], name: str) -> _Header:
     wanted = set(map(_key, columns))
     best, best_score = None, (0, 0)
     for separator in _SEPARATORS:
-        top = io.StringIO(text[:1_000_000])
+        top = io.StringIO(text[:_HEADER_SEARCH_CHARACTERS])
         reader = csv.reader(iter(top.readline, ""), delimiter=separator, skipinitialspace=True)
         start = 0
         try:
