@@ -1,0 +1,71 @@
+"""Showing on standard error how far long work has come."""
+
+import contextlib
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from jaxbandit._src.core.labels import inert
+
+# Seconds before each plain line. They double, so that a day's work does not flood its log.
+_FIRST_WAIT, _LONGEST_WAIT = 10.0, 60.0
+
+
+@contextlib.contextmanager
+def progress_bar(
+    description: str, total: int | None = None, *, done: int = 0, status: str = ""
+) -> Iterator[Callable[..., None]]:
+    """Show a bar in a terminal or a notebook; elsewhere, a plain line now and then.
+
+    Yields:
+        `advance(steps=1, status=None)`, for any thread to call. `status` is a remark to show after
+        the bar. The keywords `completed` and `total` set those numbers outright.
+    """
+    from rich import progress
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    display = progress.Progress(
+        progress.SpinnerColumn("line"),
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeElapsedColumn(),
+        progress.TimeRemainingColumn(),
+        progress.TextColumn("{task.fields[status]}", markup=False),
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+    )
+    bar = display.add_task(inert(description), total=total, completed=done, status=inert(status))
+
+    def advance(steps: int = 1, status: str | None = None, **numbers: Any) -> None:
+        remark: dict[str, Any] = {} if status is None else {"status": inert(status)}
+        display.update(bar, advance=steps, **numbers, **remark)
+
+    animated = console.is_interactive or console.is_jupyter
+    with display if animated else _plain_lines(display.tasks[0]):
+        yield advance
+
+
+@contextlib.contextmanager
+def _plain_lines(task: Any) -> Iterator[None]:
+    """They come from a thread, since the work may be one long call that reports nothing."""
+    finished = threading.Event()
+
+    def report() -> None:
+        wait = _FIRST_WAIT
+        while not finished.wait(wait):
+            count = "" if task.total is None else f"{task.completed:,} of {task.total:,} after "
+            remark = f" ({task.fields['status']})" if task.fields["status"] else ""
+            print(f"{task.description}: {count}{task.elapsed:.0f} s{remark}", file=sys.stderr)
+            wait = min(2 * wait, _LONGEST_WAIT)
+
+    thread = threading.Thread(target=report, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        finished.set()
+        thread.join()
