@@ -15,7 +15,7 @@ from scipy import stats
 
 import jaxbandit as jb
 from jaxbandit._src.sweeps import jobs
-from jaxbandit._src.sweeps.settings import describe
+from jaxbandit._src.sweeps.settings import describe, program_digest
 from jaxbandit.algorithms import Static, SuccessiveRejects, Uniform
 from jaxbandit.bounds import find_hard_instance, ratio_lower_bound, verify_certificate
 from jaxbandit.simulation import simulate
@@ -177,12 +177,71 @@ def test_only_missing_and_cut_chunks_are_written_again(unbroken, copy):
     assert (copy / "chunk-000001.npz").stat().st_ino == kept
 
 
-def test_a_flipped_bit_is_reported(copy):
-    data = bytearray((path := copy / "chunk-000001.npz").read_bytes())
-    data[data.index(MEANS[31].tobytes())] ^= 1
-    path.write_bytes(data)
+def flip(marker, offset=0):
+    def damage(path):
+        data = bytearray(path.read_bytes())
+        data[data.index(marker) + offset] ^= 1
+        path.write_bytes(data)
+
+    return damage
+
+
+def rewrite(change):
+    def damage(path):
+        with np.load(path) as archive:
+            columns = dict(archive)
+        np.savez(path, **change(columns.pop("means")), **columns)
+
+    return damage
+
+
+DAMAGE = {
+    "a number": flip(MEANS[31].tobytes()),
+    "the array's header": flip(b"'descr'"),
+    "the flag for encryption": flip(b"PK\x01\x02", 8),
+    "the compression method": flip(b"PK\x01\x02", 10),
+    "no column": rewrite(lambda means: {}),
+    "fewer rows": rewrite(lambda means: {"means": means[1:]}),
+    "fewer arms": rewrite(lambda means: {"means": means[:, 1:]}),
+    "another type": rewrite(lambda means: {"means": means.astype(np.float32)}),
+}
+
+
+@pytest.mark.parametrize("kind", DAMAGE)
+def test_a_damaged_chunk_is_reported_when_read_and_computed_again(unbroken, copy, kind):
+    DAMAGE[kind](copy / "chunk-000001.npz")
+    results = load_sweep(copy)
     with pytest.raises(SweepError, match=r"chunk-000001\.npz is damaged"):
-        load_sweep(copy)["means"]
+        results["means"]
+    reports = []
+    sweep(JOB, MEANS, copy, progress=lambda *report: reports.append(report))
+    assert reports[0] == (70, 100)
+    assert contents(copy) == contents(unbroken.folder)
+
+
+def test_a_manifest_with_a_wrong_layout_does_not_resume(copy):
+    path = copy / "manifest.json"
+    path.write_text(path.read_text().replace('"dtype": "int32"', '"dtype": "int16"'))
+    with pytest.raises(SweepError, match=r"gives other columns.*int16"):
+        sweep(JOB, MEANS, copy)
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_a_function_s_digest_is_the_same_on_every_back_end(monkeypatch, platform):
+    def draw(key):
+        return jax.random.normal(key, (3,))
+
+    def text():
+        return jax.jit(draw).trace(KEY).lower().as_text()
+
+    before = text(), program_digest(draw, KEY)
+    lower = jax.stages.Traced.lower
+
+    def lower_elsewhere(traced, *, lowering_platforms=None, **options):
+        return lower(traced, lowering_platforms=lowering_platforms or (platform,), **options)
+
+    monkeypatch.setattr(jax.stages.Traced, "lower", lower_elsewhere)
+    assert text() != before[0] and program_digest(draw, KEY) == before[1]
 
 
 ONE_BIT_OFF = MEANS.copy()

@@ -12,19 +12,20 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxbandit._src.core.progress import progress_bar
 from jaxbandit._src.core.validation import check_count
 from jaxbandit._src.sweeps import folder as folders
 from jaxbandit._src.sweeps.finished_rows import SweepResults
 from jaxbandit._src.sweeps.folder import MAX_CHUNKS, Manifest, SweepError
 from jaxbandit._src.sweeps.hosts import together
 from jaxbandit._src.sweeps.jobs import InstanceJob, SearchJob
-from jaxbandit._src.sweeps.progress import reporter
 from jaxbandit._src.sweeps.settings import describe
 from jaxbandit._src.sweeps.shards import FEWEST_PARTS, Columns, SearchBlocks, ShardedBlocks
 from jaxbandit._src.sweeps.sources import MAX_ROWS
 
 Blocks = ShardedBlocks | SearchBlocks
 
+# A default chunk is quick to write, and the largest still fits in memory a few times.
 _CHUNK_BYTES, _MAX_CHUNK_BYTES = 2**26, 2**32
 
 
@@ -42,9 +43,10 @@ def sweep(
 ) -> SweepResults:
     """Run a job on N instances, a chunk at a time, and keep the results in a folder.
 
-    The same call resumes a sweep that was stopped. On one kind of device the result is the same to
-    the last bit, however it is cut into chunks and spread over devices and hosts. For several
-    hosts, call `jax.distributed.initialize` and then this function on each, with a shared folder.
+    The same call resumes a sweep that was stopped, and computes damaged chunks again. On one kind
+    of device the result is the same to the last bit, however it is cut into chunks and spread over
+    devices and hosts. For several hosts, call `jax.distributed.initialize` and then this function
+    on each, with a shared folder.
 
     Args:
         job: an `OracleJob`, `BoundJob`, `SimulationJob` or `SearchJob`.
@@ -56,7 +58,7 @@ def sweep(
         fields: the job's columns to store, if not its usual ones. "status" is always stored.
         chunk_size: the rows in a file. By default the folder's own, or at most about 64 MB.
         devices: which of this process's devices to use; all by default.
-        progress: whether to show a bar in a terminal or a notebook, or a function to call as
+        progress: whether to show the progress on standard error, or a function to call as
             `progress(done, total)` with the rows of this process.
 
     Returns:
@@ -81,16 +83,47 @@ def sweep(
                 raise SweepError(f"{path} is not the folder of process 0: all hosts must share it")
             manifest = folders.resumed(path, wanted, chunk_size)
             share = range(jax.process_index(), manifest.num_chunks, jax.process_count())
-            missing = sorted(set(share) - set(folders.finished_chunks(path, manifest)))
+            missing = _missing(path, manifest, share, shown=progress is True)
         total, left = (sum(len(manifest.rows(c)) for c in chunks) for chunks in (share, missing))
-        with together(), reporter(progress, total - left, total) as advance:
+        with together(), _reporter(progress, total - left, total) as advance:
             _write_all(path, _chunks(blocks, manifest, missing, text, advance))
     return SweepResults(path, manifest, range(manifest.num_chunks))
 
 
+def _missing(folder: Path, manifest: Manifest, chunks: range, *, shown: bool) -> list[int]:
+    """Those of the chunks that are absent or damaged. The others are read in full."""
+    sound = set()
+    present = [chunk for chunk in folders.finished_chunks(folder, manifest) if chunk in chunks]
+    with _reporter(shown and bool(present), 0, len(present), "Checking chunks") as advance:
+        for chunk in present:
+            with contextlib.suppress(SweepError):
+                folders.read_chunk(folder, manifest, chunk, manifest.fields)
+                sound.add(chunk)
+            advance(1)
+    return [chunk for chunk in chunks if chunk not in sound]
+
+
+@contextlib.contextmanager
+def _reporter(
+    progress: bool | Callable[[int, int], object], done: int, total: int, title: str = "Sweeping"
+) -> Iterator[Callable[[int], None]]:
+    """Yields `advance(steps)`, which moves a bar or calls `progress`."""
+
+    def call(steps: int) -> None:
+        nonlocal done
+        done += steps
+        if callable(progress):
+            progress(done, total)
+
+    call(0)
+    bar = progress_bar(title, total, done=done)
+    with bar if progress is True else contextlib.nullcontext(call) as advance:
+        yield advance
+
+
 def _blocks_for(job: Any, instances: Any, mask: Any, devices: Sequence[Any] | None) -> Blocks:
     local = jax.local_devices() if devices is None else list(devices)
-    ours = all(getattr(device, "process_index", None) == jax.process_index() for device in local)
+    ours = all(isinstance(one, jax.Device) and one in one.client.local_devices() for one in local)
     if not local or not ours or len(set(local)) < len(local):
         raise ValueError(f"devices must be distinct ones of jax.local_devices(), got {devices!r}")
     if isinstance(job, SearchJob):
@@ -136,10 +169,7 @@ def _plan(
         size=blocks.size,
         chunk_size=chunk_size,
         block_size=blocks.block_size,
-        fields={
-            name: {"dtype": np.dtype(one.dtype.type).name, "shape": list(one.shape[1:])}
-            for name, one in layouts.items()
-        },
+        fields={name: folders.layout(column) for name, column in layouts.items()},
         settings=settings,
         versions={"jax": jax.__version__, "numpy": np.__version__},
     )

@@ -1,7 +1,6 @@
 """Reading a sweep's folder."""
 
 import os
-import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,13 +8,8 @@ from typing import Any
 import numpy as np
 
 from jaxbandit._src.core.results import data_frame
-from jaxbandit._src.sweeps.folder import (
-    Manifest,
-    SweepError,
-    chunk_path,
-    finished_chunks,
-    read_manifest,
-)
+from jaxbandit._src.sweeps import folder as folders
+from jaxbandit._src.sweeps.folder import Manifest, SweepError
 
 
 class SweepResults:
@@ -49,36 +43,26 @@ class SweepResults:
     def __getitem__(self, field: str) -> np.ndarray:
         if parts := [chunk[field] for chunk in self.chunks(field)]:
             return np.concatenate(parts)
-        layout = self._layout(field)
+        layout = self._manifest.fields.get(field, {"dtype": "int64", "shape": []})
         return np.empty((0, *layout["shape"]), layout["dtype"])
 
     def chunks(self, *fields: str) -> Iterator[dict[str, np.ndarray]]:
         """These columns or all, and "index", a chunk at a time: for what does not fit in memory."""
-        layouts = {name: self._layout(name) for name in fields or self.fields}
-        layouts.pop("index", None)
-        return (self._read(chunk, layouts) for chunk in self._chunks)
+        stored = [name for name in map(self._known, fields or self.fields) if name != "index"]
+        return (self._read(chunk, stored) for chunk in self._chunks)
 
     def to_pandas(self, *fields: str) -> Any:
         """A DataFrame of these columns or all, with names such as `weights_0` and status labels."""
         return data_frame({name: self[name] for name in fields or self.fields}, self["index"])
 
-    def _layout(self, field: str) -> dict[str, Any]:
+    def _known(self, field: str) -> str:
         if field not in self:
             raise KeyError(f"the sweep has no column {field!r}, only {', '.join(self.fields)}")
-        return self._manifest.fields.get(field, {"dtype": "int64", "shape": []})
+        return field
 
-    def _read(self, chunk: int, layouts: dict[str, Any]) -> dict[str, np.ndarray]:
-        path, rows = chunk_path(self.folder, chunk), self._manifest.rows(chunk)
-        try:
-            with path.open("rb") as file, np.load(file) as archive:
-                columns = {name: archive[name] for name in layouts}
-            for name, values in columns.items():
-                if values.shape != (len(rows), *layouts[name]["shape"]):
-                    raise ValueError(f"{name} has shape {values.shape}")
-        except (zipfile.BadZipFile, EOFError, KeyError, ValueError) as error:
-            raise SweepError(
-                f"{path} is damaged ({error}): delete it and run the same sweep again"
-            ) from None
+    def _read(self, chunk: int, fields: list[str]) -> dict[str, np.ndarray]:
+        rows = self._manifest.rows(chunk)
+        columns = folders.read_chunk(self.folder, self._manifest, chunk, fields)
         return columns | {"index": np.arange(rows.start, rows.stop, dtype=np.int64)}
 
 
@@ -93,8 +77,8 @@ def load_sweep(folder: str | os.PathLike[str], *, partial: bool = False) -> Swee
         SweepError: for an unknown format, a damaged folder, or rows that are missing.
     """
     folder = Path(folder).absolute()
-    manifest = read_manifest(folder)
-    results = SweepResults(folder, manifest, finished_chunks(folder, manifest))
+    manifest = folders.read_manifest(folder)
+    results = SweepResults(folder, manifest, folders.finished_chunks(folder, manifest))
     if len(results) < results.size and not partial:
         raise SweepError(
             f"{folder} has only {len(results):,} of its {results.size:,} rows: run the same sweep "

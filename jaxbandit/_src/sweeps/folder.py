@@ -2,13 +2,14 @@
 
 import contextlib
 import errno
+import io
 import json
 import os
 import re
 import shutil
 import sys
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -48,6 +49,11 @@ class Manifest(NamedTuple):
     def rows(self, chunk: int) -> range:
         """The global indices of a chunk's rows."""
         return range(chunk * self.chunk_size, min((chunk + 1) * self.chunk_size, self.size))
+
+
+def layout(column: Any) -> dict[str, Any]:
+    """A column's entry in the manifest. Text of any length has one type."""
+    return {"dtype": np.dtype(column.dtype.type).name, "shape": list(column.shape[1:])}
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -91,6 +97,8 @@ def resumed(folder: Path, wanted: Manifest, chunk_size: int | None) -> Manifest:
             f"{folder} holds another sweep: {'; '.join(found)}. "
             "Repeat its settings to resume it, or choose another folder"
         )
+    if found := differences(stored.fields, wanted.fields):
+        raise SweepError(f"{folder / MANIFEST} gives other columns: {'; '.join(found)}")
     return stored
 
 
@@ -136,6 +144,30 @@ def finished_chunks(folder: Path, manifest: Manifest) -> list[int]:
         for chunk in chunks
         if chunk < manifest.num_chunks and zipfile.is_zipfile(chunk_path(folder, chunk))
     ]
+
+
+def read_chunk(
+    folder: Path, manifest: Manifest, chunk: int, fields: Iterable[str]
+) -> dict[str, np.ndarray]:
+    """These columns, or `SweepError` unless their checksums, shapes and types are right."""
+    path, columns = chunk_path(folder, chunk), {}
+    with path.open("rb") as file:
+        try:
+            archive = zipfile.ZipFile(file)
+            for name in fields:
+                # Only a read to the end checks the checksum, and `np.load` may stop short.
+                values = np.lib.format.read_array(io.BytesIO(archive.read(f"{name}.npy")))
+                if (
+                    len(values) != len(manifest.rows(chunk))
+                    or layout(values) != manifest.fields[name]
+                ):
+                    raise ValueError(f"{name} has the shape {values.shape} and type {values.dtype}")
+                columns[name] = values
+        except MemoryError:
+            raise
+        except Exception as error:  # A flipped byte can raise almost anything in `zipfile`.
+            raise SweepError(f"{path} is damaged ({error}): run the same sweep again") from None
+    return columns
 
 
 def write_chunk(folder: Path, chunk: int, columns: Mapping[str, Any]) -> None:

@@ -56,7 +56,9 @@ def array_digest(read: Callable[[slice], np.ndarray], size: int) -> str:
 
 def program_digest(function: Callable[[Any], Any], argument: Any) -> str:
     """Identifies what a function computes, with the numbers that it closes over."""
-    text = jax.jit(lambda x: function(x)).lower(argument).as_text()
+    # Each platform has its own lowering, so one is fixed. It needs no device of that kind.
+    traced = jax.jit(lambda x: function(x)).trace(argument)
+    text = traced.lower(lowering_platforms=("cpu",)).as_text()
     return f"function {_sha256([text.encode()])}"
 
 
