@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import subprocess
 import sys
 from typing import NamedTuple
@@ -107,6 +108,15 @@ def test_counts_ties_and_lone_arms_in_one_table(oracle):
     assert alone["status"] == "invalid_input"
     assert "prior 0.5" in result.err
     assert "group 'tie': tied: the arms 'a', 'b'" in result.err
+
+
+def test_every_tied_group_is_named_however_many_there_are(oracle):
+    rows = (f"test {n},1,50\ntest {n},{1 + (n % 2 == 0)},50\n" for n in range(120))
+    result = oracle("pilot.csv", *COUNTS, table="test,clicks,views\nalone,1,9\n" + "".join(rows))
+    summary = result.out[result.out.index("Of 121 groups") :]
+    assert "60 converged, 1 invalid_input, 60 tied.\ninvalid_input: 'alone'\ntied: " in summary
+    assert re.findall(r"'test (\d+)'", summary) == [str(n) for n in range(1, 120, 2)]
+    assert summary.count("\n") < 12 and max(map(len, summary.splitlines())) <= 100
 
 
 def test_the_table_shows_labels_as_inert_text(oracle):

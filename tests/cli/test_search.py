@@ -107,6 +107,15 @@ def test_verify_reports_each_file_and_fails_if_one_is_refused(run):
     assert "cut.json is refused: the file is truncated" in err
 
 
+def test_verify_shows_its_progress_in_a_terminal(run, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    certificate = load_certificate("gaussian-best-arm-4")
+    Path("good.json").write_text(json.dumps(certificate))
+    count = len(certificate["alternatives"])
+    assert f"{count}/{count}" in run("verify good.json")[2]
+
+
 def test_verify_reads_the_stored_certificates(run, monkeypatch):
     monkeypatch.setattr(verify, "certificate_names", lambda: ["gaussian-best-arm-4"])
     code, out, _ = run("verify --stored")

@@ -15,8 +15,8 @@ from scipy import stats
 
 import jaxbandit as jb
 from jaxbandit import plots
-from jaxbandit._src.cli import plotting
-from jaxbandit._src.cli.plotting import save_plot
+from jaxbandit._src.cli.output import save_plot
+from jaxbandit._src.plots import style
 from jaxbandit.bounds import RatioBound, certificate_names, load_certificate
 from jaxbandit.cli import main
 from jaxbandit.rates import ErrorEstimate
@@ -231,7 +231,7 @@ def test_bad_arguments_are_refused_before_anything_is_drawn(draw, arguments, opt
 def figures(tmp_path, monkeypatch):
     """The figures that commands save, run in an empty folder."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(plotting, "_DOTS_PER_INCH", 30)
+    monkeypatch.setattr(style, "_DOTS_PER_INCH", 30)
     saved, save = [], Figure.savefig
     monkeypatch.setattr(Figure, "savefig", lambda *a, **k: (saved.append(a[0]), save(*a, **k)))
     return saved

@@ -9,13 +9,14 @@ import io
 import os
 import pkgutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated, Any
 
 import jax
 import typer
 
 from jaxbandit._src.cli import commands
+from jaxbandit._src.cli.devices import compute_in_float64
 from jaxbandit._src.cli.lists import keep_lists_together
 from jaxbandit._src.cli.messages import BAD_INPUT, INTERRUPTED, report
 
@@ -26,6 +27,8 @@ _ParserError: Any = next(c for c in typer.BadParameter.__mro__ if c.__name__ == 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command line in float64 and return its exit code."""
     jax.config.update("jax_enable_x64", True)
+    if (platforms := jax.config.values["jax_platforms"]) and "cpu" not in platforms.split(","):
+        jax.config.update("jax_platforms", f"{platforms},cpu")  # For want of float64 on the others.
     if isinstance(sys.stdout, io.TextIOWrapper):  # A label may not fit the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
     code = _run(keep_lists_together(sys.argv[1:] if arguments is None else arguments) or ["--help"])
@@ -93,7 +96,7 @@ def _with_option_groups(command: Callable[..., Any]) -> Callable[..., Any]:
     for name, parameter in inspect.signature(command, eval_str=True).parameters.items():
         if dataclasses.is_dataclass(parameter.annotation):
             groups[name] = parameter.annotation
-            flat += inspect.signature(groups[name], eval_str=True).parameters.values()
+            flat += _options_of(groups[name])
         else:
             flat.append(parameter)
 
@@ -103,9 +106,22 @@ def _with_option_groups(command: Callable[..., Any]) -> Callable[..., Any]:
             name: group(**{key: values.pop(key) for key in inspect.signature(group).parameters})
             for name, group in groups.items()
         }
+        # Asking for a device starts JAX, and a command with hosts must connect them before that.
+        if "hosts" not in groups:
+            compute_in_float64()
         return command(**built, **values)
 
     signature = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flat])
     vars(run)["__signature__"] = signature
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
     return run
+
+
+def _options_of(group: Any) -> Iterator[inspect.Parameter]:
+    for field in dataclasses.fields(group):
+        kind: Any = field.type
+        if info := field.metadata.get("option"):
+            info.rich_help_panel = group.panel
+            kind = Annotated[kind, info]
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        yield inspect.Parameter(field.name, keyword, default=field.default, annotation=kind)

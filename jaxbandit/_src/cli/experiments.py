@@ -12,6 +12,7 @@ from jaxbandit._src.cli.lists import is_list, parse_list
 from jaxbandit._src.cli.messages import InputError, note
 from jaxbandit._src.cli.options import Source
 from jaxbandit._src.cli.question import Question, listed_parameters, outside, per_arm, range_rule
+from jaxbandit._src.tables.numerals import MAX_COUNT
 from jaxbandit.tables import Table, read_numbers, read_table
 from jaxbandit.tasks import Task
 
@@ -92,7 +93,7 @@ def read_experiments(source: Source, question: Question) -> list[Experiment]:
     return experiments
 
 
-def describe(experiment: Experiment) -> list[str]:
+def describe(experiment: Experiment, settings: str = "") -> list[str]:
     """Lines that say which task and family were used, and how counts became means."""
     question = experiment.question
     values = {name: getattr(question, name) for name in ("m", "threshold", "offset")}
@@ -100,7 +101,9 @@ def describe(experiment: Experiment) -> list[str]:
     spread = ""
     if experiment.family == "gaussian":
         spread = f", variance {(question.variance or '1').strip()}"
-    lines = [f"Task: {question.task}{details}. Family: {experiment.family}{spread}."]
+    lines = [
+        f"Task: {question.task}{details}. Family: {experiment.family}{spread}. {settings}".strip()
+    ]
     if (prior := experiment.prior) is not None:
         formula = f"(successes + {prior:g}) / (trials + {2 * prior:g})"
         lines.append(f"Means from counts, with prior {prior:g}: {formula}.")
@@ -119,7 +122,7 @@ def _from_lists(source: Source) -> tuple[_Columns, _Blame]:
         columns["successes"] = parse_list(source.successes, "--successes")
         columns["trials"] = per_arm(source.trials, "--trials", len(columns["successes"]))
         for name, counts in columns.items():
-            if ((counts < 0) | (counts != np.floor(counts)) | (counts >= 2**53)).any():
+            if ((counts < 0) | (counts != np.floor(counts)) | (counts >= MAX_COUNT)).any():
                 raise InputError(f"--{name} takes counts: whole numbers, zero or more")
     elif source.mean is not None:
         columns["mean"] = parse_list(source.mean, "--mean (with no table)")

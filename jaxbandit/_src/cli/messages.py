@@ -2,6 +2,8 @@
 
 import sys
 
+from jaxbandit._src.core.labels import inert
+
 NO_RESULT = 1
 BAD_INPUT = 2
 INTERRUPTED = 130
@@ -9,11 +11,6 @@ INTERRUPTED = 130
 
 class InputError(ValueError):
     """Options or data that a command cannot use. It ends the command with one line."""
-
-
-def inert(text: str) -> str:
-    """The text with its control characters spelt out, so that a terminal only shows them."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def note(message: str) -> None:

@@ -1,16 +1,19 @@
 """The options that several commands share."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
 
 from jaxbandit._src.cli.lists import is_list
+from jaxbandit.families import Setting
+
+SETTINGS = get_args(Setting)
 
 
-def choice(flag: str, names: Iterable[str], help: str, **settings: Any) -> Any:
+def choice(names: Iterable[str], help: str, **settings: Any) -> Any:
     """An option whose value is one of `names`, in any case, with hyphens or underscores."""
     spellings = {name.replace("-", "_").lower(): name for name in names}
     listed = ", ".join(spellings.values())
@@ -20,25 +23,29 @@ def choice(flag: str, names: Iterable[str], help: str, **settings: Any) -> Any:
             raise typer.BadParameter(f"{text!r} is not one of {listed}")
         return spellings[key]
 
-    return typer.Option(flag, parser=parse, metavar="NAME", help=f"{help}: {listed}.", **settings)
+    return typer.Option(parser=parse, metavar="NAME", help=f"{help}: {listed}.", **settings)
 
 
-def _input(flag: str, metavar: str, help: str) -> Any:
-    return typer.Option(flag, metavar=metavar, help=help, rich_help_panel="Input")
+def option(kind: str | Iterable[str], help: str, default: Any = None, **settings: Any) -> Any:
+    """A field of a group of options. `kind` is its value's name in the help, or the choices."""
+    if isinstance(kind, str):
+        info = typer.Option(metavar=kind, help=help, **settings)
+    else:
+        info = choice(kind, help, **settings)
+    return field(default=default, metadata={"option": info})
 
 
-SettingOption = Annotated[
-    str, choice("--setting", ("fixed_budget", "fixed_confidence"), "What is held fixed")
-]
 MinWeightOption = Annotated[
-    float, typer.Option("--min-weight", help="The least share of the samples that an arm gets.")
+    float, typer.Option(help="The least share of the samples that an arm gets.")
 ]
 SeedOption = Annotated[
-    int, typer.Option("--seed", min=0, max=2**32 - 1, help="The seed of the random numbers.")
+    int, typer.Option(min=0, max=2**32 - 1, help="The seed of the random numbers.")
 ]
 OutOption = Annotated[
-    Path | None,
-    typer.Option("--out", metavar="FILE", help="Write the full result to a .csv or .json file."),
+    Path | None, typer.Option(metavar="FILE", help="Write the full result to a .csv or .json file.")
+]
+PlotOption = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Draw the result in a .png, .svg or .pdf file.")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON in place of the table.")]
 
@@ -46,6 +53,8 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON in place of
 @dataclass(frozen=True)
 class Source:
     """The options that say where the arms come from. `read_experiments` reads them."""
+
+    panel = "Input"
 
     values: Annotated[
         list[str] | None,
@@ -55,34 +64,15 @@ class Source:
             show_default=False,
         ),
     ] = None
-    mean: Annotated[
-        str | None, _input("--mean", "COLUMN|LIST", "The means: a column, or numbers.")
-    ] = None
-    successes: Annotated[
-        str | None, _input("--successes", "COLUMN|LIST", "Each arm's successes, with --trials.")
-    ] = None
-    trials: Annotated[
-        str | None, _input("--trials", "COLUMN|LIST", "Each arm's trials, with --successes.")
-    ] = None
-    prior: Annotated[
-        float | None,
-        _input("--prior", "NUMBER", "Added to successes and to failures; 0.5 by default."),
-    ] = None
-    group: Annotated[
-        str | None, _input("--group", "COLUMN", "Splits the table into separate experiments.")
-    ] = None
-    arm: Annotated[
-        str | None, _input("--arm", "COLUMN|LIST", "The arms' labels; by default the column 'arm'.")
-    ] = None
-    decimal: Annotated[
-        str | None,
-        choice(
-            "--decimal",
-            ("point", "comma"),
-            "The table's decimal mark, where 1,234 or 1.234 leaves it open",
-            rich_help_panel="Input",
-        ),
-    ] = None
+    mean: str | None = option("COLUMN|LIST", "The means: a column, or numbers.")
+    successes: str | None = option("COLUMN|LIST", "Each arm's successes, with --trials.")
+    trials: str | None = option("COLUMN|LIST", "Each arm's trials, with --successes.")
+    prior: float | None = option("NUMBER", "Added to successes and to failures; 0.5 by default.")
+    group: str | None = option("COLUMN", "Splits the table into separate experiments.")
+    arm: str | None = option("COLUMN|LIST", "The arms' labels; by default the column 'arm'.")
+    decimal: str | None = option(
+        ("point", "comma"), "The table's decimal mark, where 1,234 or 1.234 leaves it open"
+    )
 
     @property
     def path(self) -> Path | None:

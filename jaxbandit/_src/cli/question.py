@@ -2,18 +2,16 @@
 
 import math
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
-import typer
 
 from jaxbandit._src.cli.lists import parse_list
 from jaxbandit._src.cli.messages import InputError
-from jaxbandit._src.cli.options import choice
+from jaxbandit._src.cli.options import option
 from jaxbandit.families import FAMILIES
 from jaxbandit.tasks import TASKS, Task
 
-_PANEL = "Task"
 # Each task's options; the first is required.
 _TASK_OPTIONS = {
     "top_m": ("m",),
@@ -23,41 +21,23 @@ _TASK_OPTIONS = {
 }
 
 
-def _option(flag: str, metavar: str, help: str) -> Any:
-    return typer.Option(flag, metavar=metavar, help=help, rich_help_panel=_PANEL)
-
-
 @dataclass(frozen=True)
 class Question:
     """The options that choose the family and the task. One that does not apply is an error."""
 
-    family: Annotated[
-        str | None,
-        choice(
-            "--family",
-            FAMILIES,
-            "By default bernoulli for counts and gaussian for means. One of",
-            rich_help_panel=_PANEL,
-        ),
-    ] = None
-    variance: Annotated[
-        str | None,
-        _option("--variance", "COLUMN|LIST", "Gaussian: one sample's variance; 1 by default."),
-    ] = None
-    task: Annotated[str, choice("--task", TASKS, "What to identify", rich_help_panel=_PANEL)] = (
-        "best_arm"
+    panel = "Task"
+
+    family: str | None = option(
+        FAMILIES, "By default bernoulli for counts and gaussian for means. One of"
     )
-    m: Annotated[int | None, _option("--m", "INTEGER", "top_m: how many arms to find.")] = None
-    threshold: Annotated[
-        float | None, _option("--threshold", "NUMBER", "thresholding, positivity: the level.")
-    ] = None
-    normal: Annotated[
-        str | None, _option("--normal", "COLUMN|LIST", "half_space: a coefficient an arm.")
-    ] = None
-    offset: Annotated[
-        float | None,
-        _option("--offset", "NUMBER", "half_space: is normal . means above this? 0 by default."),
-    ] = None
+    variance: str | None = option("COLUMN|LIST", "Gaussian: one sample's variance; 1 by default.")
+    task: str = option(TASKS, "What to identify", "best_arm")
+    m: int | None = option("INTEGER", "top_m: how many arms to find.")
+    threshold: float | None = option("NUMBER", "thresholding, positivity: the level.")
+    normal: str | None = option("COLUMN|LIST", "half_space: a coefficient an arm.")
+    offset: float | None = option(
+        "NUMBER", "half_space: is normal . means above this? 0 by default."
+    )
 
     def __post_init__(self) -> None:
         own = _TASK_OPTIONS.get(self.task, ())
@@ -105,13 +85,13 @@ def listed_parameters(
     return variances, per_arm(normal, "--normal", num_arms)
 
 
-def per_arm(text: str | None, option: str, num_arms: int) -> np.ndarray | None:
+def per_arm(text: str | None, flag: str, num_arms: int) -> np.ndarray | None:
     """An option's numbers `(K,)`, typed as one for all the arms or as one each."""
     if text is None:
         return None
-    numbers = parse_list(text, option)
+    numbers = parse_list(text, flag)
     if len(numbers) not in (1, num_arms):
-        raise InputError(f"{option} has {len(numbers)} numbers for {num_arms} arms")
+        raise InputError(f"{flag} has {len(numbers)} numbers for {num_arms} arms")
     return np.broadcast_to(numbers, num_arms).copy()
 
 

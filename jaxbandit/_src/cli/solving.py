@@ -7,17 +7,18 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from jaxbandit._src.cli.batches import padded_batches
+from jaxbandit._src.cli.batches import Batch, padded_batches
 from jaxbandit._src.cli.experiments import Experiment
 from jaxbandit._src.cli.messages import InputError
-from jaxbandit._src.cli.progress import progress_bar
+from jaxbandit._src.core.progress import progress_bar
 from jaxbandit.allocation import oracle, static_difficulty
 from jaxbandit.families import Setting
 from jaxbandit.status import Status
-from jaxbandit.tasks import Task
 
+# These bound top-m's memory, and its time a step.
 MAX_TOP_M_PAIRS = 1_000_000
 MAX_TOP_M_WORK = 10**9
+_TIED_SHOWN = 4
 
 
 class Solution(NamedTuple):
@@ -55,17 +56,12 @@ def solve_experiments(
     solvable = [experiments[position] for position in positions]
     with progress_bar("Solving", len(solvable)) as advance:
         for batch in padded_batches(solvable, cost=functools.partial(_cost, m)):
-            results = _solve(
-                batch.task, batch.means, batch.mask, cast(Setting, setting), min_weight
-            )
-            codes, weights, *numbers = results
+            codes, weights, *numbers = _solve(batch, cast(Setting, setting), min_weight)
             for row, index in enumerate(batch.positions):
                 experiment, status = solvable[index], Status(int(codes[row]))
-                solution = Solution(
-                    status,
-                    weights[row, : len(experiment.arms)].copy(),
-                    *(values[row].item() for values in numbers),
-                )
+                own = weights[row, : len(experiment.arms)].copy()
+                figures = (values[row].item() for values in numbers)
+                solution = Solution(status, own, *figures)
                 solutions[positions[index]] = solution._replace(
                     problem=_explain(status, experiment)
                 )
@@ -73,9 +69,8 @@ def solve_experiments(
     return [solutions[position] for position in range(len(experiments))]
 
 
-def _solve(
-    task: Task, means: np.ndarray, mask: np.ndarray, setting: Setting, min_weight: float
-) -> tuple[np.ndarray, ...]:
+def _solve(batch: Batch, setting: Setting, min_weight: float) -> tuple[np.ndarray, ...]:
+    _, task, means, mask = batch
     best = oracle(task, means, setting=setting, min_weight=min_weight, mask=mask)
     uniform_weights = mask / mask.sum(axis=-1, keepdims=True)
     static = static_difficulty(task, means, uniform_weights, setting=setting, mask=mask)
@@ -128,7 +123,8 @@ def _explain(status: Status, experiment: Experiment) -> str | None:
     if level is None:
         level = np.sort(means)[-(question.m or 1)]
     tied = [repr(experiment.arms[arm]) for arm in np.flatnonzero(means == level)]
-    names = ", ".join(tied[:4]) + (f" and {len(tied) - 4} more" if len(tied) > 4 else "")
+    more = len(tied) - _TIED_SHOWN
+    names = ", ".join(tied[:_TIED_SHOWN]) + (f" and {more} more" if more > 0 else "")
     if question.threshold is None:
         return f"the arms {names} share the mean {level:g}, so no budget can rank them"
     return f"the mean of {names} equals the threshold, so no budget can tell the side"

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _HATCHES = ("", "////", "....", "xxxx")
 _CORNERS = np.array([[0.5, math.sqrt(3) / 2], [0.0, 0.0], [1.0, 0.0]])
 _GRID_STEPS = 120
+_MOST_LABELLED_BARS = 16
 _RATIO_LEVELS = (1, 1.1, 1.25, 1.5, 2, 3, 5, 10)
 
 
@@ -71,7 +72,7 @@ def plot_allocation(
             linewidth=0,
             label=None if name is None else plain(name),
         )
-        if shares.size <= 16:
+        if shares.size <= _MOST_LABELLED_BARS:
             backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
             ax.bar_label(bars, fmt=_percent, padding=3, fontsize="small", bbox=backing)
     ax.axvline(1 / num_arms, color=GREY, linestyle="--", linewidth=1, label="uniform")

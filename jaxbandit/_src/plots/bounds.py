@@ -24,7 +24,7 @@ from jaxbandit.status import Status
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_IN_LEGEND = 5
+_MOST_IN_LEGEND, _MOST_MARKED_ARMS = 5, 12
 #: Distances that span more decades than this get a logarithmic scale.
 _LINEAR_DECADES = 2
 
@@ -97,7 +97,7 @@ def plot_hard_instance(bound: RatioBound | Mapping[str, Any], *, ax: Axes | None
         best = f"instance's best, {means.max():.3g}"
         ylabel += " minus the\n" + (best if threshold is None else "threshold")
     arms = np.arange(means.size)
-    marked: dict[str, Any] = {} if means.size <= 12 else {"marker": ""}
+    marked: dict[str, Any] = {} if means.size <= _MOST_MARKED_ARMS else {"marker": ""}
     black: dict[str, Any] = {"color": "black", "marker": "o", "linewidth": 2, "zorder": 3}
     ax.plot(arms, points[0], label="instance", **(black | marked))
     if len(mixture) <= _MOST_IN_LEGEND:

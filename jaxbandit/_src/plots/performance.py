@@ -159,12 +159,8 @@ def _tick_probabilities(ax: Axes) -> None:
         ax.yaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10], integer=True))
     else:
         decades = np.arange(math.floor(low), math.ceil(high))[:, None]
-        for digits in (
-            [1, 2, 5],
-            np.arange(1, 10),
-            np.arange(10, 100) / 10,
-            np.arange(100, 1000) / 100,
-        ):
+        finer = (np.arange(scale, 10 * scale) / scale for scale in (1, 10, 100))
+        for digits in ([1, 2, 5], *finer):
             ticks = (decades + np.log10(digits)).ravel()
             if (ticks := ticks[(low <= ticks) & (ticks <= high)]).size >= 3:
                 break

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+from jaxbandit._src.core.labels import inert, shorten
+from jaxbandit.tables import atomic_path
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -16,6 +21,7 @@ FIGURE_SIZE = (4.6, 3.3)
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")
 GREY = "#555555"
+_DOTS_PER_INCH = 200
 
 
 def axes_or_new(ax: Axes | None) -> Axes:
@@ -25,6 +31,20 @@ def axes_or_new(ax: Axes | None) -> Axes:
     from matplotlib import pyplot
 
     return pyplot.subplots(figsize=FIGURE_SIZE, layout="constrained")[1]
+
+
+def save_figure(path: Path, panels: Sequence[Callable[[Axes], object]]) -> None:
+    """Draw the panels, two to a row, and write the file whole or not at all."""
+    # A figure made without pyplot needs no display and leaves no global state.
+    from matplotlib.figure import Figure
+
+    columns = min(len(panels), 2)
+    rows = math.ceil(len(panels) / columns)
+    figure = Figure(figsize=(columns * FIGURE_SIZE[0], rows * FIGURE_SIZE[1]), layout="constrained")
+    for place, draw in enumerate(panels, start=1):
+        draw(figure.add_subplot(rows, columns, place))
+    with atomic_path(path) as scratch:
+        figure.savefig(scratch, dpi=_DOTS_PER_INCH)
 
 
 def series_style(index: int) -> dict[str, Any]:
@@ -39,8 +59,7 @@ def series_style(index: int) -> dict[str, Any]:
 
 def plain(label: object, width: int = 40) -> str:
     """A user's label as Matplotlib must be given it to draw it as typed, cut to a width."""
-    text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(label))
-    text = text if len(text) <= width else text[: width - 3] + "..."
+    text = shorten(inert(str(label)), width)
     # Dollars would start mathtext, and a legend drops a label that starts with an underscore.
     return ("\N{ZERO WIDTH SPACE}" if text.startswith("_") else "") + text.replace("$", r"\$")
 

@@ -1,5 +1,6 @@
 """The lecture's claims."""
 
+import functools
 import itertools
 import math
 from typing import Any
@@ -73,12 +74,7 @@ def two_hypotheses() -> Results:
         "Corollary 16.6": np.maximum(bounds.pinsker, 0),
         "Bretagnolle-Huber": bounds.bretagnolle_huber,
     }
-
-    def draw(ax: Any) -> None:
-        for index, (name, values) in enumerate(curves.items()):
-            ax.plot(samples, values, label=name, markevery=30, **series_style(index))
-        finish(ax, "samples n", "sum of the two errors")
-
+    draw = functools.partial(_draw_curves, samples, curves, "samples n", "sum of the two errors")
     caption = "The least error in telling Bernoulli(0.5) from Bernoulli(0.6), and two lower bounds."
     yield Figure("testing", caption, draw)
 
@@ -182,10 +178,12 @@ def many_hypotheses() -> Results:
     )
     yield Claim("Theorem 16.10, sharp form", "The same", best.sharp, ">", 0, 1e-12)
     curves = {"best test": exact, "sharp form": bounds.sharp, "Theorem 16.10": bounds.lecture}
-
-    def draw(ax: Any) -> None:
-        for index, (name, values) in enumerate(curves.items()):
-            ax.plot(bounds.information, values, label=name, markevery=5, **series_style(index))
-        finish(ax, "mean divergence between hypotheses", "probability of error")
-
+    labels = ("mean divergence between hypotheses", "probability of error")
+    draw = functools.partial(_draw_curves, bounds.information, curves, *labels)
     yield Figure("fano", "Fano's inequality for ten hypotheses, under the exact error.", draw)
+
+
+def _draw_curves(x: Any, curves: dict[str, Any], xlabel: str, ylabel: str, ax: Any) -> None:
+    for index, (name, values) in enumerate(curves.items()):
+        ax.plot(x, values, label=name, markevery=len(x) // 10, **series_style(index))
+    finish(ax, xlabel, ylabel)

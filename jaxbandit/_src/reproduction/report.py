@@ -8,13 +8,12 @@ from pathlib import Path
 
 import jax
 
-from jaxbandit._src.plots.style import FIGURE_SIZE
-from jaxbandit._src.reproduction.claims import Claim, Figure
+from jaxbandit._src.plots.style import save_figure
+from jaxbandit._src.reproduction.claims import Claim
 from jaxbandit._src.reproduction.sections import Findings
-from jaxbandit.tables import atomic_path, to_json, write_text
+from jaxbandit.tables import to_json, write_text
 
 FORMAT = "jaxbandit-reproduction/1"
-_DOTS_AN_INCH = 200
 _VERDICTS = {"holds": "holds", "slip": "**slip**", "fails": "**FAILS**"}
 _GUIDE = (
     "Each row reads: the computed value stands in the given relation to the stated one. A general "
@@ -28,7 +27,7 @@ def write_report(folder: str | Path, findings: Sequence[Findings]) -> None:
     folder = Path(folder)
     figures = [figure for found in findings for figure in found.figures]
     for figure in figures:
-        _save(figure, folder / f"{figure.name}.png")
+        save_figure(folder / f"{figure.name}.png", [figure.draw])
     records = [
         {"document": found.section.document, "section": found.section.title}
         | dataclasses.asdict(claim)
@@ -87,13 +86,3 @@ def _row(claim: Claim) -> str:
         _VERDICTS[claim.verdict],
     )
     return f"| {' | '.join(cells)} |"
-
-
-def _save(figure: Figure, path: Path) -> None:
-    # A figure made without pyplot needs no display and leaves no global state.
-    from matplotlib.figure import Figure as Canvas
-
-    canvas = Canvas(figsize=FIGURE_SIZE, layout="constrained")
-    figure.draw(canvas.add_subplot())
-    with atomic_path(path) as scratch:
-        canvas.savefig(scratch, dpi=_DOTS_AN_INCH)

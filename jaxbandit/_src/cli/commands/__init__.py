@@ -1,6 +1,6 @@
 """One module a command: `NAME.py` defines the Typer function `command` of `jaxbandit NAME`.
 
 A parameter annotated with a dataclass, such as `Source` or `Question`, stands for all of that
-class's options. A command reports bad input by raising `ValueError`, and any other failure with
-`typer.Exit`. `oracle.py` is the example to follow.
+class's options, which the help lists under its `panel`. A command reports bad input by raising
+`ValueError`, and any other failure with `typer.Exit`. `oracle.py` is the example to follow.
 """

@@ -10,20 +10,11 @@ import typer
 from jaxbandit._src.cli.counts import parse_budget, whole_counts
 from jaxbandit._src.cli.experiments import Experiment, describe, read_experiments
 from jaxbandit._src.cli.messages import NO_RESULT, InputError
-from jaxbandit._src.cli.options import JsonOption, MinWeightOption, OutOption, SettingOption, Source
-from jaxbandit._src.cli.output import (
-    check_out,
-    figure,
-    note_problems,
-    print_json,
-    print_table,
-    save,
-    say,
-    shorten,
-)
-from jaxbandit._src.cli.plotting import Panel, PlotOption, check_plot, save_plot
+from jaxbandit._src.cli.options import SETTINGS, MinWeightOption, Source, choice
+from jaxbandit._src.cli.output import Output, Panel, figure, left_out, print_arms, print_table, say
 from jaxbandit._src.cli.question import Question
 from jaxbandit._src.cli.solving import Solution, solve_experiments
+from jaxbandit._src.core.labels import shorten
 from jaxbandit.plots import plot_allocation
 from jaxbandit.status import Status
 
@@ -31,7 +22,6 @@ FORMAT = "jaxbandit-oracle/1"
 
 _GROUPS_SHOWN = 50
 _LEADING_ARMS = 3
-_ARMS_SHOWN = 12
 # The keys of a record that hold one value an arm, and their CSV columns.
 _PER_ARM = {"arms": "arm", "means": "mean", "weights": "weight", "counts": "count"}
 _PER_GROUP = ("difficulty", "lower", "upper", "gain", "status", "format")
@@ -40,7 +30,8 @@ _PER_GROUP = ("difficulty", "lower", "upper", "gain", "status", "format")
 def command(
     source: Source,
     question: Question,
-    setting: SettingOption = "fixed_budget",
+    output: Output,
+    setting: Annotated[str, choice(SETTINGS, "What is held fixed")] = "fixed_budget",
     min_weight: MinWeightOption = 0.0,
     budget: Annotated[
         int | None,
@@ -50,9 +41,6 @@ def command(
             help="Split this many samples a group into whole counts, at least one an arm.",
         ),
     ] = None,
-    out: OutOption = None,
-    plot: PlotOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Find how hard each experiment is, and how best to split its samples.
 
@@ -60,8 +48,7 @@ def command(
 
     jaxbandit oracle pilot.csv --group test --successes clicks --trials views
     """
-    check_out(out, source.path)
-    check_plot(plot, source.path)
+    output.check(source.path)
     experiments = read_experiments(source, question)
     largest = max(experiments, key=lambda experiment: len(experiment.arms))
     if budget is not None and budget < len(largest.arms):
@@ -75,19 +62,10 @@ def command(
         _record(experiment, solution, budget) | shared
         for experiment, solution in zip(experiments, solutions, strict=True)
     ]
-    if out is not None:
-        save(out, records, _rows(records))
-    if plot is not None:
-        save_plot(plot, [_panel(record) for record in records if record["weights"] is not None])
-
-    summary, *remarks = describe(experiments[0])
+    panels = [_panel(record) for record in records if record["weights"] is not None]
     floor = f" Every weight is at least {min_weight:g}." if min_weight else ""
-    say([f"{summary} Setting: {setting}.{floor}", *remarks], as_json=as_json)
-    if as_json:
-        print_json(records)
-    else:
-        _print_groups(records)
-    note_problems(records)
+    heading = describe(experiments[0], f"Setting: {setting}.{floor}")
+    output.deliver(records, _rows(records), panels, heading, _print_groups)
     if all(solution.status != Status.CONVERGED for solution in solutions):
         raise typer.Exit(NO_RESULT)
 
@@ -139,34 +117,20 @@ def _print_groups(records: list[dict[str, Any]]) -> None:
             _difficulty(record),
             f"{figure(record['gain'], 3)}x" if np.isfinite(record["gain"]) else "-",
             record["status"],
-            ", ".join(_share(record, arm) for arm in _heaviest(record)[:_LEADING_ARMS]),
+            _most_sampled(record),
         ]
         for record in records[:_GROUPS_SHOWN]
     ]
     print()
     print_table(header, rows, left=("group", "status", "most sampled"))
-    if len(records) > _GROUPS_SHOWN:
-        print(f"... and {len(records) - _GROUPS_SHOWN:,} more groups; --out or --json has them all")
-    if len(records) == 1 and records[0]["weights"] is not None:
+    say(left_out(len(records) - _GROUPS_SHOWN, "more groups"))
+    if len(records) == 1 and (weights := records[0]["weights"]) is not None:
+        columns = {"weight": lambda arm: figure(weights[arm])}
+        if (counts := records[0].get("counts")) is not None:
+            columns["count"] = lambda arm: str(counts[arm])
         print()
-        _print_arms(records[0])
+        print_arms(records[0], weights, columns)
     print("\nGain: the difficulty of uniform sampling over that of these weights.")
-
-
-def _print_arms(record: dict[str, Any]) -> None:
-    counts = record.get("counts")
-    rows = [
-        [
-            shorten(record["arms"][arm]),
-            figure(record["means"][arm], 6),
-            figure(record["weights"][arm]),
-            *([] if counts is None else [str(counts[arm])]),
-        ]
-        for arm in sorted(_heaviest(record)[:_ARMS_SHOWN])
-    ]
-    print_table(["arm", "mean", "weight", "count"][: len(rows[0])], rows, left=("arm",))
-    if (hidden := len(record["arms"]) - len(rows)) > 0:
-        print(f"... and {hidden:,} lighter arms; --out or --json has them all")
 
 
 def _difficulty(record: dict[str, Any]) -> str:
@@ -176,12 +140,9 @@ def _difficulty(record: dict[str, Any]) -> str:
     return f"{figure(record['lower'], 8)} to {figure(record['upper'], 8)}"
 
 
-def _heaviest(record: dict[str, Any]) -> list[int]:
-    weights = record["weights"]
-    return [] if weights is None else np.argsort(-weights, kind="stable").tolist()
-
-
-def _share(record: dict[str, Any], arm: int) -> str:
-    counts = record.get("counts")
-    share = f"{100 * record['weights'][arm]:.3g}%" if counts is None else counts[arm]
-    return f"{shorten(record['arms'][arm])} ({share})"
+def _most_sampled(record: dict[str, Any]) -> str:
+    weights, counts, cells = record["weights"], record.get("counts"), []
+    for arm in [] if weights is None else np.argsort(-weights, kind="stable")[:_LEADING_ARMS]:
+        share = f"{100 * weights[arm]:.3g}%" if counts is None else counts[arm]
+        cells.append(f"{shorten(record['arms'][arm])} ({share})")
+    return ", ".join(cells)

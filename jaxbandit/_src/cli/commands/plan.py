@@ -11,22 +11,12 @@ import typer
 
 from jaxbandit._src.cli.experiments import Experiment, describe, read_experiments
 from jaxbandit._src.cli.messages import NO_RESULT, InputError
-from jaxbandit._src.cli.options import JsonOption, MinWeightOption, OutOption, Source
-from jaxbandit._src.cli.output import (
-    check_out,
-    figure,
-    note_problems,
-    print_json,
-    print_table,
-    probability,
-    save,
-    say,
-    shorten,
-)
-from jaxbandit._src.cli.plotting import PlotOption, check_plot, save_plot
-from jaxbandit._src.cli.progress import progress_bar
+from jaxbandit._src.cli.options import MinWeightOption, Source
+from jaxbandit._src.cli.output import Output, figure, print_arms, print_table, probability
 from jaxbandit._src.cli.question import Question
 from jaxbandit._src.cli.solving import Solution, solve_experiments
+from jaxbandit._src.core.labels import shorten
+from jaxbandit._src.core.progress import progress_bar
 from jaxbandit.families import FAMILIES
 from jaxbandit.plots import plot_error
 from jaxbandit.rates import BudgetPlan, plan_budget
@@ -36,7 +26,7 @@ FORMAT = "jaxbandit-plan/1"
 MAX_GROUPS = 1000
 
 _SPLITS = ("oracle", "uniform")
-_GROUPS_SHOWN, _ARMS_SHOWN = 25, 12
+_GROUPS_SHOWN = 25
 #: The figure also plans for these powers of the target error.
 _POWERS_DRAWN = (0.4, 0.7, 1.4, 1.8)
 _TAKEN_AS_TRUE = (
@@ -47,6 +37,7 @@ _TAKEN_AS_TRUE = (
 def command(
     source: Source,
     question: Question,
+    output: Output,
     delta: Annotated[
         float | None,
         typer.Option(
@@ -57,9 +48,6 @@ def command(
         float | None, typer.Option("--log-delta", help="Its natural logarithm, in its place.")
     ] = None,
     min_weight: MinWeightOption = 0.0,
-    out: OutOption = None,
-    plot: PlotOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Find the budget that reaches a target error, for the oracle's split and the uniform one.
 
@@ -68,8 +56,7 @@ def command(
     jaxbandit plan pilot.csv --group test --successes clicks --trials views
     """
     target = _log_target(delta, log_delta)
-    check_out(out, source.path)
-    check_plot(plot, source.path)
+    output.check(source.path)
     experiments = read_experiments(source, question)
     if len(experiments) > MAX_GROUPS:
         raise InputError(f"{len(experiments):,} groups are over plan's limit of {MAX_GROUPS:,}")
@@ -79,22 +66,10 @@ def command(
         for experiment, solution in zip(experiments, solutions, strict=True):
             records.append(_record(experiment, solution, target) | {"min_weight": min_weight})
             advance()
-    if out is not None:
-        save(out, records, _rows(records))
-    if plot is not None:
-        planned = [pair for pair in zip(experiments, records, strict=True) if pair[1]["oracle"]]
-        save_plot(plot, [(pair[0].group, functools.partial(_draw, *pair)) for pair in planned])
-
-    summary, *remarks = describe(experiments[0])
-    say(
-        [f"{summary} Target error: {probability(target)}.", *remarks, _TAKEN_AS_TRUE],
-        as_json=as_json,
-    )
-    if as_json:
-        print_json(records)
-    elif any(record["oracle"] or record["uniform"] for record in records):
-        _print_plans(records)
-    note_problems(records)
+    planned = [pair for pair in zip(experiments, records, strict=True) if pair[1]["oracle"]]
+    panels = [(pair[0].group, functools.partial(_draw, *pair)) for pair in planned]
+    heading = [*describe(experiments[0], f"Target error: {probability(target)}."), _TAKEN_AS_TRUE]
+    output.deliver(records, _rows(records), panels, heading, _print_plans)
     if not any(record["oracle"] for record in records):
         raise typer.Exit(NO_RESULT)
 
@@ -155,7 +130,7 @@ def _record(experiment: Experiment, solution: Solution, target: float) -> dict[s
 def _plan(
     experiment: Experiment, weights: np.ndarray, target: float, means: np.ndarray
 ) -> BudgetPlan:
-    """Padded to a power of two, since every number of arms would be compiled."""
+    """Padded to a power of two from 8 up, since every number of arms would be compiled."""
     size = len(means)
     extra = (1 << max(size - 1, 7).bit_length()) - size if experiment.question.m is None else 0
 
@@ -229,6 +204,8 @@ def _rows(records: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
 
 
 def _print_plans(records: list[dict[str, Any]]) -> None:
+    if not any(record["oracle"] or record["uniform"] for record in records):
+        return
     piloted = records[0]["standard_errors"] is not None
     header = ["group", "split", "budget", "error", "H log(1/delta)"]
     header += ["gaps wider", "gaps narrower"] * piloted
@@ -263,17 +240,8 @@ def _print_plans(records: list[dict[str, Any]]) -> None:
 
 
 def _print_arms(record: dict[str, Any]) -> None:
-    errors, counts = record["standard_errors"], [record[split]["counts"] for split in _SPLITS]
-    header = ["arm", "mean", *([] if errors is None else ["standard error"]), *_SPLITS]
-    rows = [
-        [
-            shorten(record["arms"][arm]),
-            figure(record["means"][arm], 6),
-            *([] if errors is None else [figure(errors[arm], 2)]),
-            *(f"{each[arm]:,}" for each in counts),
-        ]
-        for arm in sorted(np.argsort(-counts[0], kind="stable")[:_ARMS_SHOWN])
-    ]
-    print_table(header, rows, left=("arm",))
-    if (hidden := len(record["arms"]) - len(rows)) > 0:
-        print(f"... and {hidden:,} lighter arms; --out or --json has them all")
+    errors, oracle, uniform = (record[key] for key in ("standard_errors", *_SPLITS))
+    columns = {} if errors is None else {"standard error": lambda arm: figure(errors[arm], 2)}
+    columns["oracle"] = lambda arm: f"{oracle['counts'][arm]:,}"
+    columns["uniform"] = lambda arm: f"{uniform['counts'][arm]:,}"
+    print_arms(record, oracle["counts"], columns)

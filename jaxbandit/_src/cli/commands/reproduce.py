@@ -8,7 +8,7 @@ import typer
 
 from jaxbandit._src.cli.messages import NO_RESULT, InputError, note, report
 from jaxbandit._src.cli.output import figure, print_table, say
-from jaxbandit._src.cli.progress import progress_bar
+from jaxbandit._src.core.progress import progress_bar
 from jaxbandit._src.reproduction.report import summary, tally
 from jaxbandit.reproduction import SECTIONS, recompute, write_report
 

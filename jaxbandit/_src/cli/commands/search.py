@@ -9,19 +9,13 @@ import typer
 
 from jaxbandit._src.bounds.certificates import certificate_text, rounded_down, statement
 from jaxbandit._src.bounds.ratio_bound import DIFFICULTIES
-from jaxbandit._src.bounds.search.hard_instance import (
-    LEAST_STEPS,
-    MAX_STARTS,
-    NUM_ROUNDS,
-    NUM_STEPS,
-)
+from jaxbandit._src.bounds.search import hard_instance as search
 from jaxbandit._src.cli.lists import parse_mean_range
 from jaxbandit._src.cli.messages import INTERRUPTED, InputError, note
-from jaxbandit._src.cli.options import SeedOption, choice
-from jaxbandit._src.cli.output import check_out, print_json, say
-from jaxbandit._src.cli.plotting import PlotOption, check_plot, save_plot
-from jaxbandit._src.cli.progress import progress_bar
+from jaxbandit._src.cli.options import PlotOption, SeedOption, choice
+from jaxbandit._src.cli.output import check_out, check_plot, print_json, save_plot, say
 from jaxbandit._src.cli.question import Question
+from jaxbandit._src.core.progress import progress_bar
 from jaxbandit.bounds import RatioBound, find_hard_instance
 from jaxbandit.plots import plot_hard_instance
 from jaxbandit.tables import write_text
@@ -38,13 +32,17 @@ def command(
         str | None, typer.Option(metavar="LOW,HIGH", help="Keep all means between these two.")
     ] = None,
     difficulty: Annotated[
-        str, choice("--difficulty", DIFFICULTIES, "What algorithms are compared with")
+        str, choice(DIFFICULTIES, "What algorithms are compared with")
     ] = "oracle",
-    rounds: Annotated[int, typer.Option(min=1, help="Rounds of descent.")] = NUM_ROUNDS,
-    steps: Annotated[int, typer.Option(min=LEAST_STEPS, help="Steps in a round.")] = NUM_STEPS,
+    rounds: Annotated[int, typer.Option(min=1, help="Rounds of descent.")] = search.NUM_ROUNDS,
+    steps: Annotated[
+        int, typer.Option(min=search.LEAST_STEPS, help="Steps in a round.")
+    ] = search.NUM_STEPS,
     starts: Annotated[
         int | None,
-        typer.Option(min=1, max=MAX_STARTS, help="Starts in the batch; 32, fewer past 8 arms."),
+        typer.Option(
+            min=1, max=search.MAX_STARTS, help="Starts in the batch; 32, fewer past 8 arms."
+        ),
     ] = None,
     seed: SeedOption = 0,
     out: Annotated[
@@ -69,19 +67,16 @@ def command(
     ends = parse_mean_range(mean_range)
     task = question.task_for(num_arms)
     saved: dict[str, Any] = {}
-    rounds_shown = 0
     try:
-        with progress_bar("Searching", rounds) as advance:
+        with progress_bar("Searching", rounds, status="compiling") as advance:
 
             def keep(rounds_done: int, best: RatioBound) -> None:
-                nonlocal saved, rounds_shown
+                nonlocal saved
                 if (certificate := best.certificate()) != saved:
                     write_text(out, certificate_text(certificate))
                     saved = certificate
-                advance(rounds_done - rounds_shown, f"best bound {rounded_down(saved['bound'])}")
-                rounds_shown = rounds_done
+                advance(0, f"best bound {rounded_down(saved['bound'])}", completed=rounds_done)
 
-            advance(0, "compiling")
             find_hard_instance(
                 jax.random.key(seed),
                 task,
@@ -100,8 +95,7 @@ def command(
             note("Interrupted before the first bound was found.")
         raise typer.Exit(INTERRUPTED) from None
     note(f"Wrote {out}")
-    if plot is not None:
-        save_plot(plot, [("", functools.partial(plot_hard_instance, saved))])
+    save_plot(plot, [("", functools.partial(plot_hard_instance, saved))])
     remarks = [statement(saved, saved["bound"])]
     if difficulty == "oracle" and saved["bound"] <= 1:
         remarks.append("The search found nothing above 1, which does not show that there is none.")

@@ -16,22 +16,12 @@ from jaxbandit._src.cli.counts import parse_budget
 from jaxbandit._src.cli.experiments import Experiment, describe, read_experiments
 from jaxbandit._src.cli.lists import parse_list
 from jaxbandit._src.cli.messages import NO_RESULT, InputError
-from jaxbandit._src.cli.options import JsonOption, OutOption, SeedOption, Source, choice
-from jaxbandit._src.cli.output import (
-    check_out,
-    figure,
-    note_problems,
-    print_json,
-    print_table,
-    probability,
-    save,
-    say,
-    shorten,
-)
-from jaxbandit._src.cli.plotting import Panel, PlotOption, check_plot, save_plot
-from jaxbandit._src.cli.progress import progress_bar
+from jaxbandit._src.cli.options import SeedOption, Source, choice
+from jaxbandit._src.cli.output import Output, Panel, figure, left_out, print_table, probability, say
 from jaxbandit._src.cli.question import Question
 from jaxbandit._src.cli.solving import Solution, solve_experiments
+from jaxbandit._src.core.labels import shorten
+from jaxbandit._src.core.progress import progress_bar
 from jaxbandit._src.errors.estimate import Method
 from jaxbandit._src.simulation.arguments import MAX_BUDGET, MAX_RUNS, check_arguments
 from jaxbandit.algorithms import Algorithm
@@ -58,6 +48,7 @@ class _Curve(NamedTuple):
 def command(
     source: Source,
     question: Question,
+    output: Output,
     budget: Annotated[
         list[str],
         typer.Option(metavar="LIST", help="The pulls of a run. Repeat it, or list several."),
@@ -79,13 +70,9 @@ def command(
         ),
     ] = 10_000,
     method: Annotated[
-        str,
-        choice("--method", get_args(Method), "Count errors, or weight runs tilted towards them"),
+        str, choice(get_args(Method), "Count errors, or weight runs tilted towards them")
     ] = "auto",
     seed: SeedOption = 0,
-    out: OutOption = None,
-    plot: PlotOption = None,
-    as_json: JsonOption = False,
 ) -> None:
     """Simulate algorithms, taking the means as true, and estimate how often they err.
 
@@ -93,25 +80,15 @@ def command(
 
     jaxbandit simulate pilot.csv --algorithm uniform,successive_rejects:h1 --budget 1e5
     """
-    check_out(out, source.path)
-    check_plot(plot, source.path)
+    output.check(source.path)
     choices, budgets = parse_algorithms(algorithm or ["uniform", "oracle"]), _budgets(budget)
     if not 1 <= runs <= MAX_RUNS:
         raise InputError(f"--runs must be between 1 and {MAX_RUNS:,}, got {runs}")
     experiments = read_experiments(source, question)
     records, panels = _simulate(experiments, choices, budgets, runs, seed, cast(Method, method))
-    if out is not None:
-        save(out, records, _rows(records))
-    if plot is not None:
-        save_plot(plot, panels)
-
-    summary, *remarks = describe(experiments[0])
-    say([f"{summary} Runs: {runs:,}. Seed: {seed}.", *remarks], as_json=as_json)
-    if as_json:
-        print_json(records)
-    else:
-        _print_results(records, grouped=source.group is not None)
-    note_problems(records)
+    heading = describe(experiments[0], f"Runs: {runs:,}. Seed: {seed}.")
+    printer = functools.partial(_print_results, grouped=source.group is not None)
+    output.deliver(records, _rows(records), panels, heading, printer)
     if all(record["problem"] for record in records):
         raise typer.Exit(NO_RESULT)
 
@@ -141,13 +118,15 @@ def _simulate(
     records: list[list[dict[str, Any]]] = [[] for _ in experiments]
     curves: list[list[_Curve]] = [[] for _ in experiments]
     shared = {"runs": runs, "seed": seed, "format": FORMAT}
-    with progress_bar("Simulating", len(batches) * len(choices) * len(budgets) * runs) as advance:
+    total = len(batches) * len(choices) * len(budgets) * runs
+    with progress_bar("Simulating", total, status="preparing") as advance:
         for batch, chosen in itertools.product(batches, choices):
             algorithm = chosen.for_batch(batch)
             for row, at in enumerate(batch.positions):
                 curves[at].append(_Curve(chosen.label, algorithm, batch, row, []))
             for budget in budgets:
-                advance(0, f"{chosen.label}, budget {budget:,}")
+                label = f"{chosen.label}, budget {budget:,}"
+                advance(0, f"{label}: compiling, then the first runs")
                 estimate = estimate_error(
                     jax.random.key(seed),
                     batch.task,
@@ -157,7 +136,7 @@ def _simulate(
                     num_runs=runs,
                     method=method,
                     mask=batch.mask,
-                    progress=advance,
+                    progress=functools.partial(advance, status=label),
                 )
                 estimate = jax.device_get(estimate)
                 for row, at in enumerate(batch.positions):
@@ -261,8 +240,7 @@ def _print_results(records: list[dict[str, Any]], *, grouped: bool) -> None:
     print()
     rows = [[columns[name](record) for name in header] for record in records[:_ROWS_SHOWN]]
     print_table(header, rows, left=("group", "algorithm", "method"))
-    if len(records) > _ROWS_SHOWN:
-        print(f"... and {len(records) - _ROWS_SHOWN:,} more rows; --out or --json has them all")
+    say(left_out(len(records) - _ROWS_SHOWN, "more rows"))
     print("\nRatio: budget / log(1 / error), over the oracle's difficulty.")
     if any(not record["reliable"] and not record["problem"] for record in records):
         print("*: too few errors were seen to trust the estimate. Raise --runs.")
@@ -279,8 +257,5 @@ def _error(record: dict[str, Any]) -> str:
 
 
 def _interval(record: dict[str, Any]) -> str:
-    return (
-        "-"
-        if record["problem"]
-        else " to ".join(probability(end, 3) for end in record["log_interval"])
-    )
+    ends = (probability(end, 3) for end in record["log_interval"])
+    return "-" if record["problem"] else " to ".join(ends)

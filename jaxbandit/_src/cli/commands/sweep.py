@@ -13,10 +13,11 @@ from jaxbandit._src.bounds.ratio_bound import DIFFICULTIES
 from jaxbandit._src.cli.algorithm_names import parse_algorithms
 from jaxbandit._src.cli.batches import padded_batches
 from jaxbandit._src.cli.counts import parse_budget
+from jaxbandit._src.cli.devices import compute_in_float64, has_float64
 from jaxbandit._src.cli.experiments import describe, read_experiments
 from jaxbandit._src.cli.lists import parse_mean_range
 from jaxbandit._src.cli.messages import INTERRUPTED, NO_RESULT, InputError, note
-from jaxbandit._src.cli.options import JsonOption, SeedOption, Source, choice
+from jaxbandit._src.cli.options import SETTINGS, JsonOption, SeedOption, Source, option
 from jaxbandit._src.cli.output import print_json, print_table, say
 from jaxbandit._src.cli.question import Question
 from jaxbandit._src.sweeps.folder import FORMAT
@@ -35,69 +36,38 @@ _DEFAULT_RUNS = 1000
 _MAX_PADDED_ARMS = 10**7
 
 
-def _option(panel: str, metavar: str, help: str, **settings: Any) -> Any:
-    return typer.Option(metavar=metavar, help=help, rich_help_panel=panel, **settings)
-
-
-def _count(panel: str, help: str) -> Any:
-    return _option(panel, "INTEGER", help, parser=parse_budget)
+def _count(help: str) -> Any:
+    return option("INTEGER", help, parser=parse_budget)
 
 
 @dataclass(frozen=True)
 class Generated:
     """The options that stand in for a file of instances."""
 
-    random: Annotated[
-        int | None, _count("Input", "Draw this many uniform instances, or run this many searches.")
-    ] = None
-    arms: Annotated[int | None, _count("Input", "With --random: the number of arms.")] = None
-    mean_range: Annotated[
-        str | None, _option("Input", "LOW,HIGH", "With --random: where the means lie.")
-    ] = None
-    dtype: Annotated[
-        str | None,
-        choice(
-            "--dtype",
-            ("float32", "float64"),
-            "With --random; float64 by default",
-            rich_help_panel="Input",
-        ),
-    ] = None
+    panel = "Input"
+
+    random: int | None = _count("Draw this many uniform instances, or run this many searches.")
+    arms: int | None = _count("With --random: the number of arms.")
+    mean_range: str | None = option("LOW,HIGH", "With --random: where the means lie.")
+    dtype: str | None = option(("float32", "float64"), "With --random; float64 by default")
 
 
 @dataclass(frozen=True)
 class Work:
     """The options that say what is computed. One that does not apply to the job is an error."""
 
-    job: Annotated[str, choice("--job", _JOB_OPTIONS, "What to run", rich_help_panel="Job")] = (
-        "oracle"
-    )
-    setting: Annotated[
-        str | None,
-        choice(
-            "--setting",
-            ("fixed_budget", "fixed_confidence"),
-            "oracle: what is held fixed",
-            rich_help_panel="Job",
-        ),
-    ] = None
-    min_weight: Annotated[
-        float | None, _option("Job", "NUMBER", "oracle: the least share of an arm.")
-    ] = None
-    algorithm: Annotated[
-        str | None, _option("Job", "NAME", "simulate: one algorithm of `jaxbandit simulate`.")
-    ] = None
-    budget: Annotated[int | None, _count("Job", "simulate: the pulls of a run.")] = None
-    runs: Annotated[int | None, _count("Job", "simulate: runs an instance; 1000 by default.")] = (
-        None
-    )
-    difficulty: Annotated[
-        str | None,
-        choice("--difficulty", DIFFICULTIES, "bound, search: against", rich_help_panel="Job"),
-    ] = None
-    rounds: Annotated[int | None, _count("Job", "search: rounds of descent.")] = None
-    steps: Annotated[int | None, _count("Job", "search: steps in a round.")] = None
-    starts: Annotated[int | None, _count("Job", "search: starts in each search.")] = None
+    panel = "Job"
+
+    job: str = option(_JOB_OPTIONS, "What to run", "oracle")
+    setting: str | None = option(SETTINGS, "oracle: what is held fixed")
+    min_weight: float | None = option("NUMBER", "oracle: the least share of an arm.")
+    algorithm: str | None = option("NAME", "simulate: one algorithm of `jaxbandit simulate`.")
+    budget: int | None = _count("simulate: the pulls of a run.")
+    runs: int | None = _count("simulate: runs an instance; 1000 by default.")
+    difficulty: str | None = option(DIFFICULTIES, "bound, search: against")
+    rounds: int | None = _count("search: rounds of descent.")
+    steps: int | None = _count("search: steps in a round.")
+    starts: int | None = _count("search: starts in each search.")
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -142,15 +112,11 @@ class Work:
 class Hosts:
     """The options that join this process to others."""
 
-    coordinator: Annotated[
-        str | None, _option("Hosts", "HOST:PORT", "Where process 0 listens for the others.")
-    ] = None
-    processes: Annotated[int | None, _option("Hosts", "INTEGER", "How many there are.", min=1)] = (
-        None
-    )
-    process_id: Annotated[int | None, _option("Hosts", "INTEGER", "This one, from 0.", min=0)] = (
-        None
-    )
+    panel = "Hosts"
+
+    coordinator: str | None = option("HOST:PORT", "Where process 0 listens for the others.")
+    processes: int | None = option("INTEGER", "How many there are.", min=1)
+    process_id: int | None = option("INTEGER", "This one, from 0.", min=0)
 
     def connect(self) -> None:
         """Wait for the other processes, if there are any."""
@@ -188,7 +154,10 @@ def command(
     fields: Annotated[
         str | None, typer.Option(metavar="LIST", help="Store these columns only, and the status.")
     ] = None,
-    chunk_size: Annotated[int | None, _count("Options", "The rows in each file.")] = None,
+    chunk_size: Annotated[
+        int | None,
+        typer.Option(parser=parse_budget, metavar="INTEGER", help="The rows in each file."),
+    ] = None,
     seed: SeedOption = 0,
     as_json: JsonOption = False,
 ) -> None:
@@ -202,8 +171,13 @@ def command(
     """
     _check_input(source, generated, work)
     hosts.connect()
-    means_key, job_key = jax.random.split(jax.random.key(seed))
+    first = StoredMeans(source.path).take([0]) if _is_array(source) else None
     options: dict[str, Any] = {"chunk_size": chunk_size}
+    if (generated.dtype if first is None else first.dtype) == "float32" and not has_float64():
+        jax.config.update("jax_enable_x64", False)
+    else:
+        options["devices"] = compute_in_float64()
+    means_key, job_key = jax.random.split(jax.random.key(seed))
     if fields is not None:
         options["fields"] = [name.strip() for name in fields.split(",")]
     instances: Any
@@ -211,9 +185,8 @@ def command(
         task, instances = question.task_for(generated.arms), generated.random
         if work.job != "search":
             instances = _uniform(means_key, generated, question.family_name())
-    elif _is_array(source):
-        instances = source.path
-        task = question.task_for(StoredMeans(instances).take([0]).shape[1])
+    elif first is not None:
+        task, instances = question.task_for(first.shape[1]), source.path
     else:
         task, instances, options["mask"], options["labels"] = _read_table(source, question)
     try:

@@ -8,8 +8,9 @@ import typer
 
 from jaxbandit._src.bounds.certificates import statement
 from jaxbandit._src.cli.messages import NO_RESULT, InputError, report
-from jaxbandit._src.cli.output import print_json, say
-from jaxbandit._src.cli.plotting import Panel, PlotOption, check_plot, save_plot
+from jaxbandit._src.cli.options import PlotOption
+from jaxbandit._src.cli.output import Panel, check_plot, print_json, save_plot, say
+from jaxbandit._src.core.progress import progress_bar
 from jaxbandit.bounds import certificate_names, load_certificate, verify_certificate
 from jaxbandit.bounds.verifier import read_certificate
 from jaxbandit.plots import plot_hard_instance
@@ -46,7 +47,10 @@ def command(
         try:
             is_file = isinstance(source, Path)
             certificate = read_certificate(source) if is_file else load_certificate(str(source))
-            record["bound"] = verify_certificate(certificate)
+            with progress_bar("Verifying", status=str(source)) as advance:
+                record["bound"] = verify_certificate(
+                    certificate, progress=lambda done, of: advance(0, completed=done, total=of)
+                )
         except ValueError as error:
             record["problem"] = str(error)
             report(f"{source} is refused: {error}")
@@ -55,8 +59,7 @@ def command(
             proved = certificate | {"bound": record["bound"]}
             panels.append((Path(source).name, functools.partial(plot_hard_instance, proved)))
         records.append(record | {"format": FORMAT})
-    if plot is not None:
-        save_plot(plot, panels)
+    save_plot(plot, panels)
     if as_json:
         print_json(records)
     if any(record["problem"] for record in records):

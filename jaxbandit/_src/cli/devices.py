@@ -1,0 +1,22 @@
+"""Where the commands compute."""
+
+from typing import Any
+
+import jax
+
+from jaxbandit._src.cli.messages import note
+
+
+def has_float64() -> bool:
+    """Whether the default back end is known to have true float64. A TPU does not."""
+    return jax.default_backend() in ("cpu", "gpu")
+
+
+def compute_in_float64() -> list[Any]:
+    """The devices to use: the usual ones, or else the host's CPU, which becomes the default."""
+    if has_float64():
+        return jax.local_devices()
+    note(f"The {jax.default_backend()} back end has no float64, so this runs on the CPU.")
+    devices = jax.local_devices(backend="cpu")
+    jax.config.update("jax_default_device", devices[0])
+    return devices
