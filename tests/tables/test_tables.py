@@ -35,6 +35,8 @@ SAVED = {
     "trailing separators": "arm,rate,views\n007,0.25,1200,\nNA,-1.5,30,\ncafé,0.125,4,\n",
     "index column": ",arm,rate,views\n0,007,0.25,1200\n1,NA,-1.5,30\n2,café,0.125,4\n",
     "quoted commas": 'arm,rate,views\n"007","0,25",1200\nNA, "-1,5",30\ncafé,"0,125",4\n',
+    "markdown fence": f"```csv\n{CLEAN}```\n",
+    "full-width digits": CLEAN.replace("0.25,12", "\uff10\uff0e\uff12\uff15,\uff11\uff12"),
     "formats": "arm,rate,views\n007,25%,1\u202f200\nNA,\u22121.5,30.0\ncafé,1.25E-01,4\n",
 }
 
@@ -108,6 +110,8 @@ def test_marks_are_read_where_they_are_settled(numbers_of, cells, options, expec
         ("2.5", "5", {"counts": True}, "not a count"),
         ("-2", "5", {"counts": True}, "not a count"),
         ("100%", "5", {"counts": True}, "not a count"),
+        ("100\uff05", "5", {"counts": True}, "not a count"),
+        ("10\u00b2", "5", {}, "not a number"),
         ("1e17", "5", {"counts": True}, "too large"),
         ("1e999", "5", {}, "too large"),
         ("", "5", {}, "empty"),

@@ -12,6 +12,8 @@ from jaxbandit._src.tables.reading import Table
 MAX_COUNT = 2**53
 # Spaces of any width and apostrophes only ever separate thousands.
 _PLAIN_SPELLING = str.maketrans("\u2212\u00a0\u202f\u2009\u2019'", "-     ")
+# East Asian keyboards type a full-width form of each ASCII character.
+_PLAIN_SPELLING |= {0xFEE0 + code: code for code in range(ord("!"), ord("~") + 1)}
 _GRAMMARS = {
     mark: re.compile(
         rf"(?P<sign>[+-]?)(?=[{mark}]?\d)(?P<whole>[1-9]\d{{0,2}}(?:[ {other}]\d{{3}})+|\d*)"
@@ -60,7 +62,7 @@ def read_numbers(
     refuse(np.isnan(values), f"does not fit a column whose decimal mark is the {mark}")
     refuse(np.isinf(values), "is too large")
     if counts:
-        percent = np.array([cell.endswith("%") for cell in cells])
+        percent = np.array([cell.translate(_PLAIN_SPELLING).endswith("%") for cell in cells])
         whole = (values >= 0) & (values == np.floor(values)) & ~percent
         refuse(~whole, "is not a count: a whole number, zero or more")
         refuse(values >= MAX_COUNT, "is too large")
@@ -79,7 +81,7 @@ def _decimal_mark(
     if not settled.any() and not point_is_usual:
         return mark, two_readings
     # Beside 0,5 the cell 1.125 may be a slip; only a cell such as 1.234,5 shows that it is 1125.
-    grouped = np.array([thousands in cell for cell in cells])
+    grouped = np.array([thousands in cell.translate(_PLAIN_SPELLING) for cell in cells])
     return mark, two_readings & grouped & ~(grouped & settled).any()
 
 

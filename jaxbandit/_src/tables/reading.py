@@ -97,7 +97,7 @@ def read_table(path: str | Path, columns: Sequence[str]) -> Table:
     header = _find_header(text, columns, path.name)
     cells = _parse(text[header.start :], header, path.name)
     rows = header.row + 1 + np.arange(len(cells))
-    filled = cells != ""
+    filled = (cells != "") & (cells != "```")  # A table pasted from Markdown ends in a fence.
     if filled[:, -1].any():
         raise _too_many_cells(path.name, rows[filled[:, -1].argmax()], header)
     used = filled.any(axis=1)
