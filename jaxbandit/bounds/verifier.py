@@ -288,11 +288,8 @@ class _Intervals:
                     loads[k] += self.kl(instance[k], point[k]) / variance * self.exact(share) / rate
             progress(done, len(rows))
         largest = -self.least([-load for load in loads]) / self.iv.fsum(row[0] for row in rows)
-        low = (1 / largest.b).a
-        rounded = min(float(low), sys.float_info.max)
-        while rounded > low:
-            rounded = math.nextafter(rounded, 0)
-        return rounded, float((1 / largest.a).b) if largest.a > 0 else math.inf
+        high = _float_below((1 / largest.a).b) if largest.a > 0 else math.inf
+        return _float_below((1 / largest.b).a), high
 
     def least(self, values: list[Any]) -> Any:
         return self.iv.mpf([min(value.a for value in values), min(value.b for value in values)])
@@ -356,6 +353,13 @@ class _Intervals:
             short = exists and iv.fsum(u * self.mean(s) for s, u in tilted).b < c.a
             y, too_large = (middle, too_large) if short else (y, middle)
         return y * c - iv.fsum(w * self.rise(x, y * u / w) for x, _, w, u in arms)
+
+
+def _float_below(x: Any) -> float:
+    rounded = min(float(x), sys.float_info.max)
+    while rounded > x:
+        rounded = math.nextafter(rounded, 0)
+    return rounded
 
 
 def _clipped(t: Any) -> Any:

@@ -170,6 +170,13 @@ def test_tiny_weights_and_gaps_need_no_more_precision(family):
     assert found == (1, pytest.approx(1 / 4, rel=1e-13))
 
 
+def test_a_claim_one_float_too_high_is_refused_at_the_first_precision():
+    reports = []
+    with pytest.raises(ValueError, match="is above"):
+        verify_certificate(two_arms(bound=0.81), progress=lambda *report: reports.append(report))
+    assert reports == [(1, 1)]
+
+
 def test_a_grazing_half_space_gets_more_precision_unless_that_takes_too_long(monkeypatch):
     certificate = two_arms(
         family={"name": "poisson"},
