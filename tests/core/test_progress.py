@@ -28,6 +28,16 @@ def test_a_terminal_sees_the_status_before_any_step(capsys, monkeypatch):
     assert "7/10" in capsys.readouterr().err
 
 
+def test_the_time_left_follows_the_average_speed_since_the_start(capsys, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr("rich.progress.Task.elapsed", 30.0)
+    with progress_bar("Solving", 10, done=2) as advance:
+        advance()
+        advance()
+    assert "about 0:01:30 left" in capsys.readouterr().err
+
+
 def test_short_work_leaves_a_log_alone(capsys, monkeypatch):
     monkeypatch.setattr(progress, "_FIRST_WAIT", 24 * 3600)
     with progress_bar("Solving", 10) as advance:
@@ -49,7 +59,7 @@ def test_long_work_gets_plain_lines_even_while_it_reports_nothing(monkeypatch):
     with progress_bar("Verifying", status="a.json") as advance:
         wait_for(r"Verifying: \d+ s \(a\.json\)")
         advance(0, "", completed=1500, total=2000)
-        wait_for(r"Verifying: 1,500 of 2,000 after \d+ s")
+        wait_for(r"Verifying: 1,500 of 2,000 after \d+ s \(about \d:\d\d:\d\d left\)")
 
 
 def test_the_library_and_its_sweeps_import_no_display_table_or_interval_library():

@@ -1,6 +1,7 @@
 """Showing on standard error how far long work has come."""
 
 import contextlib
+import datetime
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -32,20 +33,28 @@ def progress_bar(
         progress.BarColumn(),
         progress.MofNCompleteColumn(),
         progress.TimeElapsedColumn(),
-        progress.TimeRemainingColumn(),
-        progress.TextColumn("{task.fields[status]}", markup=False),
+        progress.TextColumn("{task.fields[remark]}", markup=False),
         console=console,
         transient=True,
         redirect_stdout=False,
     )
-    bar = display.add_task(inert(description), total=total, completed=done, status=inert(status))
+    bar = display.add_task(inert(description), total=total, completed=done, remark="")
+    (task,), latest = display.tasks, {"status": status}
 
     def advance(steps: int = 1, status: str | None = None, **numbers: Any) -> None:
-        remark: dict[str, Any] = {} if status is None else {"status": inert(status)}
-        display.update(bar, advance=steps, **numbers, **remark)
+        display.update(bar, advance=steps, **numbers)
+        if status is not None:
+            latest["status"] = status
+        left = ""
+        # Steps come in bursts, which mislead rich's own estimate from the last few.
+        if task.total and task.elapsed and done < task.completed < task.total:
+            seconds = task.elapsed * (task.total - task.completed) / (task.completed - done)
+            left = f"about {datetime.timedelta(seconds=round(seconds))} left"
+        display.update(bar, remark="; ".join(filter(None, (inert(latest["status"]), left))))
 
+    advance(0)
     animated = console.is_interactive or console.is_jupyter
-    with display if animated else _plain_lines(display.tasks[0]):
+    with display if animated else _plain_lines(task):
         yield advance
 
 
@@ -58,7 +67,7 @@ def _plain_lines(task: Any) -> Iterator[None]:
         wait = _FIRST_WAIT
         while not finished.wait(wait):
             count = "" if task.total is None else f"{task.completed:,} of {task.total:,} after "
-            remark = f" ({task.fields['status']})" if task.fields["status"] else ""
+            remark = f" ({task.fields['remark']})" if task.fields["remark"] else ""
             print(f"{task.description}: {count}{task.elapsed:.0f} s{remark}", file=sys.stderr)
             wait = min(2 * wait, _LONGEST_WAIT)
 
