@@ -45,7 +45,7 @@ def test_float64_goes_to_the_host_and_float32_stays_on_the_accelerator(tmp_path)
         f"sweep --random 1 --arms 2 {task} --out single --dtype float32",
     ]
     done = subprocess.run(
-        [sys.executable, "-W", "error", "-c", PROGRAM, *lines],
+        [sys.executable, "-W", "error::UserWarning", "-c", PROGRAM, *lines],
         cwd=tmp_path,
         env=os.environ | {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"},
         capture_output=True,

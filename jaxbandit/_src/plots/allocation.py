@@ -1,21 +1,25 @@
 """Figures of how the samples are split."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from jaxbandit._src.plots.style import COLOURS, GREY, arm_names, axes_or_new, finish, plain, vector
+from jaxbandit._src.plots.style import (
+    COLOURS,
+    GREY,
+    Axes,
+    arm_names,
+    axes_or_new,
+    finish,
+    plain,
+    vector,
+)
 from jaxbandit._src.tasks.instances import batch_shape, checked
 from jaxbandit.allocation import oracle, static_difficulty
 from jaxbandit.families import Setting
 from jaxbandit.tasks import Task
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _HATCHES = ("", "////", "....", "xxxx")
 _CORNERS = np.array([[0.5, math.sqrt(3) / 2], [0.0, 0.0], [1.0, 0.0]])

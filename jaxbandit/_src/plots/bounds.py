@@ -1,10 +1,8 @@
 """Figures of the lower bounds on the difficulty ratio."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -12,6 +10,7 @@ from jaxbandit._src.bounds.certificates import rounded_down
 from jaxbandit._src.plots.style import (
     COLOURS,
     GREY,
+    Axes,
     axes_or_new,
     finish,
     plain,
@@ -20,9 +19,6 @@ from jaxbandit._src.plots.style import (
 )
 from jaxbandit.bounds import RatioBound, certificate_names, load_certificate
 from jaxbandit.status import Status
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _MOST_IN_LEGEND, _MOST_MARKED_ARMS = 5, 12
 #: Distances that span more decades than this get a logarithmic scale.

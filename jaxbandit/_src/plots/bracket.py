@@ -1,22 +1,17 @@
 """The figure of a solver's bracket closing."""
 
-from __future__ import annotations
-
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 
-from jaxbandit._src.plots.style import COLOURS, axes_or_new, finish
+from jaxbandit._src.plots.style import COLOURS, Axes, axes_or_new, finish
 from jaxbandit._src.tasks.instances import batch_shape, checked
 from jaxbandit.allocation import OracleResult, ProjectedGradient, oracle
 from jaxbandit.families import Setting
 from jaxbandit.tasks import Task
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _POINTS = 64
 

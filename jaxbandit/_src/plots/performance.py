@@ -1,16 +1,15 @@
 """Figures of how algorithms fare as the budget grows."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
 
 from jaxbandit._src.plots.style import (
     GREY,
+    Axes,
     axes_or_new,
     finish,
     plain,
@@ -19,9 +18,6 @@ from jaxbandit._src.plots.style import (
     vector,
 )
 from jaxbandit.rates import ErrorEstimate
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _LOG_TEN = math.log(10)
 #: How far above 0 rounding may leave the logarithm of a sure error.
@@ -160,7 +156,7 @@ def _tick_probabilities(ax: Axes) -> None:
     else:
         decades = np.arange(math.floor(low), math.ceil(high))[:, None]
         finer = (np.arange(scale, 10 * scale) / scale for scale in (1, 10, 100))
-        for digits in ([1, 2, 5], *finer):
+        for digits in (np.array([1, 2, 5]), *finer):
             ticks = (decades + np.log10(digits)).ravel()
             if (ticks := ticks[(low <= ticks) & (ticks <= high)]).size >= 3:
                 break

@@ -1,7 +1,5 @@
 """The look that all figures share. Nothing here touches Matplotlib's global settings."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -14,6 +12,8 @@ from jaxbandit.tables import atomic_path
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+else:  # Matplotlib is slow to import, and most commands draw nothing.
+    Axes = Any
 
 #: Inches. Scaled to a column of 3.4 inches, the default 10-point text is over 7 points.
 FIGURE_SIZE = (4.6, 3.3)
