@@ -1,26 +1,31 @@
 """Figures of how the samples are split."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from jaxbandit._src.core.axes import batch_shape
-from jaxbandit._src.plots.style import COLOURS, GREY, arm_names, axes_or_new, finish, plain, vector
+from jaxbandit._src.plots.style import (
+    COLOURS,
+    GREY,
+    Axes,
+    arm_names,
+    axes_or_new,
+    finish,
+    plain,
+    vector,
+)
 from jaxbandit._src.tasks.instances import checked
 from jaxbandit.allocation import oracle, static_difficulty
 from jaxbandit.families import Setting
 from jaxbandit.tasks import Task
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 _HATCHES = ("", "////", "....", "xxxx")
 _CORNERS = np.array([[0.5, math.sqrt(3) / 2], [0.0, 0.0], [1.0, 0.0]])
 _GRID_STEPS = 120
+_MOST_LABELLED_BARS = 16
 _RATIO_LEVELS = (1, 1.1, 1.25, 1.5, 2, 3, 5, 10)
 
 
@@ -72,7 +77,7 @@ def plot_allocation(
             linewidth=0,
             label=None if name is None else plain(name),
         )
-        if shares.size <= 16:
+        if shares.size <= _MOST_LABELLED_BARS:
             backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
             ax.bar_label(bars, fmt=_percent, padding=3, fontsize="small", bbox=backing)
     ax.axvline(1 / num_arms, color=GREY, linestyle="--", linewidth=1, label="uniform")

@@ -1,10 +1,8 @@
 """Figures of the lower bounds on the difficulty ratio."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -12,6 +10,7 @@ from jaxbandit._src.bounds.certificates import rounded_down
 from jaxbandit._src.plots.style import (
     COLOURS,
     GREY,
+    Axes,
     axes_or_new,
     finish,
     plain,
@@ -21,10 +20,7 @@ from jaxbandit._src.plots.style import (
 from jaxbandit.bounds import RatioBound, certificate_names, load_certificate
 from jaxbandit.status import Status
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-_MOST_IN_LEGEND = 5
+_MOST_IN_LEGEND, _MOST_MARKED_ARMS = 5, 12
 #: Distances that span more decades than this get a logarithmic scale.
 _LINEAR_DECADES = 2
 
@@ -97,7 +93,7 @@ def plot_hard_instance(bound: RatioBound | Mapping[str, Any], *, ax: Axes | None
         best = f"instance's best, {means.max():.3g}"
         ylabel += " minus the\n" + (best if threshold is None else "threshold")
     arms = np.arange(means.size)
-    marked: dict[str, Any] = {} if means.size <= 12 else {"marker": ""}
+    marked: dict[str, Any] = {} if means.size <= _MOST_MARKED_ARMS else {"marker": ""}
     black: dict[str, Any] = {"color": "black", "marker": "o", "linewidth": 2, "zorder": 3}
     ax.plot(arms, points[0], label="instance", **(black | marked))
     if len(mixture) <= _MOST_IN_LEGEND:
