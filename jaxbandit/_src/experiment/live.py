@@ -47,8 +47,19 @@ class _Run(Node):
         return Player(self.algorithm, self.problem, self.random, self.latest.origin.dtype)
 
     @property
+    def history(self) -> History:
+        return _anchored(self.progress.history, self.latest).add(self.latest).recentred()
+
+    @property
     def pending(self) -> Array:
         return jnp.where(self.valid, self.asked - self.latest.counts, 0)[:, 0]
+
+
+def _anchored(history: History, latest: History) -> History:
+    """Measure the arms that have no pull yet from their first rewards, to keep their digits."""
+    if history.discrete:
+        return history
+    return history._replace(origin=jnp.where(history.counts > 0, history.origin, latest.origin))
 
 
 class Experiment(Node):
@@ -222,7 +233,8 @@ def _advance(run: _Run) -> _Run:
         return run.valid & ~run.pending.any() & run.player.goes_on(run.progress)
 
     def step(run: _Run) -> _Run:
-        now = run.player.tell(run.progress, run.latest, run.progress.illegal)
+        now = run.progress._replace(history=_anchored(run.progress.history, run.latest))
+        now = run.player.tell(now, run.latest, now.illegal)
         return _with_request(
             with_fields(run, progress=now._replace(history=now.history.recentred()))
         )
@@ -249,7 +261,7 @@ def _tell(experiment: Experiment, told: History, unfit: Any) -> tuple[Experiment
     def tell(run: _Run, told: History, unfit: Any) -> tuple[_Run, Array]:
         family, means = run.problem.task.family, told.means
         possible = (means >= family.lower) & (means <= family.upper) & jnp.isfinite(means)
-        before = run.progress.history.add(run.latest).excess[:, 0]
+        before = run.history.excess[:, 0]
         faults = jnp.stack(
             [
                 unfit[0] | (told.counts < 0) | (told.counts > run.pending),
@@ -258,9 +270,8 @@ def _tell(experiment: Experiment, told: History, unfit: Any) -> tuple[Experiment
             ]
         ).any(axis=1)
         told = jax.tree.map(lambda leaf: jnp.where(faults.any(), 0, leaf)[:, None], told)
-        run = with_fields(
-            run, latest=run.latest.add(told).recentred(), valid=run.valid & ~faults.any()
-        )
+        latest = _anchored(run.latest, told).add(told).recentred()
+        run = with_fields(run, latest=latest, valid=run.valid & ~faults.any())
         return _advance(run), faults
 
     told, unfit = jax.tree.map(
@@ -273,7 +284,7 @@ def _tell(experiment: Experiment, told: History, unfit: Any) -> tuple[Experiment
 @jax.jit
 def _summary(experiment: Experiment) -> dict[str, Array]:
     def summary(run: _Run) -> dict[str, Array]:
-        history = run.progress.history.add(run.latest)
+        history = run.history
         status = jnp.where(run.valid, Status.CONVERGED.value, Status.INVALID_INPUT.value)
         seen = {"counts": history.counts[:, 0], "means": history.means[:, 0]}
         return seen | {"pending": run.pending, "done": ~run.pending.any(), "status": status}
@@ -285,7 +296,7 @@ def _summary(experiment: Experiment) -> dict[str, Array]:
 def _ending(experiment: Experiment) -> tuple[Array, Array]:
     def ending(run: _Run) -> tuple[Array, Array]:
         answers, capped, _ = run.player.end(run.progress)
-        history = run.progress.history.add(run.latest)
+        history = run.history
         so_far = empirical_answers(run.problem.task, run.problem.mask, history, run.random)
         answer = jnp.where(run.pending.any(), so_far[0].astype(answers.dtype), answers[0])
         return blank_answers(run.valid, answer), capped[0] & run.valid

@@ -1,7 +1,7 @@
 """The one step of every algorithm: ask for pulls, and be told what they paid.
 
-It sees no true mean. Simulation and live use both go through it. Arms lie along the first axis of
-every array, and R runs along the last.
+Simulation and live use both go through it, and it shows no algorithm a true mean. Arms lie along
+the first axis of every array, and R runs along the last.
 """
 
 import dataclasses
@@ -14,12 +14,14 @@ import numpy as np
 from jax import Array
 
 from jaxbandit._src.algorithms.algorithm import Algorithm, Phase, Problem, for_all_runs
+from jaxbandit._src.core.capabilities import centred, exact_answer
 from jaxbandit._src.core.status import SolveError
 from jaxbandit._src.execution.reductions import arm_sum
 from jaxbandit._src.families.history import History
 from jaxbandit._src.families.rewards import no_pulls
 from jaxbandit._src.numerics.choice import one_hot
 from jaxbandit._src.numerics.streams import Stream
+from jaxbandit._src.tasks.task import Task
 
 #: The uses of a run's random stream.
 SELECT, DRAW, UPDATE, RECOMMEND, PROPOSE = range(5)
@@ -70,15 +72,14 @@ class Ending(NamedTuple):
 class Player:
     """An algorithm on one problem, with the randomness of R runs and the means' float type.
 
-    With `one_origin`, the history and all that is added to it are measured from the same numbers,
-    which is faster. Those may be the true means, so it is only for code that is declared `centred`.
+    A history may be measured from the true means, which is fast and keeps its digits. So all code
+    but what is declared `centred` is shown it recentred.
     """
 
     algorithm: Algorithm
     problem: Problem
     random: Stream
     dtype: Any
-    one_origin: bool = False
 
     def begin(self) -> Progress:
         """No pulls yet."""
@@ -116,13 +117,7 @@ class Player:
 
     def tell(self, now: Progress, latest: History, illegal: Array) -> Progress:
         """Take in the pulls of a `Request`, with its `illegal`."""
-        history, active = now.history, self._active(now)
-        if self.one_origin:
-            counts, excess = history.counts + latest.counts, history.excess + latest.excess
-            history = History(counts, excess, history.origin)
-        else:
-            latest = latest.recentred(single=self.form == "index")
-            history = history.add(latest)
+        history, active = now.history.add(latest), self._active(now)
         stream = self.random.at(now.step).fold(UPDATE)
         state = self._call("update", now.state, history, latest, now.step, stream)
         if active is not None:
@@ -156,6 +151,8 @@ class Player:
         return illegal
 
     def _call(self, method: str, *arguments: Any) -> Any:
+        if not is_centred(self.problem.task, self.algorithm):
+            arguments = tuple(x.recentred() if isinstance(x, History) else x for x in arguments)
         return for_all_runs(self.algorithm, method, self.problem, *arguments)
 
     def _select(self, now: Progress) -> Any:
@@ -186,6 +183,11 @@ class Player:
                 f"arm, of shape ({shape[0]},), or the index of one arm"
             )
         return "counts" if choice.shape == shape else "index"
+
+
+def is_centred(task: Task, algorithm: Algorithm) -> bool:
+    """Whether nothing that reads the history depends on its origin, or rounds its means."""
+    return bool(centred.of(algorithm) and exact_answer.of(task))
 
 
 def raise_if_illegal(illegal: Array) -> None:

@@ -18,7 +18,7 @@ class History(NamedTuple):
     Attributes:
         counts: the pulls.
         excess: the sum of the rewards less counts * origin. It is an integer for discrete arms.
-        origin: 0 for discrete arms. For the others it is an earlier empirical mean: a plain sum
+        origin: 0 for discrete arms. For the others it is the empirical mean, rounded: a plain sum
             in float32 would lose the noise of 1e9 pulls, or of means far from 0.
     """
 
@@ -56,22 +56,13 @@ class History(NamedTuple):
         return jnp.where(self.counts > 0, (self.origin - leader) + self._mean_excess, 0)
 
     def add(self, latest: "History") -> "History":
-        """This history with further pulls. An arm keeps the origin that came with its first."""
-        counts = self.counts + latest.counts
-        if self.discrete:
-            return History(counts, self.excess + latest.excess, self.origin)
-        origin = jnp.where(counts > latest.counts, self.origin, latest.origin)
-        return History(counts, self.excess + latest.surplus(origin), origin)
+        """This history with further pulls, from the same origin."""
+        excess = latest.excess if self.discrete else latest.surplus(self.origin)
+        return History(self.counts + latest.counts, self.excess + excess, self.origin)
 
-    def recentred(self, *, single: bool = False) -> "History":
-        """The same sums, measured from their own means: no trace of the old origin is left.
-
-        `single` promises that no count is above 1, which saves a division.
-        """
-        if self.discrete:
-            return self
-        origin = jnp.where(self.counts > 0, self.origin + self.excess, 0) if single else self.means
-        return History(self.counts, self.surplus(origin), origin)
+    def recentred(self) -> "History":
+        """The same sums, measured from their own means: no trace of the old origin is left."""
+        return self if self.discrete else History(self.counts, self.surplus(self.means), self.means)
 
     @property
     def _mean_excess(self) -> Array:

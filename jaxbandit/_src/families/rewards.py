@@ -55,7 +55,7 @@ def no_pulls(family: Family, num_arms: int, num_runs: int, dtype: Any) -> Histor
 
 
 def empty_history(family: Family, means: Array, num_runs: int) -> History:
-    """What draws are measured from: their true means `(K,)`, so no algorithm may see it."""
+    """What draws are measured from: the true means `(K,)`. Recentre it for a user's code."""
     origin = means if _kind(family) in (Gaussian, Exponential) else jnp.zeros_like(means)
     return no_pulls(family, means.size, num_runs, means.dtype)._replace(origin=origin[:, None])
 

@@ -10,10 +10,11 @@ from jax import Array
 
 from jaxbandit._src.algorithms.algorithm import Algorithm, Problem
 from jaxbandit._src.core.axes import batch_shape, flatten_parameters
-from jaxbandit._src.core.capabilities import centred, exact_answer, sampler
+from jaxbandit._src.core.capabilities import sampler
 from jaxbandit._src.core.status import Status
 from jaxbandit._src.core.validation import is_traced
 from jaxbandit._src.experiment.problems import Plans, plan_phases, real_arms
+from jaxbandit._src.experiment.step import is_centred
 from jaxbandit._src.families.gaussian import Gaussian
 from jaxbandit._src.families.rewards import POISSON_LIMITS, can_draw, has_sampler
 from jaxbandit._src.numerics.elementary import by_precision
@@ -99,11 +100,6 @@ def instances_of(arguments: Arguments) -> Instance:
         return Instance(problem._replace(budget=budget), means, algorithm, status)
 
     return jax.lax.stop_gradient(jax.vmap(screen)(task, means, mask, algorithm, status))
-
-
-def is_centred(task: Task, algorithm: Algorithm) -> bool:
-    """Whether nothing that reads the history depends on its origin, or rounds its means."""
-    return bool(centred.of(algorithm) and exact_answer.of(task))
 
 
 def _check_sums(task: Task, means: Any, real: Any, budget: int) -> None:

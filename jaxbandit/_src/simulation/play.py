@@ -13,11 +13,8 @@ from jaxbandit._src.experiment.step import DRAW, PROPOSE, SELECT, Player, Progre
 from jaxbandit._src.families.history import History
 from jaxbandit._src.families.rewards import draw_pull, draw_sums, empty_history
 from jaxbandit._src.numerics.streams import Stream
-from jaxbandit._src.simulation.arguments import Instance, is_centred
+from jaxbandit._src.simulation.arguments import Instance
 from jaxbandit._src.simulation.fused import fused_apt
-
-#: A sum drifts from its origin, and after many more steps than this float32 would round it badly.
-_STEPS_AN_ORIGIN = 2**14
 
 
 class Proposal(Node, abc.ABC):
@@ -69,8 +66,7 @@ def play(
     problem, means, algorithm, status = instance
     family = problem.task.family
     empty = empty_history(family, means, random.runs.size)
-    one_origin = empty.discrete or is_centred(problem.task, algorithm)
-    player = Player(algorithm, problem, random, means.dtype, one_origin)
+    player = Player(algorithm, problem, random, means.dtype)
     # An arm's draws are keyed by its place among the real arms, so padding changes nothing.
     places = jnp.cumsum(problem.mask[:, None], axis=0, dtype=jnp.int32)
 
@@ -89,20 +85,13 @@ def play(
         tracked = proposal and proposal.update(tracked, latest, now.step)
         return player.tell(now, latest, request.illegal), tracked
 
-    def stretch(carry: tuple[Progress, Any]) -> tuple[Progress, Any]:
-        def goes_on(later: tuple[Progress, Any]) -> Array:
-            return player.goes_on(later[0]) & (later[0].step - carry[0].step < _STEPS_AN_ORIGIN)
-
-        now, tracked = lax.while_loop(goes_on, step, carry)
-        return now._replace(history=now.history.recentred()), tracked
-
-    now, tracked = player.begin(), proposal and proposal.init(empty, random.fold(PROPOSE))
+    now = player.begin()._replace(history=empty)
+    tracked = proposal and proposal.init(empty, random.fold(PROPOSE))
     if fused:
         counts, successes = fused_apt(instance, random.fold(SELECT), random.fold(DRAW))
         now = now._replace(step=problem.budget, history=History(counts, successes, empty.origin))
     else:
-        now, body = (now._replace(history=empty), step) if one_origin else (now, stretch)
-        now, tracked = lax.while_loop(lambda carry: player.goes_on(carry[0]), body, (now, tracked))
+        now, tracked = lax.while_loop(lambda carry: player.goes_on(carry[0]), step, (now, tracked))
 
     answers, capped, illegal = player.end(now)
     correct = jax.vmap(problem.task.is_correct, (0, None, None))(answers, means, problem.mask)
