@@ -21,6 +21,7 @@ from jaxbandit._src.games.game import Game, solution_status
 from jaxbandit._src.games.interior_point import solve_to_second_order
 from jaxbandit._src.games.projected_gradient import ProjectedGradient
 from jaxbandit._src.numerics.elementary import by_precision, epsilon, one_without_derivative, tiny
+from jaxbandit._src.numerics.scaling import keeps_digits
 from jaxbandit._src.oracle.solve import oracle
 from jaxbandit._src.tasks.instances import blank_unusable, checked, flatten
 from jaxbandit._src.tasks.task import Task
@@ -173,7 +174,8 @@ def solve_ratio_game(
     dtype, (count, num_arms) = values.dtype, divergences.shape
     # An alternative whose payoffs floats cannot hold is left out, which only weakens the bound.
     largest = values * divergences.max(axis=-1)
-    sound = (largest > 0) & jnp.isfinite(largest) & (values < epsilon(dtype) / tiny(dtype))
+    sound = keeps_digits(largest) & keeps_digits(divergences.max(axis=-1))
+    sound &= largest < 1 / tiny(dtype)
     payoffs = jnp.where(sound, values, 1)[:, None] * jnp.where(sound[:, None], divergences, 1)
     arms = jnp.broadcast_to(jnp.arange(num_arms, dtype=jnp.int32), payoffs.shape)
     pieces = Pieces(arms, sound | ~sound.any())

@@ -16,6 +16,7 @@ class Bernoulli(Family):
     lower = 0.0
     upper = 1.0
     convex_in_second_mean = True
+    _degree_near_zero = 1
 
     def natural(self, mean: Array) -> Array:
         return jnp.log(mean) - jnp.log1p(-mean)

@@ -5,7 +5,7 @@ from jax import Array
 
 from jaxbandit._src.core.capabilities import law, sampler
 from jaxbandit._src.families.family import Family, Move, Point
-from jaxbandit._src.numerics.elementary import entropy_gap
+from jaxbandit._src.numerics.elementary import ratio_gap
 
 
 class Exponential(Family):
@@ -13,6 +13,7 @@ class Exponential(Family):
 
     name = "exponential"
     lower = 0.0
+    _degree_near_zero = 0
 
     def natural(self, mean: Array) -> Array:
         return -1 / mean
@@ -30,10 +31,11 @@ class Exponential(Family):
         return point.mean**2
 
     def point_kl(self, x: Point, y: Point, difference: Array) -> Array:
-        return entropy_gap(y.mean, x.mean, -difference) / y.mean
+        return ratio_gap(x.mean, y.mean, difference)
 
     def natural_difference(self, x: Point, y: Point, difference: Array) -> Array:
-        return difference / x.mean / y.mean
+        # XLA turns a / b / c into a / (b c), whose product may overflow.
+        return difference / jnp.maximum(x.mean, y.mean) * (1 / jnp.minimum(x.mean, y.mean))
 
     def tilt(self, start: Point, step: Array) -> Move:
         pull = step * start.mean

@@ -14,7 +14,7 @@ from jaxbandit._src.core.axes import Axes, map_parameters
 from jaxbandit._src.core.capabilities import keeps, law
 from jaxbandit._src.core.dependence import trace_sources
 from jaxbandit._src.core.pytree import ARM, Node
-from jaxbandit._src.numerics.elementary import at_least, epsilon, tiny
+from jaxbandit._src.numerics.elementary import at_least, bits_of, epsilon, tiny, with_value
 
 Setting = Literal["fixed_budget", "fixed_confidence"]
 
@@ -22,9 +22,13 @@ Setting = Literal["fixed_budget", "fixed_confidence"]
 _DEFINITION = ("natural", "from_natural", "unit_kl")
 _CLOSED_FORMS = (
     *("unit_variance", "point_kl", "natural_difference", "tilt", "slide"),
-    *("convex_in_second_mean", "_excluded"),
+    *("convex_in_second_mean", "_excluded", "_kl", "_degree_near_zero"),
 )
-_QUADRATURE_NODES = 10
+#: These nodes integrate to float64's rounding over this share of the way to an end of the range.
+_QUADRATURE_NODES, _SHORT_MOVE = 10, 0.4
+#: A textbook divergence has terms as large as 1 + |x|. Below this share of it they have cancelled.
+_CANCELLED = 1 / 4
+#: Newton steps: enough to take one right digit to all of them, twice over.
 _SLIDE_CORRECTIONS = 8
 
 
@@ -61,6 +65,8 @@ class Family(Node, abc.ABC):
     #: Whether KL(mean, x) is known to be convex in x. If not, it may have one inflection, and
     #: half-spaces at fixed confidence need a global search.
     convex_in_second_mean: ClassVar[bool] = False
+    #: The p, 0 or 1, for which KL(s x, s y) = s^p KL(x, y) when the means are tiny, if known.
+    _degree_near_zero: ClassVar[int | None] = None
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -102,11 +108,22 @@ class Family(Node, abc.ABC):
         """
         dtype = jnp.result_type(x, y, float)
         x, y = jnp.broadcast_arrays(jnp.asarray(x, dtype), jnp.asarray(y, dtype))
-        value = self.point_kl(self.point(x), self.point(y), x - y)
+        value = self._kl(x, y, jnp.asarray(self.dispersion, dtype))
         at_end = (y == self.lower) | (y == self.upper) | jnp.isinf(x) | self._excluded(x)
         value = jnp.where(at_end, jnp.where(x == y, 0, jnp.inf).astype(dtype), value)
         inside = (jnp.minimum(x, y) >= self.lower) & (jnp.maximum(x, y) <= self.upper)
-        return jnp.where(inside, value, jnp.nan) / jnp.asarray(self.dispersion, dtype)
+        # A denormal counts as 0, which is right only beside a much larger mean.
+        flushed = (_is_denormal(x) | _is_denormal(y)) & _near_underflow(x, y)
+        return jnp.where(inside & ~flushed & (self.dispersion > 0), value, jnp.nan)
+
+    def _kl(self, x: Array, y: Array, dispersion: Array) -> Array:
+        """`kl` inside the range. Tiny means are scaled up, so that no difference is flushed."""
+        if self._degree_near_zero is None:
+            return self.point_kl(self.point(x), self.point(y), x - y) / dispersion
+        lift = jnp.where(_near_underflow(x, y), epsilon(x) ** -2, 1).astype(x.dtype)
+        x, y = x * lift, y * lift
+        value = self.point_kl(self.point(x), self.point(y), x - y)
+        return value * lift**-self._degree_near_zero / dispersion
 
     def _excluded(self, mean: Array) -> Array:
         """Whether no distribution of the family comes within a finite divergence of this mean."""
@@ -120,7 +137,7 @@ class Family(Node, abc.ABC):
     def inside(self, point: Point) -> Point:
         """Keep a point off the ends of the range, where logarithms fail."""
         mean, headroom = point
-        least = 4 * tiny(mean)
+        least = tiny(mean)
         if not _is_endless(self.lower):
             mean = at_least(mean, self.lower + least)
         if not _is_endless(self.upper):
@@ -161,7 +178,30 @@ class Family(Node, abc.ABC):
         """KL(x, y), given an accurate `difference` = x - y."""
         near, nodes, masses = self._quadrature(y, difference)
         integral = difference * jnp.sum((1 - nodes) * masses, axis=0)
-        return jnp.where(near, integral, self.unit_kl(x.mean, y.mean))
+        textbook = self.unit_kl(x.mean, y.mean)
+        cancelled = ~near & ~(textbook > _CANCELLED * (1 + jnp.abs(x.mean)))
+        if not (_is_endless(self.lower) and _is_endless(self.upper)):
+            family, *ends = lax.stop_gradient((self, x.mean, y.mean))
+            mended = family._kl_in_short_moves(*ends, cancelled)
+            textbook = jnp.where(cancelled, with_value(mended, textbook), textbook)
+        return jnp.where(near, integral, textbook)
+
+    def _kl_in_short_moves(self, x: Array, y: Array, wanted: Array) -> Array:
+        """KL(x, y) where `wanted`, as the integral of (x - m) / variance(m) from y to x."""
+
+        def advance(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            mean, total, running = state
+            reach = _SHORT_MOVE * self._room(mean)
+            end = jnp.clip(x, mean - reach, mean + reach)
+            nodes, masses = self._masses(mean, end - mean)
+            terms = ((x - mean) - nodes * (end - mean)) * masses
+            part = jnp.sum(jnp.where((masses == 0) & (end != mean), jnp.nan, terms), axis=0)
+            total += jnp.where(running, part, 0)
+            most_left = (x - end) * (self.natural(x) - self.natural(end))
+            return end, total, running & (end != mean) & (most_left > epsilon(x) * total)
+
+        start = jnp.broadcast_to(y, wanted.shape), jnp.zeros(wanted.shape, x.dtype), wanted
+        return lax.while_loop(lambda state: jnp.any(state[2]), advance, start)[1]
 
     def natural_difference(self, x: Point, y: Point, difference: Array) -> Array:
         """natural(x) - natural(y), given an accurate `difference` = x - y."""
@@ -175,8 +215,8 @@ class Family(Node, abc.ABC):
         rough = Move(self.point(mean), mean - start.mean)
         # One Newton step restores the digits that the subtraction lost.
         missing = step - self.natural_difference(rough.end, start, rough.shift)
-        shift = rough.shift + missing * self.unit_variance(rough.end)
-        return Move(rough.end, jnp.where(exists, shift, jnp.nan))
+        end, extra = self.move_by(rough.end, missing * self.unit_variance(rough.end))
+        return Move(end, jnp.where(exists, rough.shift + extra, jnp.nan))
 
     def slide(self, start: Point, slope: Array) -> Move:
         """The shortest move with shift = slope * variance(end); NaN if there is none.
@@ -207,16 +247,30 @@ class Family(Node, abc.ABC):
     def _quadrature(self, start: Point, shift: Array) -> tuple[Array, Array, Array]:
         """Whether a move is short, and Gauss-Legendre nodes and masses of dx / variance over it."""
         mean, shift = jnp.broadcast_arrays(start.mean, shift)
-        room = jnp.minimum(mean - self.lower, self.upper - mean)
-        change = self.unit_variance(self.point(mean + shift)) / self.unit_variance(self.point(mean))
-        near = (jnp.abs(shift) < 0.4 * room) & (jnp.abs(change - 1) < 0.5)
-        near &= jnp.isfinite(room) | (shift**2 < self.unit_variance(self.point(mean)))
-        shift = jnp.where(near, shift, 0)
+        room, variance = self._room(mean), self.unit_variance(self.point(mean))
+        change = self.unit_variance(self.point(mean + shift)) / variance
+        near = (jnp.abs(shift) < _SHORT_MOVE * room) & (jnp.abs(change - 1) < 0.5)
+        near &= jnp.isfinite(room) | (shift**2 < variance)
+        return near, *self._masses(mean, jnp.where(near, shift, 0))
+
+    def _masses(self, mean: Array, shift: Array) -> tuple[Array, Array]:
         shape = (-1,) + (1,) * mean.ndim
         nodes, masses = np.polynomial.legendre.leggauss(_QUADRATURE_NODES)
         along = jnp.asarray((nodes + 1) / 2, mean.dtype).reshape(shape)
         share = jnp.asarray(masses / 2, mean.dtype).reshape(shape)
-        return near, along, share * shift / self.unit_variance(self.point(mean + along * shift))
+        return along, share * shift / self.unit_variance(self.point(mean + along * shift))
+
+    def _room(self, mean: Array) -> Array:
+        return jnp.minimum(mean - self.lower, self.upper - mean)
+
+
+def _is_denormal(x: Array) -> Array:
+    bits = bits_of(jnp.abs(lax.stop_gradient(x)))
+    return (bits > 0) & (bits < 1 << jnp.finfo(x.dtype).nmant)
+
+
+def _near_underflow(x: Array, y: Array) -> Array:
+    return jnp.maximum(jnp.abs(x), jnp.abs(y)) < tiny(x) / epsilon(x) ** 2
 
 
 def _is_endless(end: Any) -> bool:

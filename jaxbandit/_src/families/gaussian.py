@@ -8,6 +8,7 @@ from jax import Array
 from jaxbandit._src.core.capabilities import law, sampler
 from jaxbandit._src.core.pytree import parameter
 from jaxbandit._src.families.family import Family, Move, Point
+from jaxbandit._src.numerics.scaling import exponent, power_of_two
 
 
 class Gaussian(Family):
@@ -34,6 +35,11 @@ class Gaussian(Family):
 
     def unit_kl(self, x: Array, y: Array) -> Array:
         return (x - y) ** 2 / 2
+
+    def _kl(self, x: Array, y: Array, dispersion: Array) -> Array:
+        factor = power_of_two(-(exponent(dispersion) >> 1), x.dtype)
+        gap = (x - y) * factor
+        return gap / (2 * (dispersion * factor * factor)) * gap
 
     def unit_variance(self, point: Point) -> Array:
         return jnp.ones_like(point.mean)

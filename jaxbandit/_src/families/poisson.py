@@ -14,6 +14,7 @@ class Poisson(Family):
     name = "poisson"
     lower = 0.0
     convex_in_second_mean = True
+    _degree_near_zero = 1
 
     def natural(self, mean: Array) -> Array:
         return jnp.log(mean)

@@ -27,36 +27,38 @@ class _Saddle(NamedTuple):
 def with_derivatives(game: Game, solution: Solution) -> Solution:
     """Make a solution, found with gradients stopped, a differentiable function of its game."""
     solution = lax.stop_gradient(solution)
-    weights, mixture = _saddle(game, solution.weights, solution.mixture)
+    weights, mixture = saddle(game, solution.weights, solution.mixture)
     values = (solution.value, solution.lower, solution.upper)
-    value, lower, upper = _envelope(game, weights, mixture, values)
+    value, lower, upper = envelope(game, weights, mixture, values)
     return solution._replace(
         weights=weights, mixture=mixture, value=value, lower=lower, upper=upper
     )
 
 
 @jax.custom_jvp
-def _envelope(game: Game, weights: Array, mixture: Array, values: Any) -> Any:
+def envelope(game: Game, weights: Array, mixture: Array, values: Any) -> Any:
+    """A tuple of estimates of the value, with its derivatives. The point comes from `saddle`."""
     return values
 
 
-@_envelope.defjvp
+@envelope.defjvp
 def _envelope_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
     game, weights, mixture, _ = primals
-    values = _envelope(*primals)
+    values = envelope(*primals)
     return values, (game.value_change(tangents[0], weights, mixture, values[0]),) * len(values)
 
 
 @jax.custom_jvp
-def _saddle(game: Game, weights: Array, mixture: Array) -> tuple[Array, Array]:
+def saddle(game: Game, weights: Array, mixture: Array) -> tuple[Array, Array]:
+    """The optimal weights and mixture, with their derivatives in the game."""
     return weights, mixture
 
 
-@_saddle.defjvp
+@saddle.defjvp
 def _saddle_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
     """Differentiate the optimality conditions, keeping the active pieces and the free arms."""
     game = primals[0]
-    weights, mixture = _saddle(*primals)
+    weights, mixture = saddle(*primals)
     frozen = lax.stop_gradient((game, weights, mixture))
     free, active, scale, level = _binding_constraints(*frozen)
 

@@ -11,6 +11,7 @@ from jaxbandit._src.core.pieces import Pieces
 from jaxbandit._src.core.pytree import Node
 from jaxbandit._src.core.status import Status
 from jaxbandit._src.numerics.elementary import by_precision, epsilon, negligible_weight, tiny
+from jaxbandit._src.numerics.scaling import keeps_digits
 
 #: Each end of a bracket is moved outwards by this many units of rounding.
 ROUNDING_ALLOWANCE = 16
@@ -112,10 +113,16 @@ class Game(Node, abc.ABC):
     def respond(self, weights: Array) -> Response:
         """Find each piece's cost at the weights `(K,)`."""
         prices, slack = self.prices(self.row_weights(weights))
-        costs = jnp.sum(weights[self.pieces.arms] * prices, axis=-1)
-        if self.pieces.joint is not None:
-            costs = jnp.where(self.pieces.joint, jnp.sum(costs), costs)
+        costs = self.costs(weights, prices)
         return Response(prices, costs, jnp.zeros_like(costs) if slack is None else slack)
+
+    def costs(self, weights: Array, prices: Array) -> Array:
+        """What each piece `(J,)` costs at these prices."""
+        return self._joined(jnp.sum(weights[self.pieces.arms] * prices, axis=-1))
+
+    def _joined(self, rows: Array) -> Array:
+        joint = self.pieces.joint
+        return rows if joint is None else jnp.where(joint, jnp.sum(rows), rows)
 
     def least(self, costs: Array) -> Array:
         """The minimum over the pieces that exist."""
@@ -127,9 +134,7 @@ class Game(Node, abc.ABC):
 
     def gains(self, prices: Array, mixture: Array) -> Array:
         """What each arm `(K,)` earns against a mixture `(J,)` of the pieces."""
-        if self.pieces.joint is not None:
-            mixture = jnp.where(self.pieces.joint, jnp.sum(mixture), mixture)
-        return jnp.where(self.mask, self.total_by_arm(mixture[:, None] * prices), 0)
+        return jnp.where(self.mask, self.total_by_arm(self._joined(mixture)[:, None] * prices), 0)
 
     def spare_weight(self, dtype: Any) -> Array:
         """What is left to share once every arm has its floor."""
@@ -225,9 +230,8 @@ def default_tolerance(like: Any) -> float:
 
 def is_representable(solution: Solution) -> Array:
     """Whether the value is far enough from underflow and overflow for the bracket to be sound."""
-    least = tiny(solution.lower) / epsilon(solution.lower)
     finite = jnp.all(jnp.isfinite(solution.weights), axis=-1) & jnp.isfinite(solution.value)
-    return finite & (solution.upper > least) & (solution.upper < 1 / tiny(solution.upper))
+    return finite & keeps_digits(solution.upper) & (solution.upper < 1 / tiny(solution.upper))
 
 
 def solution_status(solution: Solution, tolerance: Any) -> Array:

@@ -12,19 +12,21 @@ from jaxbandit._src.core.pytree import Node, static_field
 from jaxbandit._src.games.game import Game, Solution, default_tolerance, project, tighten
 from jaxbandit._src.numerics.elementary import tiny
 
-_DEFAULT_OPTIMIZER = optax.chain(optax.clip(4.0), optax.sgd(0.25))
-# The mixture is damped as in an augmented Lagrangian: a penalty now, and a slower multiplier.
-_PENALTY = 3.0
-_MULTIPLIER_RATE = 0.75
-# Momentum makes the weights lag, and a multiplier that outruns them circles the optimum for ever.
+#: The default step on the log-weights, and the largest gradient that it takes as it is.
+STEP_SIZE, GRADIENT_CLIP = 0.25, 4.0
+#: The mixture is damped as in an augmented Lagrangian: a penalty now, and a slower multiplier.
+PENALTY, MULTIPLIER_RATE = 3.0, 0.75
+_DEFAULT_OPTIMIZER = optax.chain(optax.clip(GRADIENT_CLIP), optax.sgd(STEP_SIZE))
+#: Momentum makes the weights lag, and a multiplier that outruns them circles the optimum for ever.
 _CAUTIOUS_MULTIPLIER_RATE = 0.1
+#: Stands in for the infinite logarithm of an arm that gains nothing.
 _LARGEST_GRADIENT = 30.0
 
 
 class _State(NamedTuple):
     weights: Array
     multipliers: Array
-    optimizer_state: Any
+    memory: Any  # the optimizer's state
     best: Solution
     broken: Array
 
@@ -41,7 +43,9 @@ class ProjectedGradient(Node):
     Args:
         optimizer: any optax transformation, applied to the log-weights. The default clips at 4
             and takes SGD steps of 0.25. With any other, u falls by 0.1 min(r, 1), which is
-            stable under momentum. Create it once: each new object compiles again.
+            stable under momentum. Create it once: each new object compiles again. One that
+            needs `value`, `grad` or `value_fn`, as L-BFGS and line searches do, instead minimises
+            log(upper bound / soft minimum of the costs) along its true gradient.
         tolerance: the relative width of the bracket: 1e-9 in float64 and 3e-5 in float32 if None.
         max_steps: when to give up, with the status "step_limit".
     """
@@ -70,9 +74,11 @@ class ProjectedGradient(Node):
     def solve(self, game: Game, dtype: Any) -> Solution:
         """Run on one game. The result has no derivatives: see `with_derivatives`."""
         optimizer = optax.with_extra_args_support(self.optimizer or _DEFAULT_OPTIMIZER)
-        rate = _MULTIPLIER_RATE if self.optimizer is None else _CAUTIOUS_MULTIPLIER_RATE
+        rate = MULTIPLIER_RATE if self.optimizer is None else _CAUTIOUS_MULTIPLIER_RATE
         tolerance = self.tolerance_for(dtype)
-        exists = game.pieces.exists
+        exists, start = game.pieces.exists, game.unsolved(dtype)
+        memory = optimizer.init(jnp.zeros_like(start.weights))
+        wants_loss = self.optimizer is not None and _wants_loss(optimizer, memory, start.weights)
 
         def unfinished(state: _State) -> Array:
             closed = state.best.widened().gap <= tolerance
@@ -82,27 +88,56 @@ class ProjectedGradient(Node):
             response = game.respond(state.weights)
             least = game.least(response.costs)
             excess = jnp.where(exists, jnp.log(response.costs / least), 0)
-            logits = jnp.where(exists, state.multipliers - _PENALTY * excess, -jnp.inf)
+            logits = jnp.where(exists, state.multipliers - PENALTY * excess, -jnp.inf)
             mixture = jax.nn.softmax(logits)
             best = tighten(state.best, game.bracket(state.weights, mixture, response))
 
-            ascent = _ascent(game, state.weights, game.gains(response.prices, mixture))
+            def moved(change: Array) -> Array:
+                # No weight sinks to 0, from which no factor would bring it back.
+                scores = jnp.maximum(state.weights * jnp.exp(change), tiny(dtype) ** 0.9)
+                return project(scores, game.mask, game.floor)
+
+            def loss(point: Array) -> Array:
+                weights = moved(point.astype(dtype) - log_weights)
+                costs = game.costs(weights, game.respond(lax.stop_gradient(weights)).prices)
+                logs = jnp.log(jnp.where(exists, costs * (1 / best.upper), 1))
+                prior = jax.nn.log_softmax(jnp.where(exists, state.multipliers, -jnp.inf))
+                return jax.nn.logsumexp(prior - PENALTY * logs) / PENALTY
+
             log_weights = jnp.log(jnp.where(game.mask, state.weights, 1))
-            updates, optimizer_state = optimizer.update(-ascent, state.optimizer_state, log_weights)
-            scores = state.weights * jnp.exp(updates.astype(dtype))
-            weights = project(jnp.maximum(scores, tiny(dtype) ** 0.9), game.mask, game.floor)
+            if wants_loss:
+                value, gradient = jax.value_and_grad(loss)(log_weights)
+                extras = {"value": value, "grad": gradient, "value_fn": loss}
+            else:
+                gains = game.gains(response.prices, mixture)
+                gradient, extras = -_ascent(game, state.weights, gains), {}
+            updates, memory = optimizer.update(gradient, state.memory, log_weights, **extras)
+            memory = jax.tree.map(_with_type_of, memory, state.memory)
+            weights = moved(updates.astype(dtype))
 
             multipliers = state.multipliers - rate * jnp.minimum(excess, 1)
             multipliers -= jnp.max(jnp.where(exists, multipliers, -jnp.inf))
             broken = ~((least > 0) & jnp.all(jnp.isfinite(weights)))
-            return _State(weights, multipliers, optimizer_state, best, broken)
+            return _State(weights, multipliers, memory, best, broken)
 
-        start = game.unsolved(dtype)
-        optimizer_state = optimizer.init(jnp.zeros_like(start.weights))
         multipliers = jnp.zeros_like(start.mixture)
-        first = _State(start.weights, multipliers, optimizer_state, start, jnp.array(False))
+        first = _State(start.weights, multipliers, memory, start, jnp.array(False))
         last = lax.while_loop(unfinished, step, first)
         return last.best.stalled_if(last.broken)
+
+
+def _wants_loss(optimizer: optax.GradientTransformation, memory: Any, point: Array) -> bool:
+    """Whether an optimizer has further arguments that must be given. Optax has no way to ask."""
+    try:
+        jax.eval_shape(optimizer.update, point, memory, point)
+    except TypeError:
+        return True
+    return False
+
+
+def _with_type_of(new: Any, old: Any) -> Array:
+    """Line searches start their state in JAX's default float type, whatever the parameters'."""
+    return jnp.asarray(new, jax.typeof(old).dtype)
 
 
 def _ascent(game: Game, weights: Array, gains: Array) -> Array:

@@ -44,27 +44,35 @@ def polynomial(x: Array, coefficients: Sequence[float]) -> Array:
     return total
 
 
+def bits_of(x: Array) -> Array:
+    """The integer that has a float's bits."""
+    return lax.bitcast_convert_type(x, by_precision(x, jnp.int32, jnp.int64))
+
+
 def _reduce_ratio(x: Array, y: Array, difference: Array) -> tuple[Array, Array, Array]:
-    """Return n, z and atanh(z) - z, where x / y = 2^n (1 + z) / (1 - z) and |z| <= 0.21.
+    """Return n, z and atanh(z) / z - 1, where x / y = 2^n (1 + z) / (1 - z) and |z| <= 0.21.
 
     Only integer and polynomial steps are used: the quotient cannot overflow, and the CPU
     vectorises them, which it does not do for its own float64 logarithm.
     """
-    digits = jnp.finfo(x.dtype).nmant
-    integer = by_precision(x, jnp.int32, jnp.int64)
-    x_bits, y_bits = (lax.bitcast_convert_type(value, integer) for value in (x, y))
-    octaves = (x_bits - y_bits + (1 << (digits - 1))) >> digits
-    scaled = lax.bitcast_convert_type(y_bits + (octaves << digits), x.dtype)
-    z = jnp.where(octaves == 0, difference, x - scaled) / (x + scaled)
+    info = jnp.finfo(x.dtype)
+    digits, exponents = info.nmant, (2 * info.maxexp - 1) << info.nmant
+    apart = bits_of(x) - bits_of(y)
+    octaves = (apart + (1 << (digits - 1))) >> digits
+    # All is scaled so that x lies in [2, 4): its sums then neither overflow nor are flushed.
+    x_bits = (bits_of(x) & ~exponents) | (info.maxexp << digits)
+    patterns = x_bits, x_bits - apart + (octaves << digits), ~bits_of(x) & exponents
+    x, y, scale = (lax.bitcast_convert_type(bits, info.dtype) for bits in patterns)
+    z = jnp.where(octaves == 0, difference * scale, x - y) / (x + y)
     series = [1 / (2 * term + 3) for term in range(by_precision(x, 5, 11))]
-    return octaves.astype(jnp.int32).astype(x.dtype), z, z * (z * z) * polynomial(z * z, series)
+    return octaves.astype(jnp.int32).astype(x.dtype), z, z * z * polynomial(z * z, series)
 
 
 @jax.custom_jvp
 def log_ratio(x: Array, y: Array, difference: Array) -> Array:
     """log(x / y) for positive normal floats, given an accurate `difference` = x - y."""
     octaves, z, excess = _reduce_ratio(x, y, difference)
-    return octaves * math.log(2) + 2 * (z + excess)
+    return octaves * math.log(2) + 2 * (z + z * excess)
 
 
 @log_ratio.defjvp
@@ -77,11 +85,12 @@ def _log_ratio_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
 def entropy_gap(x: Array, y: Array, difference: Array) -> Array:
     """x log(x / y) - x + y for positive normal floats, given an accurate `difference` = x - y.
 
-    The Bernoulli, Poisson and exponential divergences are all made of it.
+    The Bernoulli and Poisson divergences are made of it.
     """
     octaves, z, excess = _reduce_ratio(x, y, difference)
-    near = difference * z + 2 * x * excess
-    far = x * (octaves * math.log(2) + 2 * (z + excess)) - (x - y)
+    near = z * (difference + x * (2 * excess))
+    # In halves, since x log(x / y) overflows before the result does.
+    far = 2 * (x * (octaves * (math.log(2) / 2) + (z + z * excess)) - (x - y) / 2)
     return jnp.where(octaves == 0, near, far)
 
 
@@ -92,10 +101,25 @@ def _entropy_gap_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 
 @jax.custom_jvp
+def ratio_gap(x: Array, y: Array, difference: Array) -> Array:
+    """x / y - 1 - log(x / y) for positive normal floats, given an accurate `difference` = x - y."""
+    octaves, z, excess = _reduce_ratio(x, y, difference)
+    far = (x - y) / y - log_ratio(x, y, difference)
+    return jnp.where(octaves == 0, z * (difference / y - 2 * excess), far)
+
+
+@ratio_gap.defjvp
+def _ratio_gap_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    (x, y, difference), (x_dot, y_dot, _) = primals, tangents
+    return ratio_gap(*primals), (difference / y) * (x_dot * (1 / x) - y_dot * (1 / y))
+
+
+@jax.custom_jvp
 def exp_and_expm1(x: Array) -> tuple[Array, Array]:
     """exp(x) and exp(x) - 1, for the price of one exponential."""
     power = jnp.exp(x)
     series = [1 / math.factorial(term + 1) for term in range(by_precision(x, 7, 13))]
+    # Below 0.35 the series is exact to rounding, and above it the subtraction loses under 2 bits.
     return power, jnp.where(jnp.abs(x) < 0.35, x * polynomial(x, series), power - 1)
 
 
@@ -106,33 +130,22 @@ def _exp_and_expm1_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
     return values, (slope, slope)
 
 
-def accurate_margin(normal: Array, point: Array, offset: Array) -> Array:
-    """normal . point - offset for vectors `(K,)`, as if computed with three times the digits."""
-    plain = jnp.sum(normal * point) - offset
-    # The barrier stops the compiler from regrouping the sums when an input is a constant.
-    normal, point, offset = lax.optimization_barrier(lax.stop_gradient((normal, point, offset)))
-    products = [left * right for left in split_halves(normal) for right in split_halves(point)]
-    total, errors = _sum_with_errors(jnp.concatenate([*products, -offset[None]]))
-    correction, rest = _sum_with_errors(errors)
-    return (total + correction) + jnp.sum(rest) + (plain - lax.stop_gradient(plain))
-
-
-def _sum_with_errors(terms: Array) -> tuple[Array, Array]:
-    """A pairwise sum, and the exact rounding error of each of its additions."""
-    errors = [jnp.zeros_like(terms[:1])]
-    while terms.size > 1:
-        left, right = jnp.pad(terms, (0, terms.size % 2)).reshape(2, -1)
-        terms = left + right
-        taken = terms - left
-        errors.append((left - (terms - taken)) + (right - taken))
-    return terms[0], jnp.concatenate(errors)
-
-
 def split_halves(x: Array) -> tuple[Array, Array]:
     """Split into two floats so short that their products are exact, with or without FMA."""
     info = jnp.finfo(x.dtype)
     high = lax.reduce_precision(x, info.nexp, (info.nmant - 1) // 2)
     return high, x - high
+
+
+@jax.custom_jvp
+def with_value(value: Array, rough: Array) -> Array:
+    """`value`, with the derivatives of `rough`: a less accurate form, which may even overflow."""
+    return value
+
+
+@with_value.defjvp
+def _with_value_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    return with_value(*primals), tangents[1]
 
 
 @jax.custom_jvp

@@ -1,20 +1,23 @@
 """What given weights achieve, and against which alternatives."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxbandit._src.core.axes import batch_shape, flatten_array, unflatten
 from jaxbandit._src.core.pytree import detach_unless
 from jaxbandit._src.core.results import Result
 from jaxbandit._src.core.status import Status
 from jaxbandit._src.core.validation import as_dtype, as_proportions
-from jaxbandit._src.families.family import Setting
+from jaxbandit._src.families.family import Setting, dispersions
 from jaxbandit._src.numerics.elementary import epsilon, negligible_weight, tiny
-from jaxbandit._src.oracle.allocation_game import AllocationGame, make_game
+from jaxbandit._src.numerics.scaling import no_derivative_where, reciprocal
+from jaxbandit._src.oracle.allocation_game import make_game
+from jaxbandit._src.oracle.units import rescale
 from jaxbandit._src.tasks.instances import blank_unusable, check_setting, checked, flatten
 from jaxbandit._src.tasks.task import Task
 
@@ -58,7 +61,7 @@ def static_difficulty(
         `(...)`: infinite for a tied answer or if an arm that matters has no weight, and NaN for
         invalid means or weights, or a rate that the float type cannot hold.
     """
-    return _static_difficulty(*_checked(task, means, weights, setting, mask), setting=setting)
+    return _for_each(_static_difficulty, task, means, weights, mask, setting)
 
 
 def closest_alternatives(
@@ -67,12 +70,15 @@ def closest_alternatives(
     """The instances with another answer that given weights tell apart least well.
 
     The arguments are those of `static_difficulty`. The result is dense, J x K numbers an instance,
-    and has no row for an invalid or tied one.
+    and has no row for an invalid or tied one. A row that the float type cannot hold is NaN.
     """
-    return _closest_alternatives(*_checked(task, means, weights, setting, mask), setting=setting)
+    return _for_each(_closest_alternatives, task, means, weights, mask, setting)
 
 
-def _checked(task: Task, means: Any, weights: Any, setting: Setting, mask: Any) -> tuple[Any, ...]:
+def _for_each(
+    one: Callable[..., Any], task: Task, means: Any, weights: Any, mask: Any, setting: Setting
+) -> Any:
+    """Check the arguments, and apply a function of one screened instance to the batch."""
     check_setting(setting)
     task, means, mask = checked(task, means, mask)
     weights = as_dtype(weights, means.dtype, "weights")
@@ -80,61 +86,68 @@ def _checked(task: Task, means: Any, weights: Any, setting: Setting, mask: Any) 
         raise ValueError(
             f"weights needs one entry an arm: got shape {weights.shape} for means {means.shape}"
         )
-    return task, means, weights, mask
+    return _map_instances(one, task, means, weights, mask, setting)
 
 
-def _games(
-    task: Task, means: Array, weights: Array, mask: Array | None, setting: Setting
-) -> tuple[AllocationGame, Array, Array, tuple[int, ...]]:
-    """A flat batch of games, with their weights, their statuses and the batch's shape."""
+@functools.partial(jax.jit, static_argnames=("one", "setting"))
+def _map_instances(
+    one: Callable[..., Any], task: Task, means: Array, weights: Array, mask: Any, setting: Setting
+) -> Any:
     shape = batch_shape(task, means, mask=mask, weights=weights)
     task, means, mask, status = flatten(task, means, mask, shape)
     weights = as_proportions(flatten_array(weights, shape, means.shape[-1]), mask)
     status = jnp.where(jnp.isnan(weights[:, 0]), Status.INVALID_INPUT.value, status)
-    task, means, weights = detach_unless(status == Status.CONVERGED.value, (task, means, weights))
-    games = jax.vmap(functools.partial(make_game, setting=setting))(task, means, mask, None)
-    return games, weights, status, shape
+    inputs = detach_unless(status == Status.CONVERGED.value, (task, means, weights))
+    return unflatten(jax.vmap(functools.partial(one, setting))(*inputs, mask, status), shape)
 
 
-@functools.partial(jax.jit, static_argnames="setting")
 def _static_difficulty(
-    task: Task, means: Array, weights: Array, mask: Array | None, *, setting: Setting
+    setting: Setting, task: Task, means: Array, weights: Array, mask: Array, status: Array
 ) -> Array:
-    games, weights, status, shape = _games(task, means, weights, mask, setting)
-    rates, vanishes = jax.vmap(_rate)(games, weights)
-    sound = (rates > tiny(rates) / epsilon(rates)) & jnp.isfinite(rates) & ~vanishes
-    difficulty = jnp.where(sound, 1 / jnp.where(sound, rates, 1), jnp.nan)
-    return blank_unusable(status, jnp.where(vanishes, jnp.inf, difficulty)).reshape(shape)
+    def rate(task: Task, means: Array, weights: Array, mask: Array) -> Array:
+        """The least cost: 0 if arms without weight can change the answer, NaN if it is lost."""
+        rescaled = rescale(task, means)
+        game = make_game(*rescaled[:2], mask, None, setting=setting)
+        prices, costs, _ = game.respond(weights)
+        least, exists = game.least(costs), game.pieces.exists
+        unweighted = (mask & (weights == 0))[game.pieces.arms]
+        # Those arms were given a negligible weight, whose cost then dwarfs what the others pay.
+        stand_in = negligible_weight(least) * jnp.sum(prices, axis=-1, where=unweighted)
+        vanishes = jnp.any(exists & (costs < epsilon(least) * stand_in))
+        vanishes |= (least == 0) & jnp.any(unweighted) & rescaled.holds(jnp.ones_like(least), mask)
+        # A price that overflowed may still be the cheapest, once it is weighted.
+        heaviest = jnp.maximum(dispersions(game.task.family, means), 1) / weights
+        hidden = jnp.isinf(prices) & (least * heaviest > 1 / tiny(least))[game.pieces.arms]
+        sound = (
+            rescaled.holds(least, mask)
+            & (least < 1 / tiny(least))
+            & ~jnp.any(exists[:, None] & hidden)
+        )
+        return jnp.where(vanishes, 0, jnp.where(sound, least, jnp.nan))
+
+    inputs = task, means, weights
+    difficulty = reciprocal(rate, *inputs, mask)
+    smooth = rescale(task, means).holds_derivatives(1 / difficulty, inputs)
+    difficulty = no_derivative_where(~smooth, difficulty, inputs)
+    return blank_unusable(status, difficulty)
 
 
-def _rate(game: AllocationGame, weights: Array) -> tuple[Array, Array]:
-    """The least cost, and whether it is 0 because arms without weight can change the answer."""
-    response = game.respond(weights)
-    rate = game.least(response.costs)
-    unweighted = (game.mask & (weights == 0))[game.pieces.arms]
-    # Those arms were given a negligible weight, whose cost then dwarfs what the others pay.
-    stand_in = negligible_weight(rate) * jnp.sum(response.prices, axis=-1, where=unweighted)
-    vanishes = jnp.any(game.pieces.exists & (response.costs < epsilon(rate) * stand_in))
-    return rate, lax.stop_gradient(vanishes | ((rate == 0) & jnp.any(unweighted)))
-
-
-@functools.partial(jax.jit, static_argnames="setting")
 def _closest_alternatives(
-    task: Task, means: Array, weights: Array, mask: Array | None, *, setting: Setting
+    setting: Setting, task: Task, means: Array, weights: Array, mask: Array, status: Array
 ) -> Alternatives:
-    games, weights, status, shape = _games(task, means, weights, mask, setting)
-    usable = status == Status.CONVERGED.value
-    return unflatten(jax.vmap(_dense_alternatives)(games, weights, usable), shape)
-
-
-def _dense_alternatives(game: AllocationGame, weights: Array, usable: Array) -> Alternatives:
-    arms, exists = game.pieces.arms, game.pieces.exists & usable
-    points = game.closest(game.row_weights(weights)).points
-    dense = jax.vmap(lambda moved, point: game.means.at[moved].set(point))(arms, points)
+    rescaled = rescale(task, means)
+    game = make_game(*rescaled[:2], mask, None, setting=setting)
+    arms, exists = game.pieces.arms, game.pieces.exists & (status == Status.CONVERGED.value)
+    points = game.closest(game.row_weights(weights)).points * (1 / rescaled.factor)
+    dense = jax.vmap(lambda moved, point: means.at[moved].set(point))(arms, points)
     if game.pieces.joint is not None:
-        dense = jnp.where(game.pieces.joint, game.means.at[arms].set(points), dense)
+        dense = jnp.where(game.pieces.joint, means.at[arms].set(points), dense)
+    costs = game.respond(weights).costs
+    # An arm without weight moves for nothing, so that a cost may be as small as it likes.
+    judged = jnp.where(jnp.any(weights[arms] == 0, axis=-1, where=mask[arms]), 1, costs)
+    sound = jax.vmap(rescaled.holds, (0, None))(judged, mask)
     return Alternatives(
-        means=jnp.where(exists[:, None] & game.mask, dense, jnp.nan),
-        costs=jnp.where(exists, game.respond(weights).costs, jnp.inf),
+        means=jnp.where((exists & sound)[:, None] & mask, dense, jnp.nan),
+        costs=jnp.where(exists, jnp.where(sound, costs, jnp.nan), jnp.inf),
         exists=exists,
     )

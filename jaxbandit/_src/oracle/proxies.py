@@ -1,7 +1,8 @@
 """Simple stand-ins for the best-arm difficulty, made of the gaps to the best mean.
 
 All take means `(..., K)` and an optional mask, and return `(...)`: infinite if the best mean is
-tied, NaN if a mean is not finite or fewer than two arms exist.
+tied or the result overflows, and NaN if it underflows, a mean is not finite or fewer than two
+arms exist.
 """
 
 from collections.abc import Callable
@@ -16,6 +17,8 @@ from jaxbandit._src.core.capabilities import law
 from jaxbandit._src.families.bernoulli import Bernoulli
 from jaxbandit._src.families.family import Family, differs_only_in_dispersion, dispersions
 from jaxbandit._src.families.gaussian import Gaussian
+from jaxbandit._src.numerics.scaling import exponent, keeps_digits, power_of_two
+from jaxbandit._src.oracle.units import rescale
 from jaxbandit._src.tasks.best_arm import BestArm
 from jaxbandit._src.tasks.instances import blank_unusable, checked, flatten
 from jaxbandit._src.tasks.pairs import make_pair
@@ -78,19 +81,26 @@ def two_arm_difficulty_bound(
             f"{type(family).__name__} arms are not known to be sub-Gaussian: "
             "pass sub_gaussian_variance"
         )
+    task, means, factor = jax.vmap(rescale)(task, means)
     first, second, gap, natural_gap = make_pair(task.family, *means.T)
     larger = jnp.maximum(
         task.family.point_kl(first, second, gap), task.family.point_kl(second, first, -gap)
     )
-    bound = jnp.where(variance > 0, 2 * variance * (natural_gap / larger) ** 2, jnp.nan)
-    return blank_unusable(status, bound).reshape(shape)
+    root = jnp.sqrt(variance) * factor * (natural_gap / larger)
+    bound = 2 * root**2
+    sound = keeps_digits(larger) & (bound > 0) & (bound < jnp.inf)
+    return blank_unusable(status, jnp.where(sound, bound, jnp.nan)).reshape(shape)
 
 
 def _of_inverse_squared_gaps(combine: Callable[[Array], Array], means: Any, mask: Any) -> Array:
     task, means, mask = checked(BestArm(Gaussian()), means, mask)
     shape = batch_shape(task, means, mask=mask)
     _, means, mask, status = flatten(task, means, mask, shape)
-    gaps = jnp.max(jnp.where(mask, means, -jnp.inf), axis=-1, keepdims=True) - means
-    rival = mask & (gaps > 0)
-    terms = jnp.where(rival, jnp.where(rival, gaps, 1) ** -2, 0)
-    return blank_unusable(status, combine(terms)).reshape(shape)
+    best = jnp.max(jnp.where(mask, means, -jnp.inf), axis=-1, keepdims=True)
+    rival = mask & (means < best)
+    gaps = jnp.where(rival, best - means, jnp.inf)
+    # In units of the least gap, no term that matters underflows.
+    factor = power_of_two(-exponent(gaps.min(axis=-1)), means.dtype)
+    terms = jnp.where(rival, jnp.where(rival, gaps * factor[:, None], 1) ** -2, 0)
+    total = combine(terms) * factor * factor
+    return blank_unusable(status, jnp.where(total > 0, total, jnp.nan)).reshape(shape)

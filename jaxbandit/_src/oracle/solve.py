@@ -14,14 +14,16 @@ from jaxbandit._src.core.results import Result
 from jaxbandit._src.core.status import Status, raise_unless_converged
 from jaxbandit._src.core.validation import as_dtype
 from jaxbandit._src.families.family import Setting
-from jaxbandit._src.games.derivatives import with_derivatives
-from jaxbandit._src.games.game import is_representable, solution_status
+from jaxbandit._src.games.derivatives import envelope, saddle
+from jaxbandit._src.games.game import Solution, is_representable, solution_status
 from jaxbandit._src.games.projected_gradient import ProjectedGradient
 from jaxbandit._src.numerics.elementary import epsilon
-from jaxbandit._src.oracle.allocation_game import make_game
+from jaxbandit._src.numerics.scaling import no_derivative_where, reciprocal
+from jaxbandit._src.oracle.allocation_game import AllocationGame, make_game
 from jaxbandit._src.oracle.best_arm_slopes import SlopedGame
 from jaxbandit._src.oracle.request import Request, solve_request
 from jaxbandit._src.oracle.solvers import solve_games
+from jaxbandit._src.oracle.units import rescale
 from jaxbandit._src.tasks.instances import blank_unusable, check_setting, checked, flatten
 from jaxbandit._src.tasks.task import Task
 
@@ -122,32 +124,63 @@ def _oracle(request: Request, setting: Setting) -> OracleResult:
         screened = jnp.where(fits, screened, Status.INVALID_INPUT.value)
     usable = screened == Status.CONVERGED.value
 
-    make_games = jax.vmap(functools.partial(make_game, setting=setting))
-    games = make_games(*lax.stop_gradient((task, means, mask, floor)))
+    inputs = task, means, mask, floor
+    games = jax.vmap(functools.partial(_game, setting=setting))(*lax.stop_gradient(inputs))
     solver = lax.stop_gradient(solver)
     solution, slopes = solve_games(games, usable, solver, masked=masked)
-    solution = solution.widened()
     tolerance = (ProjectedGradient() if solver is None else solver).tolerance_for(means.dtype)
-    status = jnp.where(usable, solution_status(solution, tolerance), screened)
+    report = functools.partial(_report, tolerance=tolerance, setting=setting)
+    return unflatten(jax.vmap(report)(*inputs, solution.widened(), slopes, screened), shape)
 
-    sound = usable & is_representable(solution)
-    task, means, floor = detach_unless(sound, (task, means, floor))
-    games = make_games(task, means, mask, floor)
-    if slopes is not None:
-        games = SlopedGame(**vars(games), slopes=slopes)
-    solution = jax.vmap(with_derivatives)(games, solution)
-    # Short of the tolerance, report what the weights are known to attain.
-    rate = jnp.where(solution.gap <= tolerance, solution.value, solution.lower)
 
-    def difficulty(rate: Array, unsound: float) -> Array:
-        return blank_unusable(status, jnp.where(sound, 1 / jnp.where(sound, rate, 1), unsound))
+def _game(
+    task: Task, means: Array, mask: Array, floor: Any, slopes: Any = None, *, setting: Setting
+) -> AllocationGame:
+    task, means, _ = rescale(task, means)
+    game = make_game(task, means, mask, floor, setting=setting)
+    return game if slopes is None else SlopedGame(**vars(game), slopes=slopes)
 
-    result = OracleResult(
-        difficulty=difficulty(rate, jnp.nan),
-        weights=jnp.where(sound[:, None], solution.weights, jnp.nan),
-        lower=difficulty(solution.upper, 0),
-        upper=difficulty(solution.lower, jnp.inf),
-        steps=jnp.where(usable, solution.steps, 0),
-        status=status,
+
+def _report(
+    task: Task,
+    means: Array,
+    mask: Array,
+    floor: Array | None,
+    solution: Solution,
+    slopes: Array | None,
+    screened: Array,
+    *,
+    tolerance: Array,
+    setting: Setting,
+) -> OracleResult:
+    """One instance's result, with its derivatives, from the solution of its `_game`."""
+    usable, rescaled = screened == Status.CONVERGED.value, rescale(task, means)
+    sound = usable & is_representable(solution) & rescaled.holds(solution.upper, mask)
+    status = jnp.where(sound, solution_status(solution, tolerance), Status.PRECISION_LIMIT.value)
+    status = jnp.where(usable, status, screened)
+    smooth = sound & rescaled.holds_derivatives(solution.upper, (task, means))
+    inputs = (*detach_unless(smooth, (task, means, mask, floor)), slopes)
+    point = saddle(_game(*inputs, setting=setting), solution.weights, solution.mixture)
+
+    def rates(inputs: Any, point: tuple[Array, Array], values: Any) -> Any:
+        return envelope(_game(*inputs, setting=setting), *point, values)
+
+    # Short of the tolerance, report what the weights are known to attain. A lower bound that was
+    # rounded near underflow proves nothing.
+    proved = jnp.where(rescaled.holds(solution.lower, mask), solution.lower, 0)
+    closed = solution.gap <= tolerance
+    value = jnp.where(closed, solution.value, solution.upper)
+    values = value, solution.upper, jnp.where(closed | (proved > 0), solution.lower, value)
+    estimate, lower, upper = detach_unless(smooth, reciprocal(rates, inputs, point, values))
+    upper = jnp.where(closed | (proved > 0), upper, jnp.inf)
+    found = jnp.where(closed, estimate, upper), point[0], lower, upper
+    found = jax.tree.map(
+        lambda x, empty: jnp.where(sound, x, empty), found, (jnp.nan, jnp.nan, 0, jnp.inf)
     )
-    return unflatten(result, shape)
+    difficulty, weights, lower, upper = no_derivative_where(
+        usable & ~smooth, found, (task, means, floor)
+    )
+    difficulty, lower, upper = (blank_unusable(status, x) for x in (difficulty, lower, upper))
+    return OracleResult(
+        difficulty, weights, lower, upper, jnp.where(usable, solution.steps, 0), status
+    )

@@ -9,7 +9,8 @@ from jax import Array
 from jaxbandit._src.core.pieces import Closest, Pieces
 from jaxbandit._src.core.pytree import parameter
 from jaxbandit._src.families.family import Setting
-from jaxbandit._src.numerics.elementary import accurate_margin
+from jaxbandit._src.numerics.elementary import with_value
+from jaxbandit._src.numerics.scaling import accurate_margin, shifted
 from jaxbandit._src.tasks.crossing import Crossing
 from jaxbandit._src.tasks.hyperplane import cheapest_crossing
 from jaxbandit._src.tasks.task import Task
@@ -38,17 +39,28 @@ class HalfSpace(Task):
 
     def margin(self, means: Array, mask: Array) -> Array:
         """normal . means - offset, accurate even when its terms cancel."""
-        return accurate_margin(jnp.where(mask, self.normal, 0), means, self.offset)
+        margin, _, size = self._normalised(means, mask)
+        return shifted(margin, size)
+
+    def _normalised(self, means: Array, mask: Array) -> tuple[Array, Array, Array]:
+        """The margin and the normal over 2^n, which brings the margin near 1, and that n."""
+        normal = jnp.where(mask, self.normal, 0)
+        margin, size = accurate_margin(normal, means, self.offset)
+        size = jnp.where(margin == 0, 0, size)
+        normal = shifted(normal, -size)
+        plain = jnp.sum(normal * means) - shifted(jnp.asarray(self.offset, means.dtype), -size)
+        return with_value(margin, plain), normal, size
 
     def deciding_gaps(self, means: np.ndarray) -> np.ndarray:
         return np.nansum(self.normal * means, axis=-1) - self.offset
 
     def crossing(self, means: Array, mask: Array, setting: Setting) -> Crossing:
         """The problem of moving the means to the hyperplane."""
-        margin = self.margin(means, mask)
+        margin, normal, _ = self._normalised(means, mask)
         side = jnp.where(margin > 0, -1, 1).astype(means.dtype)
-        direction = jnp.where(mask, side * self.normal, 0)
-        return Crossing(self.family, self.family.point(means), direction, -side * margin, setting)
+        in_range = jnp.isfinite(normal) & ((normal != 0) | (self.normal == 0) | ~mask)
+        distance = jnp.where(in_range.all(), -side * margin, jnp.nan)
+        return Crossing(self.family, self.family.point(means), side * normal, distance, setting)
 
     def is_valid(self, means: Array, mask: Array) -> Array:
         # The hyperplane must cut the open range of the means.
@@ -58,10 +70,10 @@ class HalfSpace(Task):
         return (ends.min(axis=0).sum() < self.offset) & (self.offset < ends.max(axis=0).sum())
 
     def answer(self, means: Array, mask: Array) -> Array:
-        return self.margin(means, mask) > 0
+        return self._normalised(means, mask)[0] > 0
 
     def is_tied(self, means: Array, mask: Array) -> Array:
-        return self.margin(means, mask) == 0
+        return self._normalised(means, mask)[0] == 0
 
     def pieces(self, means: Array, mask: Array) -> Pieces:
         return Pieces(jnp.arange(means.size, dtype=jnp.int32)[None], jnp.ones(1, bool))

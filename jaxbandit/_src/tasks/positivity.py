@@ -24,7 +24,8 @@ class Positivity(ThresholdTask):
         return jnp.all(~mask | (means > self.threshold))
 
     def is_tied(self, means: Array, mask: Array) -> Array:
-        return jnp.min(jnp.where(mask, means - self.threshold, jnp.inf)) == 0
+        none_below = jnp.all(~mask | (means >= self.threshold))
+        return none_below & ~self.answer(means, mask)
 
     def pieces(self, means: Array, mask: Array) -> Pieces:
         all_above = self.answer(means, mask)

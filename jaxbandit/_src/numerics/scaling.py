@@ -1,0 +1,128 @@
+"""Working far from 1: exact changes of scale, and derivatives that do not overflow on the way."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxbandit._src.numerics.elementary import bits_of, epsilon, split_halves, tiny
+
+T = TypeVar("T")
+
+#: A sum is scaled to this many binary places below overflow, which leaves room for 2^24 terms.
+_HEADROOM = 28
+
+
+def keeps_digits(x: Array) -> Array:
+    """Whether a positive number is finite, and so large that flushing a part of it is harmless."""
+    return (x > tiny(x) / epsilon(x)) & (x < jnp.inf)
+
+
+def exponent(x: Array) -> Array:
+    """The integer floor(log2 |x|) of a normal float. For 0 it is one below the least of those."""
+    info = jnp.finfo(x.dtype)
+    return (bits_of(jnp.abs(lax.stop_gradient(x))) >> info.nmant) + (info.minexp - 1)
+
+
+def power_of_two(n: Array, dtype: Any) -> Array:
+    """2^n, clipped to the powers whose reciprocals are normal too."""
+    info = jnp.finfo(dtype)
+    biased = jnp.clip(n, info.minexp, -info.minexp) + (1 - info.minexp)
+    return lax.bitcast_convert_type(biased << info.nmant, dtype)
+
+
+def shifted(x: Array, n: Array) -> Array:
+    """x 2^n, which is exact wherever it is normal, even if 2^n is not."""
+    third = n // 3
+    factor = power_of_two(third, x.dtype)
+    return x * factor * factor * power_of_two(n - 2 * third, x.dtype)
+
+
+def accurate_margin(normal: Array, point: Array, offset: Array) -> tuple[Array, Array]:
+    """normal . point - offset for vectors `(K,)`, as if computed with three times the digits.
+
+    It may lie outside the floats' range, so it is returned as m 2^n, with m = 0 or 1 <= |m| < 2.
+    It has no derivative.
+    """
+    normal, point, offset = lax.stop_gradient((normal, point, offset))
+    left, right = jnp.append(normal, -1), jnp.append(point, offset)
+    info = jnp.finfo(right.dtype)
+    sizes = jnp.where((left == 0) | (right == 0), 2 * info.minexp, exponent(left) + exponent(right))
+    scale = jnp.max(sizes) - (info.maxexp - _HEADROOM)
+    scaled = shifted(left, -exponent(left)), shifted(right, sizes - exponent(right) - scale)
+    # The barrier stops the compiler from regrouping the sums when an input is a constant.
+    left, right = lax.optimization_barrier(scaled)
+    products = [a * b for a in split_halves(left) for b in split_halves(right)]
+    total, errors = _sum_with_errors(jnp.concatenate(products))
+    correction, rest = _sum_with_errors(errors)
+    total = (total + correction) + jnp.sum(rest)
+    return shifted(total, -exponent(total)), scale + exponent(total)
+
+
+def _sum_with_errors(terms: Array) -> tuple[Array, Array]:
+    """A pairwise sum, and the exact rounding error of each of its additions."""
+    errors = [jnp.zeros_like(terms[:1])]
+    while terms.size > 1:
+        left, right = jnp.pad(terms, (0, terms.size % 2)).reshape(2, -1)
+        terms = left + right
+        taken = terms - left
+        errors.append((left - (terms - taken)) + (right - taken))
+    return terms[0], jnp.concatenate(errors)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def reciprocal(function: Callable[..., Any], *inputs: Any) -> Any:
+    """1 / function(*inputs), with derivatives that never form its square.
+
+    Of H = 1 / rate, one factor of dH = -H^2 d(rate) scales the tangents that go in, and the other
+    those that come out. `function` sees one instance and closes over nothing traced. It returns a
+    scalar, or a tuple of scalars of like size. Where the first result is not finite the
+    derivatives are 0, and spoil no other instance's; see `no_derivative_where`.
+    """
+    return jax.tree.map(lambda rate: 1 / rate, function(*inputs))
+
+
+@reciprocal.defjvp
+def _reciprocal_jvp(function: Callable[..., Any], inputs: Any, tangents: Any) -> tuple[Any, Any]:
+    values = reciprocal(function, *inputs)
+    first = jax.tree.leaves(values)[0]
+    finite = jnp.isfinite(first)
+    size, inverse = (power_of_two(sign * exponent(first), first.dtype) for sign in (1, -1))
+
+    def scaled(tangent: Array) -> Array:
+        is_float = tangent.dtype != jax.dtypes.float0
+        return jnp.where(finite, tangent * size, 0) if is_float else tangent
+
+    def change(value: Array, slope: Array) -> Array:
+        return jnp.where(finite, -(value * (value * inverse)) * slope, 0)
+
+    slopes = jax.jvp(function, inputs, jax.tree.map(scaled, tangents))[1]
+    return values, jax.tree.map(change, values, slopes)
+
+
+def no_derivative_where(lost: Array, results: T, inputs: Any) -> T:
+    """One instance's float results, with NaN derivatives in the inputs if `lost`.
+
+    A tangent or cotangent of 0 stays 0, so an instance that a loss leaves out spoils no other.
+    """
+    total = sum(jnp.sum(leaf) for leaf in jax.tree.leaves(inputs))
+    zero = _zero_without_derivative(jnp.where(lost, total, 0))
+    return jax.tree.map(lambda leaf: leaf + zero, results)
+
+
+@jax.custom_jvp
+def _zero_without_derivative(value: Array) -> Array:
+    return value**0 - 1
+
+
+@_zero_without_derivative.defjvp
+def _zero_without_derivative_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    def spoil(_: Any, change: Array) -> Array:
+        return jnp.where(jnp.abs(change) > 0, jnp.nan, jnp.zeros_like(change))
+
+    # A solver is the one place where JAX lets both modes look at the value of a tangent.
+    spoiled = lax.custom_linear_solve(lambda x: x, tangents[0], spoil, symmetric=True)
+    return _zero_without_derivative(*primals), spoiled

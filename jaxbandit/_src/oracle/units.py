@@ -1,0 +1,117 @@
+"""An instance in units of its own, so that its squares and products stay within the floats.
+
+Gaussian and exponential divergences do not change with the unit of the rewards. The unit is a power
+of two, so the change is exact.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandit._src.core.capabilities import Capability, law
+from jaxbandit._src.core.pytree import with_fields
+from jaxbandit._src.execution.reductions import arm_max, arm_min
+from jaxbandit._src.families.bernoulli import Bernoulli
+from jaxbandit._src.families.exponential import Exponential
+from jaxbandit._src.families.family import dispersions
+from jaxbandit._src.families.gaussian import Gaussian
+from jaxbandit._src.families.poisson import Poisson
+from jaxbandit._src.numerics.elementary import epsilon, tiny
+from jaxbandit._src.numerics.scaling import exponent, keeps_digits, power_of_two, shifted
+from jaxbandit._src.tasks.best_arm import BestArm
+from jaxbandit._src.tasks.half_space import HalfSpace
+from jaxbandit._src.tasks.instances import is_well_posed
+from jaxbandit._src.tasks.positivity import Positivity
+from jaxbandit._src.tasks.task import Task
+from jaxbandit._src.tasks.thresholding import Thresholding, ThresholdTask
+from jaxbandit._src.tasks.top_m import TopM
+
+#: Of a task: the function `(task, factor)` that asks its question of means times a power of two.
+rescaled_task = Capability(all_but=("estimate_means", "empirical_answer", "is_correct"))
+#: Of a family: the function `(family, means)` that gives it in a good unit, and that `factor`.
+_rescaled_family = Capability(["lower", "upper"], all_but=())
+
+
+class Rescaled(NamedTuple):
+    """One instance, whose means are `factor` times the user's."""
+
+    task: Task
+    means: Array
+    factor: Array
+
+    def holds(self, rate: Array, mask: Array) -> Array:
+        """Whether the floats hold what a cost of this size is made of: unit divergences."""
+        family = self.task.family
+        if law.of(family) in (Bernoulli, Poisson):
+            return keeps_digits(rate)
+        dispersion = dispersions(family, self.means)
+        fits = keeps_digits(rate * jnp.minimum(dispersion, 1)) & _is_moderate(dispersion, 0.45)
+        if law.of(family) is Exponential:
+            fits &= _is_moderate(self.means, 0.45)
+        return jnp.all(fits & family.contains(self.means)) & is_well_posed(
+            self.task, self.means, mask
+        )
+
+    def holds_derivatives(self, rate: Array, given: Any) -> Array:
+        """Whether they hold what derivatives in the `given` arrays are made of, too."""
+        family = self.task.family
+        # The derivative of log(rate) in a number is about its reciprocal.
+        largest = jnp.stack([jnp.max(jnp.abs(x)) for x in jax.tree.leaves((rate, given))]).max()
+        fits = largest < epsilon(rate) / tiny(rate)
+        if law.of(family) in (Bernoulli, Poisson):
+            return fits
+        variances = family.unit_variance(family.point(self.means)), dispersions(family, self.means)
+        return fits & jnp.all(_is_moderate(jnp.stack(variances), 0.4))
+
+
+def rescale(task: Task, means: Array) -> Rescaled:
+    """One screened instance in its own units, or as it is if its task or family declares none."""
+    of_task, of_family = rescaled_task.of(task), _rescaled_family.of(task.family)
+    if not (of_task and of_family):
+        return Rescaled(task, means, jnp.ones((), means.dtype))
+    family, factor = of_family(task.family, means)
+    return Rescaled(with_fields(of_task(task, factor), family=family), means * factor, factor)
+
+
+def _is_moderate(x: Array, share: float) -> Array:
+    """Whether a positive number lies within this share of the range of exponents."""
+    return (x > tiny(x) ** share) & (x < tiny(x) ** -share)
+
+
+def _middle_exponent(x: Array) -> Array:
+    """Halfway between the least and the largest exponent of the nonzero entries."""
+    sizes = jnp.abs(x)
+    return (exponent(arm_min(sizes, x != 0)) + exponent(arm_max(sizes, x != 0))) >> 1
+
+
+def _gaussian(family: Gaussian, means: Array) -> tuple[Gaussian, Array]:
+    variance = dispersions(family, means)
+    # The factor's square scales tangents, so it stays well clear of underflow.
+    most = int(0.4 * jnp.finfo(means.dtype).maxexp)
+    factor = power_of_two(jnp.clip(-(_middle_exponent(variance) >> 1), -most, most), means.dtype)
+    return Gaussian(variance * (factor * factor)), factor
+
+
+def _exponential(family: Exponential, means: Array) -> tuple[Exponential, Array]:
+    return family, power_of_two(-_middle_exponent(means), means.dtype)
+
+
+def _thresholds(task: ThresholdTask, factor: Array) -> Task:
+    return with_fields(task, threshold=task.threshold * factor)
+
+
+def _half_space(task: HalfSpace, factor: Array) -> Task:
+    size = _middle_exponent(task.normal)
+    normal, offset = shifted(task.normal, -size), shifted(task.offset, exponent(factor) - size)
+    return with_fields(task, normal=normal, offset=offset)
+
+
+_rescaled_family.declare(Gaussian, _gaussian, despite=["dispersion"])
+_rescaled_family.declare(Exponential, _exponential, despite=["dispersion"])
+rescaled_task.declare(BestArm, lambda task, _factor: task)
+rescaled_task.declare(TopM, lambda task, _factor: task)
+rescaled_task.declare(Thresholding, _thresholds)
+rescaled_task.declare(Positivity, _thresholds)
+rescaled_task.declare(HalfSpace, _half_space)

@@ -1,0 +1,211 @@
+"""Over the whole range of a float type, a result is right or says that it is not."""
+
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxbandit as jb
+from jaxbandit.allocation import two_arm_difficulty_bound
+from jaxbandit.bounds import ratio_lower_bound
+from jaxbandit.tasks import TASKS
+from tests.oracle.scaled import ARMS, FAMILY_NAMES, Instances, scaled_instances
+
+SIZE = 1000
+SETTINGS = ("fixed_budget", "fixed_confidence")
+DTYPES = (np.float32, np.float64)
+WEIGHTS = np.random.default_rng(0).dirichlet(np.ones(ARMS), SIZE).astype(np.float32)
+
+
+def problems(*quick, alternate=False):
+    """Each family in each task and a user's own, in both settings or in alternating ones."""
+    pairs = itertools.product(enumerate(FAMILY_NAMES), enumerate([*TASKS, "ranking"]))
+    for (row, family), (column, task) in pairs:
+        for setting in [SETTINGS[(row + column) % 2]] if alternate else SETTINGS:
+            marks = () if (family, task, setting) in quick else pytest.mark.full
+            yield pytest.param(family, task, setting, marks=marks, id=f"{family}-{task}-{setting}")
+
+
+def each(*quick, **options):
+    return pytest.mark.parametrize(("family", "task", "setting"), [*problems(*quick, **options)])
+
+
+def times_two_to(values, power):
+    with np.errstate(all="ignore"):
+        return np.ldexp(np.asarray(values, float).T, power).T
+
+
+def assert_right_or_nan(found, expected, least_share):
+    """Also that so many are right. Infinity is right for what overflows."""
+    found, info = np.asarray(found), np.finfo(found.dtype)
+    with np.errstate(over="ignore"):
+        expected = np.where(expected > info.max, np.inf, expected)
+    known = ~np.isnan(found) & ~np.isnan(expected)
+    np.testing.assert_allclose(found[known], expected[known], rtol=500 * info.eps)
+    assert np.isfinite(found[known]).sum() >= least_share * np.isfinite(expected).sum() > 0
+
+
+def assert_brackets_hold(family, task, setting, solver=None, **options):
+    for dtype in DTYPES:
+        far, twin, power = scaled_instances(family, dtype, SIZE)
+        options["setting"], info = setting, np.finfo(dtype)
+        truth = jb.oracle(*twin.problem(family, task, float), **options)
+        found = jax.device_get(
+            jb.oracle(*far.problem(family, task, dtype), solver=solver, **options)
+        )
+        lower, upper = times_two_to(truth.lower, power), times_two_to(truth.upper, power)
+        posed = ~np.isnan(lower)
+        assert np.all(found.lower[posed] <= upper[posed])
+        assert np.all(found.upper[posed] >= lower[posed])
+        in_range = truth.converged & (lower > info.tiny) & (upper < info.eps / info.tiny)
+        tight = found.upper[in_range] / 1.1 < found.lower[in_range]
+        assert tight.mean() > (0.5 if family == "geometric" or task == "ranking" else 0.8)
+
+
+@each(
+    ("gaussian", "best_arm", "fixed_budget"),
+    ("bernoulli", "best_arm", "fixed_budget"),
+    ("exponential", "positivity", "fixed_confidence"),
+    ("gaussian", "half_space", "fixed_budget"),
+    ("geometric", "thresholding", "fixed_budget"),
+)
+def test_no_bracket_misses(family, task, setting):
+    assert_brackets_hold(family, task, setting)
+
+
+@each(alternate=True)
+def test_no_bracket_misses_with_a_floor(family, task, setting):
+    assert_brackets_hold(family, task, setting, min_weight=0.1)
+
+
+@each(alternate=True)
+def test_no_bracket_of_projected_gradient_misses(family, task, setting):
+    assert_brackets_hold(family, task, setting, jb.ProjectedGradient(max_steps=300))
+
+
+@each(("exponential", "best_arm", "fixed_budget"), alternate=True)
+def test_given_weights(family, task, setting):
+    @jax.jit
+    def evaluate(instances):
+        problem = *instances.problem(family, task, instances.means.dtype), WEIGHTS
+        closest = jb.closest_alternatives(*problem, setting=setting)
+        return jb.static_difficulty(*problem, setting=setting), closest.costs
+
+    for dtype in DTYPES:
+        far, twin, power = scaled_instances(family, dtype, SIZE)
+        (difficulty, costs), expected = evaluate(far.astype(dtype)), evaluate(twin)
+        assert_right_or_nan(difficulty, times_two_to(expected[0], power), 0.3)
+        assert_right_or_nan(costs, times_two_to(expected[1], -power), 0.3)
+
+
+def test_exponential_top_m_is_the_same_at_any_scale(x64_off):
+    means = np.ldexp(np.float32([1, 0.9999, 0.9998, 0.9997]), [[0], [-65], [-125], [127]])
+    result = jb.oracle(jb.TopM(jb.Exponential(), 2), means).check()
+    np.testing.assert_allclose(result.difficulty, 9.147e8, rtol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_the_proxies(dtype):
+    means = scaled_instances("gaussian", dtype, SIZE)[0].means
+    power = np.frexp(np.abs(means).max(axis=-1))[1]
+    ranked = -np.sort(-times_two_to(means, -power))
+    with np.errstate(divide="ignore"):
+        terms = (ranked[:, :1] - ranked[:, 1:]) ** -2.0
+    by_hand = terms.sum(1), (terms * [2, 3, 4]).max(1), 2 * (terms[:, 0] + terms.sum(1))
+    for proxy, expected in zip((jb.h1, jb.h2, jb.h_delta), by_hand, strict=True):
+        expected = times_two_to(expected, -2 * power)
+        found = jax.jit(proxy)(means.astype(dtype))
+        assert_right_or_nan(found, np.where(expected > 0, expected, np.nan), 0.6)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_the_two_arm_bound(dtype):
+    far, twin, power = scaled_instances("gaussian", dtype, SIZE)
+    family = jb.Gaussian(far.variance[:, :1])
+    found = jax.jit(two_arm_difficulty_bound)(family, far.means[:, :2].astype(dtype))
+    with np.errstate(divide="ignore"):
+        expected = 8 * twin.variance[:, 0] / (twin.means[:, 0] - twin.means[:, 1]) ** 2
+    assert_right_or_nan(found, times_two_to(expected, power), 0.6)
+
+
+@pytest.mark.parametrize(
+    "family",
+    ["gaussian", *(pytest.param(name, marks=pytest.mark.full) for name in FAMILY_NAMES[1:])],
+)
+def test_the_ratio_bound(family):
+    def bound(instances):
+        task, means = instances.problem(family, "best_arm", instances.means.dtype)
+        alternatives = jnp.stack([jnp.roll(means, turn, -1) for turn in (1, 2, 3)], axis=1)
+        return jax.device_get(ratio_lower_bound(task, means, alternatives))
+
+    far, twin, _ = scaled_instances(family, np.float32, SIZE)
+    found, truth = bound(far.astype(np.float32)), bound(twin)
+    assert not np.any((found.bound > truth.bound) & truth.converged)
+    both = found.converged & truth.converged
+    np.testing.assert_allclose(found.bound[both], truth.bound[both], rtol=1e-4)
+    assert both.mean() > 0.3
+
+
+@pytest.mark.parametrize("mode", [jax.jacrev, jax.jacfwd], ids=["reverse", "forward"])
+def test_gradients_whose_difficulty_cannot_be_squared(mode, x64_off):
+    task, means = jb.BestArm(jb.Gaussian()), np.float32([1, 0.5, 0])
+
+    def outputs(means):
+        result = jb.oracle(task, means)
+        static = jb.static_difficulty(task, means, np.full(3, 1 / 3))
+        return jnp.stack([result.difficulty, result.lower, result.upper, static])
+
+    scales = np.array([1, 1e-9, 1e11])
+    slopes = jax.jit(jax.vmap(mode(outputs)))(np.float32(scales[:, None] * means))
+    np.testing.assert_allclose(slopes[1:, 0, 0], [-1.3e29, -1.3e-31], rtol=0.04)
+    at_scale_one = np.asarray(slopes, float) * scales[:, None, None] ** 3
+    np.testing.assert_allclose(at_scale_one, np.broadcast_to(slopes[0], (3, 4, 3)), rtol=1e-3)
+    np.testing.assert_allclose(slopes[0, 3], [-192, 192, 0], rtol=1e-5)  # of 12 / gap^2
+
+
+@each(("gaussian", "thresholding", "fixed_budget"), alternate=True)
+def test_gradients_are_right_or_nan(family, task, setting):
+    def difficulties(instances):
+        problem = instances.problem(family, task, instances.means.dtype)
+        static = jb.static_difficulty(*problem, WEIGHTS, setting=setting)
+        return jb.oracle(*problem, setting=setting).difficulty, static
+
+    @jax.jit
+    def slopes(instances):
+        """In each of the arrays in reverse mode, and in the means in forward mode."""
+        values, linear = jax.linearize(difficulties, instances)
+        still = Instances(*map(jnp.zeros_like, instances))
+        along = [still._replace(means=still.means.at[:, k].set(1)) for k in range(ARMS)]
+        forward = jax.vmap(linear, out_axes=1)(jax.tree.map(lambda *x: jnp.stack(x), *along))
+        one, zero = jnp.ones_like(values[0]), jnp.zeros_like(values[0])
+        reverse = map(jax.linear_transpose(linear, instances), [(one, zero), (zero, one)])
+        return values, [[first, *rest] for first, (rest,) in zip(forward, reverse, strict=True)]
+
+    far = scaled_instances(family, np.float32, SIZE)[0]
+    (values, single), (_, double) = jax.device_get((slopes(far.astype(np.float32)), slopes(far)))
+    compared = 0
+    for value, founds, truths in zip(values, single, double, strict=True):
+        for found, truth in zip(founds, truths, strict=True):
+            found, truth = found.reshape(SIZE, -1), truth.reshape(SIZE, -1)
+            size = np.abs(truth).max(axis=-1, keepdims=True)
+            known = (size > 1e-35) & (size < 1e38) & ~np.isnan(found) & ~np.isinf(value)[:, None]
+            wrong = np.flatnonzero((known & (np.abs(found - truth) > 0.01 * size)).any(axis=-1))
+            assert not wrong.size, [str(x[wrong[0]]) for x in (value, found, truth, *far)]
+            compared += known.any(axis=-1).sum()
+    assert compared > SIZE / 4
+
+
+def test_a_difficulty_out_of_range_has_nan_derivatives_and_spoils_no_other(x64_off):
+    def total(variance, means, counted):
+        difficulty = jb.oracle(jb.BestArm(jb.Gaussian(variance)), means).difficulty
+        return jnp.sum(jnp.where(counted, difficulty, 0))
+
+    gradient, means = jax.jit(jax.grad(total, (0, 1))), np.float32([[1, 0], [1e-17, 0]])
+    by_variance, by_means = gradient(1.0, means, np.array([True, False]))
+    assert by_variance == pytest.approx(8)
+    np.testing.assert_allclose(by_means, [[-16, 16], [0, 0]], rtol=1e-5)
+    by_variance, by_means = gradient(1.0, means, np.array([True, True]))
+    assert np.isnan(by_variance)
+    np.testing.assert_allclose(by_means, [[-16, 16], [np.nan, np.nan]], rtol=1e-5)
