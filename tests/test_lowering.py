@@ -1,4 +1,7 @@
-"""The oracle, the bound and the simulator lower for accelerators in float32. Nothing is run."""
+"""The oracle, the bound and the simulator lower for accelerators in float32. Nothing is run.
+
+x64 is on, since with it off JAX would narrow any stray float64 by itself.
+"""
 
 import re
 
@@ -11,8 +14,6 @@ import jaxbandit as jb
 from jaxbandit import algorithms
 from jaxbandit.bounds import ratio_lower_bound
 from jaxbandit.simulation import simulate
-
-pytestmark = pytest.mark.usefixtures("x64_off")
 
 MEANS = jax.ShapeDtypeStruct((8, 4), jnp.float32)
 KEY_DATA = jax.ShapeDtypeStruct((2,), jnp.uint32)
@@ -30,7 +31,8 @@ def assert_lowers(function, *arguments):
         exported = jax.export.export(jax.jit(function), platforms=("tpu", "cuda"))(*arguments)
     text = exported.mlir_module()
     assert exported.platforms == ("tpu", "cuda")
-    assert "f64>" not in text
+    wide = [line.strip() for line in text.splitlines() if "f64>" in line]
+    assert not wide, wide[:3]
     assert "callback" not in " ".join(re.findall(r"custom_call @(\w+)", text))
     products = re.findall(r"stablehlo\.dot_general.*f32>", text)
     assert all("HIGHEST" in product for product in products)
@@ -40,7 +42,7 @@ def assert_lowers(function, *arguments):
 def test_the_check_fails_on_what_a_tpu_would_get_wrong():
     with pytest.raises(AssertionError):
         assert_lowers(lambda means: means @ means.T, MEANS)
-    with jax.enable_x64(True), pytest.raises(AssertionError):
+    with pytest.raises(AssertionError):
         assert_lowers(lambda means: means * np.float64(2), MEANS)
     with pytest.raises((AssertionError, NotImplementedError, ValueError)):
         assert_lowers(lambda means: jax.pure_callback(np.sqrt, MEANS, means), MEANS)

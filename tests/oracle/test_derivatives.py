@@ -71,7 +71,6 @@ PROBLEMS = [
         "half_space-gaussian",
         lambda p: jb.HalfSpace(jb.Gaussian(p[5:]), p[:4], p[4]),
         [*NORMAL, 0.6, *VARIANCES],
-        full=True,
     ),
     problem(
         "half_space-arm_at_the_end",

@@ -115,8 +115,7 @@ def test_a_floor_costs_positivity_a_known_share_of_its_rate(num_arms, solver):
     assert kept == pytest.approx(1 - (num_arms - 1) / 20, rel=1e-8)
 
 
-@full
-@pytest.mark.parametrize("floor", [1e-9, 0.1, 0.199, 0.2])
+@pytest.mark.parametrize("floor", [0.1, *(pytest.param(x, marks=full) for x in (1e-9, 0.199, 0.2))])
 def test_both_solvers_agree_on_best_arm_with_a_floor(floor):
     task = jb.BestArm(jb.Bernoulli())
     tuned = jb.oracle(task, MEANS, min_weight=floor).check()
@@ -140,6 +139,28 @@ def test_the_bracket_holds_at_every_step_limit_and_with_another_optimizer():
     np.testing.assert_allclose(
         jb.oracle(task, MEANS, solver=solver).check().difficulty, truth, rtol=1e-3
     )
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "dtype", "least_share"),
+    [
+        pytest.param(optax.lbfgs(), np.float32, 0.9, id="lbfgs"),
+        pytest.param(optax.polyak_sgd(), float, 0.4, id="polyak", marks=full),
+        pytest.param(
+            optax.chain(optax.sgd(1.0), optax.scale_by_backtracking_linesearch(15)),
+            np.float32,
+            0.4,
+            id="backtracking",
+            marks=full,
+        ),
+    ],
+)
+def test_an_optimizer_that_needs_the_loss(optimizer, dtype, least_share):
+    task, means = jb.BestArm(jb.Gaussian(BY_ARM.astype(dtype))), MEANS.astype(dtype)
+    truth = masked_oracle(task, means.astype(float), "fixed_budget").difficulty
+    result = jb.oracle(task, means, solver=jb.ProjectedGradient(optimizer, 1e-2, 1500))
+    assert np.all((result.lower <= truth) & (truth <= result.upper))
+    assert result.converged.mean() > least_share
 
 
 def test_new_values_compile_nothing():

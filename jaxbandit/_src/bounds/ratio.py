@@ -28,6 +28,8 @@ from jaxbandit._src.tasks.task import Task
 
 # A bound is lowered by this many units of rounding, so that the verifier proves no less.
 _ROUNDING_MARGIN = 64
+# Proposed weights are kept if they attain this share of the game's value.
+_NEARLY_OPTIMAL = 0.999
 # The second-order finish holds M K^2 numbers, so larger games get first-order steps alone.
 _MAX_SECOND_ORDER_ENTRIES = 2**24
 
@@ -94,6 +96,16 @@ def as_alternatives(task: Task, means: Any, alternatives: Any) -> Any:
     return alternatives
 
 
+def screened(
+    task: Task, means: Array, alternatives: Array, status: Array
+) -> tuple[Task, Array, Array, Array]:
+    """A flat batch, invalid and without derivatives where an alternative has no other answer."""
+    differs = jax.vmap(jax.vmap(is_alternative, (None, None, 0)))(task, means, alternatives)
+    unfit = (status == Status.CONVERGED.value) & ~differs.all(axis=-1)
+    status = jnp.where(unfit, Status.INVALID_INPUT.value, status)
+    return *detach_unless(status == Status.CONVERGED.value, (task, means, alternatives)), status
+
+
 def difficulties_of(
     task: Task, points: Array, difficulty: Difficulty | None
 ) -> tuple[Array, Array | None, Array]:
@@ -129,11 +141,8 @@ def _ratio_lower_bound(
         alternatives, proposed = jax.vmap(search)(*lax.stop_gradient((task, means)))
     else:
         alternatives = flatten_array(alternatives, shape, *alternatives.shape[-2:])
-    differs = jax.vmap(jax.vmap(is_alternative, (None, None, 0)))(task, means, alternatives)
-    unfit = (status == Status.CONVERGED.value) & ~differs.all(axis=-1)
-    status = jnp.where(unfit, Status.INVALID_INPUT.value, status)
+    task, means, alternatives, status = screened(task, means, alternatives, status)
     usable = status == Status.CONVERGED.value
-    task, means, alternatives = detach_unless(usable, (task, means, alternatives))
 
     assess = functools.partial(difficulties_of, difficulty=difficulty)
     values, allocations, statuses = jax.vmap(assess)(task, alternatives)
@@ -194,7 +203,7 @@ def solve_ratio_game(
         solution = with_derivatives(game, solution)
     else:
         attained = game.least(jnp.sum(payoffs * proposed, axis=-1))
-        weights = jnp.where(attained > 0.999 * solution.upper, proposed, solution.weights)
+        weights = jnp.where(attained > _NEARLY_OPTIMAL * solution.upper, proposed, solution.weights)
         mixed = jnp.sum(solution.mixture[:, None] * payoffs * weights)
         upper = solution.upper + _first_order_only(mixed - lax.stop_gradient(mixed))
         solution = solution._replace(weights=weights, upper=upper)

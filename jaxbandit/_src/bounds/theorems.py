@@ -8,11 +8,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit._src.bounds.ratio import as_alternatives, difficulties_of, ratio_lower_bound
+from jaxbandit._src.bounds.ratio import (
+    as_alternatives,
+    difficulties_of,
+    ratio_lower_bound,
+    screened,
+)
 from jaxbandit._src.bounds.ratio_bound import resolve_difficulty
-from jaxbandit._src.bounds.search.variables import Difficulty, is_alternative
+from jaxbandit._src.bounds.search.variables import Difficulty
 from jaxbandit._src.core.axes import batch_shape, flatten_array
-from jaxbandit._src.core.pytree import detach_unless
 from jaxbandit._src.core.status import Status
 from jaxbandit._src.core.validation import as_dtype, as_proportions
 from jaxbandit._src.tasks.instances import as_means, checked, flatten
@@ -147,13 +151,11 @@ def _screened_terms(
     shape = batch_shape(task, means, alternatives=alternatives[..., 0, :])
     task, means, _, status = flatten(task, means, None, shape)
     alternatives = flatten_array(alternatives, shape, *alternatives.shape[-2:])
-    differs = jax.vmap(jax.vmap(is_alternative, (None, None, 0)))(task, means, alternatives)
-    valid = (status == Status.CONVERGED.value) & differs.all(axis=-1)
 
-    def terms(task: Task, means: Array, points: Array, valid: Array) -> tuple[Array, ...]:
+    def terms(task: Task, means: Array, points: Array, status: Array) -> tuple[Array, ...]:
         values = difficulties_of(task, points, difficulty)[0]
-        values = jnp.where(valid & (values > 0), values, jnp.nan)
+        values = jnp.where((status == Status.CONVERGED.value) & (values > 0), values, jnp.nan)
         return values, task.family.kl(means, points), means != points
 
-    found = jax.vmap(terms)(*detach_unless(valid, (task, means, alternatives)), valid)
+    found = jax.vmap(terms)(*screened(task, means, alternatives, status))
     return tuple(value.reshape(*shape, *value.shape[1:]) for value in found)

@@ -27,7 +27,7 @@ _CLOSED_FORMS = (
 #: These nodes integrate to float64's rounding over this share of the way to an end of the range.
 _QUADRATURE_NODES, _SHORT_MOVE = 10, 0.4
 #: A textbook divergence has terms as large as 1 + |x|. Below this share of it they have cancelled.
-_CANCELLED = 1 / 4
+_CANCELLED = 1 / 16
 #: Newton steps: enough to take one right digit to all of them, twice over.
 _SLIDE_CORRECTIONS = 8
 
@@ -179,29 +179,36 @@ class Family(Node, abc.ABC):
         near, nodes, masses = self._quadrature(y, difference)
         integral = difference * jnp.sum((1 - nodes) * masses, axis=0)
         textbook = self.unit_kl(x.mean, y.mean)
-        cancelled = ~near & ~(textbook > _CANCELLED * (1 + jnp.abs(x.mean)))
         if not (_is_endless(self.lower) and _is_endless(self.upper)):
+            share = textbook / (1 + jnp.abs(x.mean))
+            cancelled = ~near & ~(share > _CANCELLED)
             family, *ends = lax.stop_gradient((self, x.mean, y.mean))
             mended = family._kl_in_short_moves(*ends, cancelled)
+            cancelled &= ~(jnp.isnan(mended) & (share > _CANCELLED**2))
             textbook = jnp.where(cancelled, with_value(mended, textbook), textbook)
         return jnp.where(near, integral, textbook)
 
     def _kl_in_short_moves(self, x: Array, y: Array, wanted: Array) -> Array:
-        """KL(x, y) where `wanted`, as the integral of (x - m) / variance(m) from y to x."""
+        """KL(x, y) where `wanted`: the integral of (x - m) / variance(m) from y to x, or NaN."""
+        natural = self.natural(x)
 
-        def advance(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            mean, total, running = state
+        def advance(state: tuple[Array, ...]) -> tuple[Array, ...]:
+            mean, total, running, moves = state
             reach = _SHORT_MOVE * self._room(mean)
             end = jnp.clip(x, mean - reach, mean + reach)
             nodes, masses = self._masses(mean, end - mean)
             terms = ((x - mean) - nodes * (end - mean)) * masses
             part = jnp.sum(jnp.where((masses == 0) & (end != mean), jnp.nan, terms), axis=0)
             total += jnp.where(running, part, 0)
-            most_left = (x - end) * (self.natural(x) - self.natural(end))
-            return end, total, running & (end != mean) & (most_left > epsilon(x) * total)
+            most_left = (x - end) * (natural - self.natural(end))
+            return end, total, running & (end != mean) & (most_left > epsilon(x) * total), moves + 1
+
+        def unfinished(state: tuple[Array, ...]) -> Array:
+            return jnp.any(state[2]) & (state[3] < 2 * jnp.finfo(x.dtype).nmant)
 
         start = jnp.broadcast_to(y, wanted.shape), jnp.zeros(wanted.shape, x.dtype), wanted
-        return lax.while_loop(lambda state: jnp.any(state[2]), advance, start)[1]
+        _, total, running, _ = lax.while_loop(unfinished, advance, (*start, jnp.int32(0)))
+        return jnp.where(running, jnp.nan, total)
 
     def natural_difference(self, x: Point, y: Point, difference: Array) -> Array:
         """natural(x) - natural(y), given an accurate `difference` = x - y."""

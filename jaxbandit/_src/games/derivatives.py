@@ -107,6 +107,7 @@ def _binding_constraints(
     gains = game.gains(response.prices, mixture)
     level = jnp.max(gains)
     deficits = 1 - gains / level
+    # An arm that a solver left with next to no weight and a clear deficit belongs at 0.
     abandoned = deficits > jnp.maximum(1e-3, 100 * weights)
     free = game.mask & (weights - game.least_weight > weights * deficits) & ~abandoned
     free &= weights > game.least_weight

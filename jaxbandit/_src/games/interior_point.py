@@ -16,8 +16,13 @@ MAX_HUBS = 1024
 
 _WARM_UP = ProjectedGradient(tolerance=0.03, max_steps=300)
 _MAX_STEPS = 150
-_START_MARGIN = 0.05
-_PATIENCE = 3
+#: How far inside its constraints the first iterate lies, and the share of the way to them that a
+#: step may go.
+_START_MARGIN, _TO_BOUNDARY = 0.05, 0.98
+#: A step aims to keep between these shares of the duality gap: more after a short step.
+_CENTRING = 0.03, 0.8
+#: Rounding has won if so many steps in a row leave over this share of the bracket's width.
+_PATIENCE, _LITTLE_PROGRESS = 3, 0.7
 
 
 class _Iterate(NamedTuple):
@@ -77,7 +82,7 @@ def _finish(game: Game, start: Solution) -> Solution:
         products = jnp.sum(mixture * slacks / sizes, where=exists)
         products += jnp.sum(deficits * surplus / arm_sizes, where=mask)
         duality = products / (jnp.sum(exists) + jnp.sum(mask)).astype(dtype)
-        centring = jnp.clip((1 - state.last_length) ** 2, 0.03, 0.8)
+        centring = jnp.clip((1 - state.last_length) ** 2, *_CENTRING)
         target = jnp.maximum(centring * duality, epsilon(dtype) / 16)
 
         model = linearise(game, weights, shares, scale)
@@ -112,7 +117,9 @@ def _finish(game: Game, start: Solution) -> Solution:
         )
         length = _step_length(state.iterate, change, newton.arms)
         iterate = jax.tree.map(lambda x, dx: x + length * dx, state.iterate, change)
-        idle = (best.gap > 0.7 * state.best.gap) & (duality < default_tolerance(dtype) / 64)
+        idle = (best.gap > _LITTLE_PROGRESS * state.best.gap) & (
+            duality < default_tolerance(dtype) / 64
+        )
         idle_steps = jnp.where(idle, state.idle_steps + 1, 0)
         idle_steps = jnp.where(jnp.isfinite(length), idle_steps, _PATIENCE)
         return _State(iterate, state.value + length * newton.value, length, best, idle_steps)
@@ -130,4 +137,4 @@ def _finish(game: Game, start: Solution) -> Solution:
 def _step_length(iterate: _Iterate, change: _Iterate, relative_moves: Array) -> Array:
     """Keep every variable positive, and the weights where the costs' linear model holds."""
     shrinkage = jnp.max(jnp.concatenate([-dx / x for x, dx in zip(iterate, change, strict=True)]))
-    return 1 / jnp.maximum(jnp.maximum(shrinkage / 0.98, jnp.max(relative_moves) / 2), 1)
+    return 1 / jnp.maximum(jnp.maximum(shrinkage / _TO_BOUNDARY, jnp.max(relative_moves) / 2), 1)

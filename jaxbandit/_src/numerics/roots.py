@@ -9,8 +9,8 @@ from jax import Array, lax
 
 from jaxbandit._src.numerics.elementary import epsilon
 
-_MAX_STEPS = 100
-_LARGEST_LOG_STEP = 8.0
+#: Enough for the longest steps to cross float64's range from 1, or for bisection to end.
+_MAX_STEPS, _LARGEST_LOG_STEP = 100, 8.0
 
 
 class _Search(NamedTuple):
@@ -42,6 +42,7 @@ def find_root(function: Callable[[Array], tuple[Array, Array]], start: Array) ->
         proposal = x * jnp.exp(newton)
         bracketed = (below > 0) & (above < jnp.inf)
         trusted = (proposal > below) & (proposal < above)
+        # Steps that do not shrink give way to bisection, and a failed one to a blind search.
         trusted &= ~bracketed | (jnp.abs(newton) < 0.75 * search.last_step)
         widened = x * jnp.where(too_small, 16.0, 1 / 16).astype(x.dtype)
         fallback = jnp.where(bracketed, jnp.sqrt(below) * jnp.sqrt(above), widened)

@@ -23,6 +23,7 @@ from jaxbandit._src.oracle.meetings import Meetings, meetings_for
 from jaxbandit._src.tasks.pairs import make_pair
 
 _MAX_STEPS = 100
+#: The most by which a step multiplies or divides a ratio, since its model is local.
 _LARGEST_FACTOR = 16.0
 
 
@@ -147,6 +148,7 @@ def _step(problem: _Problem, state: _State) -> _State:
     balance, least_cost = problem.total(a * inverse), problem.least(costs)
     mass, dual_mass = 1 + problem.total(ratios), problem.total(inverse)
     gap = jnp.maximum(balance, 1) * mass / (dual_mass * least_cost) - 1
+    # Inside the tolerance by enough to leave room for widening the bracket.
     wide = gap > by_precision(ratios, 1e-5, 1e-10)
     running = state.running & wide & (state.steps < _MAX_STEPS)
 

@@ -11,7 +11,7 @@ from jaxbandit._src.games.game import Solution, project
 from jaxbandit._src.numerics.elementary import epsilon
 from jaxbandit._src.numerics.roots import find_root
 from jaxbandit._src.oracle.allocation_game import AllocationGame
-from jaxbandit._src.tasks.crossing import Crossing
+from jaxbandit._src.tasks.crossing import ROUNDING, Crossing
 from jaxbandit._src.tasks.half_space import HalfSpace
 from jaxbandit._src.tasks.hyperplane import LARGEST_ROUNDING, least_cost
 
@@ -66,9 +66,10 @@ def solve_half_space(game: AllocationGame) -> Solution:
     missed = jnp.abs(crossing.distance - crossing.covered(move))
     leftover = jnp.sum(weights * jnp.abs(crossing.divergences(move) - rate))
     leftover += multiplier * missed + crossing.rounding(multiplier)
+    # A tenth more covers the second order.
     upper = jnp.where(leftover < LARGEST_ROUNDING * rate, rate + 1.1 * leftover, jnp.inf)
     lower = least_cost(crossing, weights, multiplier, move, upper)
-    unproved = lower < rate - 4 * leftover - 64 * epsilon(rate) * rate
+    unproved = lower < rate - 4 * leftover - ROUNDING * epsilon(rate) * rate
     shortfall = jnp.where(unproved, Status.NOT_CERTIFIED.value, Status.PRECISION_LIMIT.value)
     mixture = jnp.ones(1, rate.dtype)
     return Solution(weights, mixture, rate, lower, upper, jnp.int32(0), shortfall.astype(jnp.int32))

@@ -63,6 +63,9 @@ class Rescaled(NamedTuple):
         if law.of(family) in (Bernoulli, Poisson):
             return fits
         variances = family.unit_variance(family.point(self.means)), dispersions(family, self.means)
+        # An arm's weight falls with its variance, and a derivative has the weight's square in it.
+        least_weight = jnp.min(variances[1]) / jnp.max(variances[1])
+        fits &= keeps_digits(least_weight**2 / rate)
         return fits & jnp.all(_is_moderate(jnp.stack(variances), 0.4))
 
 

@@ -8,6 +8,9 @@ from jaxbandit._src.families.family import Family, Move, Point, Setting
 from jaxbandit._src.numerics.elementary import epsilon, negligible_weight
 from jaxbandit._src.numerics.roots import find_root
 
+#: The units of rounding that a root search and a sum over the arms may leave in a move or a cost.
+ROUNDING = 64
+
 
 class Crossing(Node):
     """Find shifts of the means with direction . shifts = distance, a positive number.
@@ -44,9 +47,9 @@ class Crossing(Node):
         """How much of the distance a move covers."""
         return jnp.sum(self.direction * move.shift)
 
-    def lands(self, move: Move) -> Array:
+    def arrives(self, move: Move) -> Array:
         """Whether a move reaches the hyperplane and stays in the range, up to rounding."""
-        rounding = 64 * epsilon(self.distance)
+        rounding = ROUNDING * epsilon(self.distance)
         inside = jnp.all(jnp.sign(self.direction) * move.shift <= self.room * (1 + rounding))
         return inside & (jnp.abs(self.covered(move) / self.distance - 1) < rounding)
 

@@ -8,12 +8,12 @@ from jaxbandit._src.core.pytree import detach_unless
 from jaxbandit._src.families.family import Move
 from jaxbandit._src.numerics.elementary import at_least, epsilon, tiny
 from jaxbandit._src.numerics.roots import differentiable_root
-from jaxbandit._src.tasks.crossing import Crossing
+from jaxbandit._src.tasks.crossing import ROUNDING, Crossing
 
 #: Rounding is priced at first order, which holds only up to this share of the cost.
 LARGEST_ROUNDING = 1e-3
-_GRID_POINTS = 96
-_LEAPERS_REFINED = 3
+#: A nonconvex search tries so many multipliers, and refines the arms that do best on that grid.
+_GRID_POINTS, _ARMS_REFINED = 96, 3
 
 
 def cheapest_crossing(crossing: Crossing, weights: Array) -> tuple[Move, Array]:
@@ -28,11 +28,11 @@ def cheapest_crossing(crossing: Crossing, weights: Array) -> tuple[Move, Array]:
     else:
         frozen = lax.stop_gradient((crossing, weights, start))
         multiplier, stationary, move = _stationary_crossing(*frozen)
-        leaps, leaper, seed = _best_leap(*frozen[:2], multiplier, move)
+        far_wins, far_arm, seed = _best_far_move(*frozen[:2], multiplier, move)
         # Only the winner is differentiated: the other may hold NaNs.
-        leap = _refined_leap(*detach_unless(leaps, (crossing, weights)), leaper, seed)
-        move = _stationary_crossing(*detach_unless(~leaps, (crossing, weights)), multiplier)[2]
-        move = jax.tree.map(lambda a, b: jnp.where(leaps, a, b), leap, move)
+        far_move = _refined_far_move(*detach_unless(far_wins, (crossing, weights)), far_arm, seed)
+        move = _stationary_crossing(*detach_unless(~far_wins, (crossing, weights)), multiplier)[2]
+        move = jax.tree.map(lambda a, b: jnp.where(far_wins, a, b), far_move, move)
     crossing, weights, multiplier, stationary, found = lax.stop_gradient(
         (crossing, weights, multiplier, stationary, move)
     )
@@ -40,7 +40,7 @@ def cheapest_crossing(crossing: Crossing, weights: Array) -> tuple[Move, Array]:
     rounding = crossing.rounding(multiplier)
     slack = jnp.abs(cost - least_cost(crossing, weights, multiplier, stationary, cost)) + rounding
     error = slack if crossing.convex else rounding
-    sound = (error <= LARGEST_ROUNDING * cost) & crossing.lands(found)
+    sound = (error <= LARGEST_ROUNDING * cost) & crossing.arrives(found)
     return jax.tree.map(lambda part: jnp.where(sound, part, jnp.nan), move), slack
 
 
@@ -82,7 +82,7 @@ def least_cost(
 def _stationary_crossing(
     crossing: Crossing, weights: Array, start: Array
 ) -> tuple[Array, Move, Move]:
-    """The multiplier whose stationary move covers the distance, that move, and the move landed."""
+    """The multiplier whose stationary move covers the distance, and that move, raw and mended."""
 
     def excess(multiplier: Array) -> Array:
         move = crossing.stationary_move(weights, multiplier)
@@ -90,10 +90,10 @@ def _stationary_crossing(
 
     multiplier = differentiable_root(excess, start)
     stationary = crossing.stationary_move(weights, multiplier)
-    return multiplier, stationary, _land(crossing, weights, multiplier, stationary)
+    return multiplier, stationary, _onto_hyperplane(crossing, weights, multiplier, stationary)
 
 
-def _land(crossing: Crossing, weights: Array, multiplier: Array, move: Move) -> Move:
+def _onto_hyperplane(crossing: Crossing, weights: Array, multiplier: Array, move: Move) -> Move:
     """Put a move on the hyperplane, where the multiplier's last digit is too coarse to do it."""
     frozen, weights, multiplier = lax.stop_gradient((crossing, weights, multiplier))
     shifts, response = jax.jvp(
@@ -105,23 +105,23 @@ def _land(crossing: Crossing, weights: Array, multiplier: Array, move: Move) -> 
     return Move(crossing.family.move_by(move.end, nudge).end, move.shift + nudge)
 
 
-def _best_leap(
+def _best_far_move(
     crossing: Crossing, weights: Array, multiplier: Array, rival: Move
 ) -> tuple[Array, Array, Array]:
-    """Search the crossings in which one arm leaps past its inflection.
+    """Search the crossings in which one arm, the far arm, goes past its inflection.
 
     At a minimum at most one arm lies where its divergence is concave. The others are stationary
-    for a multiplier no larger than the given one, and the leaper covers what they leave. Return
-    whether the best leap is cheaper than `rival`, its arm, and a start for its multiplier.
+    for a multiplier no larger than the given one, and the far arm covers what they leave. Return
+    whether the best of them is cheaper than `rival`, its far arm, and a start for its multiplier.
     """
     family, start = crossing.family, crossing.start
 
     def cost(candidate: Move) -> Array:
         total = jnp.sum(weights * crossing.divergences(candidate))
         forwards = jnp.all(crossing.direction * candidate.shift >= 0)
-        return jnp.where(forwards & crossing.lands(candidate) & (total > 0), total, jnp.inf)
+        return jnp.where(forwards & crossing.arrives(candidate) & (total > 0), total, jnp.inf)
 
-    def costs_of_all_leapers(value: Array) -> Array:
+    def costs_by_far_arm(value: Array) -> Array:
         others = crossing.stationary_move(weights, value)
         paid = weights * crossing.divergences(others)
         shifts = others.shift + (crossing.distance - crossing.covered(others)) / crossing.direction
@@ -130,26 +130,28 @@ def _best_leap(
 
     shares = (jnp.arange(_GRID_POINTS, dtype=weights.dtype) + 0.5) / _GRID_POINTS
     grid = multiplier * shares**2
-    table = jax.vmap(costs_of_all_leapers)(grid)
-    leapers = lax.top_k(-table.min(axis=0), min(_LEAPERS_REFINED, weights.size))[1]
-    seeds = grid[table.argmin(axis=0)[leapers]]
-    costs = jax.vmap(lambda *seed: cost(_refined_leap(crossing, weights, *seed)))(leapers, seeds)
+    table = jax.vmap(costs_by_far_arm)(grid)
+    far_arms = lax.top_k(-table.min(axis=0), min(_ARMS_REFINED, weights.size))[1]
+    seeds = grid[table.argmin(axis=0)[far_arms]]
+    costs = jax.vmap(lambda *seed: cost(_refined_far_move(crossing, weights, *seed)))(
+        far_arms, seeds
+    )
     best = jnp.argmin(costs)
-    return costs[best] < cost(rival) * (1 - 64 * epsilon(costs)), leapers[best], seeds[best]
+    return costs[best] < cost(rival) * (1 - ROUNDING * epsilon(costs)), far_arms[best], seeds[best]
 
 
-def _refined_leap(crossing: Crossing, weights: Array, leaper: Array, seed: Array) -> Move:
-    """The crossing near the multiplier `seed` in which the leaper is stationary too."""
-    leaps = jnp.arange(weights.size) == leaper
-    reach = crossing.direction[leaper]
+def _refined_far_move(crossing: Crossing, weights: Array, far_arm: Array, seed: Array) -> Move:
+    """The crossing near the multiplier `seed` in which the far arm is stationary too."""
+    is_far = jnp.arange(weights.size) == far_arm
+    reach = crossing.direction[far_arm]
 
-    def leap(multiplier: Array) -> Move:
-        others = crossing.stationary_move(weights, jnp.where(leaps, 0, multiplier))
-        rest = jnp.where(leaps, (crossing.distance - crossing.covered(others)) / reach, 0)
+    def far_move(multiplier: Array) -> Move:
+        others = crossing.stationary_move(weights, jnp.where(is_far, 0, multiplier))
+        rest = jnp.where(is_far, (crossing.distance - crossing.covered(others)) / reach, 0)
         return Move(crossing.family.move_by(others.end, rest).end, others.shift + rest)
 
     def imbalance(multiplier: Array) -> Array:
-        pull = (weights * crossing.slopes(leap(multiplier)))[leaper] / reach
+        pull = (weights * crossing.slopes(far_move(multiplier)))[far_arm] / reach
         return jnp.log(multiplier / at_least(pull, tiny(pull)))
 
-    return leap(differentiable_root(imbalance, seed))
+    return far_move(differentiable_root(imbalance, seed))

@@ -82,6 +82,7 @@ def make_chart(family: Family, dtype: Any, *, cubes: bool) -> Chart:
     """The widest chart in which squared steps, or with `cubes` their cubes too, do not overflow."""
     if np.ndim(family.lower) or np.ndim(family.upper):
         raise ValueError("the search needs one range for all the means: give the alternatives")
+    # Somewhat under the exponents 1/3 and 1/2, to leave room for the factors beside those powers.
     finest = tiny(dtype) ** (0.22 if cubes else by_precision(dtype, 0.36, 0.45))
 
     def inset(end: float, inwards: int) -> float:

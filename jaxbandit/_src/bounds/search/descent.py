@@ -21,26 +21,34 @@ from jaxbandit._src.bounds.search.variables import (
     Start,
     bounded_move,
     confine,
-    confine_columns,
+    confine_alternatives,
     instance_of,
     is_alternative,
     no_candidate,
+)
+from jaxbandit._src.games.projected_gradient import (
+    GRADIENT_CLIP,
+    MULTIPLIER_RATE,
+    PENALTY,
+    STEP_SIZE,
 )
 from jaxbandit._src.numerics.elementary import by_precision, tiny
 from jaxbandit._src.oracle.allocation_game import make_game
 from jaxbandit._src.tasks.task import Task
 
 _ADAM = optax.scale_by_adam(b1=0.8, b2=0.98, eps=1e-8)
-_SHARPNESS = 8.0
-_WEIGHT_RATE = 0.25
+#: The penalty that smooths the maximum over the arms, and the step of its multipliers.
+_SHARPNESS, _WEIGHT_RATE = 8.0, 0.25
 _MIXTURE_RATE = 0.12
-_LEAST_LOG_SHARE = -14.0
+#: The least log-share, from which an arm or an alternative can soon come back, and that of none.
+_LEAST_LOG_SHARE, _NO_SHARE = -14.0, -1e4
+#: The logarithms of scales have farther to go than the other variables, so they move faster.
 _SCALE_SPEED = 5.0
 _FINAL_RATE = 1e-6
 _WARM_UP_STEPS = 40
 
 
-class _Column(NamedTuple):
+class _Evaluation(NamedTuple):
     point: Array
     divergences: Array
     log_difficulty: Array
@@ -51,11 +59,11 @@ class _Column(NamedTuple):
 
 
 def descend(
-    problem: Problem, start: Start, rate: Array, num_steps: Array | int, drifts: bool
+    problem: Problem, start: Start, rate: Array, num_steps: Array | int, moves_boundary: bool
 ) -> tuple[Start, Candidate]:
     """Take `num_steps` steps, at a learning rate that falls from `rate` to almost 0.
 
-    `drifts` says whether the boundary point may move.
+    `moves_boundary` says whether the boundary point may move.
     """
     dtype = start.arm_multipliers.dtype
 
@@ -65,7 +73,7 @@ def descend(
         progress = (index - _WARM_UP_STEPS).astype(dtype) / (num_steps - 2 * _WARM_UP_STEPS)
         decay = (1 - progress) ** 2
         size = jnp.where((progress < 0) | (progress >= 1), 0, rate * decay + _FINAL_RATE)
-        return _step(problem, start, moments, size, drifts)
+        return _step(problem, start, moments, size, moves_boundary)
 
     moments = _ADAM.init(_variables(start))
     start, _, candidate = lax.fori_loop(0, num_steps, step, (start, moments, no_candidate(start)))
@@ -73,35 +81,35 @@ def descend(
 
 
 def _variables(start: Start) -> tuple[Array, ...]:
-    placement, columns, _ = start
-    own = (placement.drift, placement.log_gaps) if isinstance(placement, Placement) else ()
-    return (columns.log_scales, columns.shapes, *own)
+    placement, alternatives, _ = start
+    own = (placement.shift, placement.log_gaps) if isinstance(placement, Placement) else ()
+    return (alternatives.log_scales, alternatives.shapes, *own)
 
 
 def _step(
-    problem: Problem, start: Start, moments: optax.OptState, rate: Array, drifts: bool
+    problem: Problem, start: Start, moments: optax.OptState, rate: Array, moves_boundary: bool
 ) -> tuple[Start, optax.OptState, Candidate]:
-    placement, columns, multipliers = start
+    placement, alternatives, multipliers = start
     chart, task = problem.chart, problem.task
     means, to_placement = jax.vjp(lambda p: instance_of(chart, p), placement)
 
     def origins(means: Array) -> Array:
-        return jnp.where(columns.pinned, columns.crossings, means)
+        return jnp.where(alternatives.pinned, alternatives.crossings, means)
 
-    def evaluate(copies: Array, log_scales: Array, shapes: Array) -> tuple[tuple, _Column]:
-        state = columns.log_allocations, columns.piece_multipliers
-        found = jax.vmap(_column, (None, 0, 0, 0, 0, 0, 0))(
+    def evaluate(copies: Array, log_scales: Array, shapes: Array) -> tuple[tuple, _Evaluation]:
+        state = alternatives.log_allocations, alternatives.piece_multipliers
+        found = jax.vmap(_evaluate, (None, 0, 0, 0, 0, 0, 0))(
             problem, copies, origins(copies), log_scales, shapes, *state
         )
         return (found.divergences, found.log_difficulty), found
 
     # Each alternative has its own copy of the means, so one pass gives all their gradients apart.
-    copies = jnp.broadcast_to(means, columns.shapes.shape)
+    copies = jnp.broadcast_to(means, alternatives.shapes.shape)
     _, pull_back, found = jax.vjp(evaluate, copies, *_variables(start)[:2], has_aux=True)
     usable = found.usable
     divergences = jnp.where(usable[:, None], found.divergences, 1)
     payoffs = divergences * jnp.where(usable, jnp.exp(found.log_difficulty), 1)[:, None]
-    mixture = jax.nn.softmax(jnp.where(usable, columns.log_mixture, -1e4))
+    mixture = jax.nn.softmax(jnp.where(usable, alternatives.log_mixture, _NO_SHARE))
     loads = jnp.sum(mixture[:, None] * payoffs, axis=0)
     log_loads = jnp.log(jnp.maximum(loads / loads.max(), 1e-2))
     weights = jax.nn.softmax(multipliers + _SHARPNESS * log_loads)
@@ -114,32 +122,32 @@ def _step(
     gradient: tuple[Array, ...] = (of_scales, of_shapes)
     if isinstance(placement, Placement):
         (total,) = to_placement(jnp.sum((mixture * advantage)[:, None] * of_means, axis=0))
-        gradient += (total.drift * drifts, total.log_gaps)
-    updates, moments = _ADAM.update(jax.tree.map(_tamed, gradient), moments)
+        gradient += (total.shift * moves_boundary, total.log_gaps)
+    updates, moments = _ADAM.update(jax.tree.map(_clipped, gradient), moments)
     speeds = (_SCALE_SPEED, 1.0, 1.0, _SCALE_SPEED)
     log_scales, shapes, *own = (
         value - rate * speed * update
         for value, speed, update in zip(_variables(start), speeds, updates, strict=False)
     )
     if isinstance(placement, Placement):
-        placement = confine(chart, placement._replace(drift=own[0], log_gaps=own[1]))
-    log_scales, shapes = confine_columns(chart, origins(means), log_scales, shapes)
+        placement = confine(chart, placement._replace(shift=own[0], log_gaps=own[1]))
+    log_scales, shapes = confine_alternatives(chart, origins(means), log_scales, shapes)
 
-    log_mixture = columns.log_mixture - _MIXTURE_RATE * jnp.clip(jnp.log(advantage), -1, 1)
-    log_mixture = _rebased(jnp.where(usable, log_mixture, -1e4), _LEAST_LOG_SHARE)
-    columns = columns._replace(
+    log_mixture = alternatives.log_mixture - _MIXTURE_RATE * jnp.clip(jnp.log(advantage), -1, 1)
+    log_mixture = _floored_logits(jnp.where(usable, log_mixture, _NO_SHARE), _LEAST_LOG_SHARE)
+    alternatives = alternatives._replace(
         log_scales=log_scales,
         shapes=shapes,
         log_mixture=log_mixture,
         log_allocations=found.log_allocation,
         piece_multipliers=found.piece_multipliers,
     )
-    multipliers = _rebased(multipliers + _WEIGHT_RATE * log_loads, _LEAST_LOG_SHARE)
+    multipliers = _floored_logits(multipliers + _WEIGHT_RATE * log_loads, _LEAST_LOG_SHARE)
 
     safe = jnp.where(usable, mixture * found.safe_difficulty, 0)
     bound = 1 / jnp.max(jnp.sum(safe[:, None] * divergences, axis=0))
     proves = usable.any() & jnp.isfinite(bound) & ~task.is_tied(means, jnp.ones(means.shape, bool))
-    allocations = jax.nn.softmax(start.columns.log_allocations)
+    allocations = jax.nn.softmax(start.alternatives.log_allocations)
     bound, spending = jnp.where(proves, bound, 0), of_divergences * divergences
     candidate = Candidate(
         bound,
@@ -152,10 +160,10 @@ def _step(
         usable,
         spending,
     )
-    return Start(placement, columns, multipliers), moments, candidate
+    return Start(placement, alternatives, multipliers), moments, candidate
 
 
-def _column(
+def _evaluate(
     problem: Problem,
     means: Array,
     origin: Array,
@@ -163,12 +171,12 @@ def _column(
     shape: Array,
     log_allocation: Array,
     multipliers: Array,
-) -> _Column:
+) -> _Evaluation:
     """One alternative, its difficulty, and the next values of its allocation and multipliers."""
     task = problem.task
     scale = jnp.exp(log_scale)
-    handle = lax.stop_gradient(scale) * shape
-    point = bounded_move(problem.chart, origin, scale * jnp.sinh(shape), handle)
+    proxy = lax.stop_gradient(scale) * shape
+    point = bounded_move(problem.chart, origin, scale * jnp.sinh(shape), proxy)
     divergences = task.family.kl(means, point)
     if problem.difficulty is None:
         log_difficulty, safe, log_allocation, multipliers = _allocate(
@@ -179,7 +187,9 @@ def _column(
         log_difficulty = jnp.log(safe)
     usable = is_alternative(task, means, point) & (safe > 0)
     usable &= jnp.isfinite(safe * divergences.max() + log_difficulty)
-    return _Column(point, divergences, log_difficulty, safe, usable, log_allocation, multipliers)
+    return _Evaluation(
+        point, divergences, log_difficulty, safe, usable, log_allocation, multipliers
+    )
 
 
 def _allocate(
@@ -191,18 +201,23 @@ def _allocate(
     costs = jnp.where(exists, response.costs, 1)
     log_costs = jnp.log(costs)
     excess = lax.stop_gradient(log_costs - game.least(log_costs))
-    shares = jax.nn.softmax(jnp.where(exists, multipliers - 3 * excess, -jnp.inf))
+    shares = jax.nn.softmax(jnp.where(exists, multipliers - PENALTY * excess, -jnp.inf))
 
     # `ProjectedGradient`'s default step, with floors from which a far arm can soon come back.
     ascent = jnp.log(game.gains(response.prices, shares) / jnp.sum(shares * costs) + tiny(point))
     floor = by_precision(point, -14.0, -30.0)
-    log_allocation = _rebased(log_allocation + 0.25 * jnp.clip(ascent, -4, 4), floor)
-    multipliers = multipliers - 0.75 * jnp.where(exists, jnp.minimum(excess, 1), 1)
+    log_allocation = _floored_logits(log_allocation + STEP_SIZE * _clipped(ascent), floor)
+    multipliers = multipliers - MULTIPLIER_RATE * jnp.where(exists, jnp.minimum(excess, 1), 1)
     safe = 1 / game.least(response.costs - response.slack)
-    return -jnp.sum(shares * log_costs), safe, log_allocation, _rebased(multipliers, floor - 4)
+    return (
+        -jnp.sum(shares * log_costs),
+        safe,
+        log_allocation,
+        _floored_logits(multipliers, floor - 4),
+    )
 
 
-def _rebased(logits: Array, floor: float) -> Array:
+def _floored_logits(logits: Array, floor: float) -> Array:
     return jnp.maximum(jnp.nan_to_num(logits - logits.max()), floor)
 
 
@@ -211,6 +226,6 @@ def _finite_rows(usable: Array, values: Array) -> Array:
     return jnp.where(rows & jnp.isfinite(values), values, 0)
 
 
-def _tamed(gradient: Array) -> Array:
+def _clipped(gradient: Array) -> Array:
     """One huge gradient, as next to the boundary, would freeze Adam for hundreds of steps."""
-    return jnp.clip(jnp.nan_to_num(gradient), -4, 4)
+    return jnp.clip(jnp.nan_to_num(gradient), -GRADIENT_CLIP, GRADIENT_CLIP)

@@ -14,7 +14,7 @@ from jaxbandit._src.bounds.ratio import difficulties_of, solve_ratio_game
 from jaxbandit._src.bounds.ratio_bound import RatioBound, resolve_difficulty, why_unverifiable
 from jaxbandit._src.bounds.search.chart import Chart, make_chart
 from jaxbandit._src.bounds.search.population import empty_population, rows_in_use, run_round
-from jaxbandit._src.bounds.search.starts import SPARE_COLUMNS
+from jaxbandit._src.bounds.search.starts import SPARE_ALTERNATIVES
 from jaxbandit._src.bounds.search.variables import Candidate, Difficulty, Problem
 from jaxbandit._src.core.axes import batch_shape, one_instance
 from jaxbandit._src.core.status import Status
@@ -75,6 +75,7 @@ def find_hard_instance(
     num_rounds = check_count("num_rounds", num_rounds)
     num_steps = check_count("num_steps", num_steps, least=LEAST_STEPS)
     if num_starts is None:
+        # A start's work grows as K^2.
         num_starts = min(max(2048 // num_arms**2, 2), 32)
     num_starts = check_count("num_starts", num_starts, MAX_STARTS)
     dtype = _float_type(dtype)
@@ -124,8 +125,8 @@ def _polished(candidate: Candidate, problem: Problem, name: str) -> RatioBound:
 def _proved(result: RatioBound) -> RatioBound:
     """Drop unused and repeated alternatives, and take the bound from the verifier if it applies."""
     result = jax.device_get(result)
-    _, rows, twin = np.unique(result.alternatives, axis=0, return_index=True, return_inverse=True)
-    shares = np.bincount(twin.ravel(), result.mixture).astype(result.mixture.dtype)
+    _, rows, copies = np.unique(result.alternatives, axis=0, return_index=True, return_inverse=True)
+    shares = np.bincount(copies.ravel(), result.mixture).astype(result.mixture.dtype)
     nearest_first = np.argsort(np.abs(result.alternatives[rows] - result.means).max(axis=-1))
     rows, shares = rows[nearest_first], shares[nearest_first]
     used = shares > _NEGLIGIBLE_SHARE
@@ -160,7 +161,7 @@ def _for_one_instance(task: Task, num_arms: int, dtype: np.dtype) -> Task:
         if num_arms < task.min_arms:
             name = type(task).__name__
             raise ValueError(f"{name} needs at least {task.min_arms} arms, got {num_arms}")
-        check_size(task.name, num_arms, num_arms + SPARE_COLUMNS, getattr(task, "m", 1))
+        check_size(task.name, num_arms, num_arms + SPARE_ALTERNATIVES, getattr(task, "m", 1))
     task, means, _ = checked(task, np.zeros(num_arms, dtype))
     if batch_shape(task, means):
         raise ValueError("the search takes one task, but its parameters have batch axes")

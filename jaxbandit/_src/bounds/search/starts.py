@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit._src.bounds.search.variables import Columns, Placement, Problem
+from jaxbandit._src.bounds.search.variables import Alternatives, Placement, Problem
 from jaxbandit._src.numerics.elementary import by_precision
 from jaxbandit._src.tasks.best_arm import BestArm
 from jaxbandit._src.tasks.positivity import Positivity
@@ -12,11 +12,17 @@ from jaxbandit._src.tasks.task import Task
 from jaxbandit._src.tasks.thresholding import ThresholdTask
 from jaxbandit._src.tasks.top_m import TopM
 
-SPARE_COLUMNS = 4
+#: A start has this many more alternatives than arms, with which to try out new ones.
+SPARE_ALTERNATIVES = 4
 #: A share so small that an alternative must earn a real one, by becoming a best response.
-NEWCOMER_LOG_SHARE = -12.0
+ENTRY_LOG_SHARE = -12.0
 
+#: The largest logarithm of the ratio of successive gaps. Past it a bound gains nothing.
 _WIDEST_SPACING = 24.0
+#: The spacings left free above the widest gap, and the share of one that an alternative overshoots.
+_SPACING_ABOVE, _OVERSHOOT = 0.7, 0.65
+#: The share of the irregular starts that lie far from the boundary.
+_REMOTE_SHARE = 0.35
 
 
 def ranks_arms(task: Task) -> bool:
@@ -24,11 +30,12 @@ def ranks_arms(task: Task) -> bool:
     return isinstance(task, BestArm | TopM)
 
 
-def draw_placement(key: Array, problem: Problem, num_arms: int, orderly: Array) -> Placement:
-    """A random instance whose gaps to the boundary form a ladder.
+def draw_placement(key: Array, problem: Problem, num_arms: int, spread_out: Array) -> Placement:
+    """A random instance whose gaps to the boundary grow geometrically.
 
-    An `orderly` ladder is as wide as floats allow. The others have any spacing, down to none, and
-    some lie far from the boundary, where the two directions of a divergence differ most.
+    If `spread_out`, they span all that floats allow. Otherwise they have any spacing, down to none,
+    and some lie far from the boundary, where the two directions of a divergence differ most. The
+    other numbers here only vary the starts: no bound rests on them.
     """
     task, chart = problem.task, problem.chart
     dtype = chart.low.dtype
@@ -36,61 +43,63 @@ def draw_placement(key: Array, problem: Problem, num_arms: int, orderly: Array) 
     level, height, spread, balance, kind = noise(jax.random.fold_in(key, 1), (5,), dtype)[0]
     centre = jnp.full(num_arms, chart.centre())
     lowest, highest = (room[0] for room in chart.room(centre))
-    drift = jnp.zeros((), dtype)
+    shift = jnp.zeros((), dtype)
     if ranks_arms(task):
         top = task.m if isinstance(task, TopM) else 1
         anchor, above = centre, jnp.arange(num_arms) < top
         # One arm of each side is level with the boundary, and the rest recede in a random order.
         level_pair = (jnp.arange(num_arms) == top - 1) | (jnp.arange(num_arms) == top)
         order = jnp.where(level_pair, -1, uniform[0] if top > 1 else jnp.arange(num_arms))
-        rungs = jnp.maximum(jnp.argsort(jnp.argsort(order)) - 1, 0).astype(dtype)
+        ranks = jnp.maximum(jnp.argsort(jnp.argsort(order)) - 1, 0).astype(dtype)
         if not chart.is_linear:
-            drift = jnp.arcsinh(lowest) + level * (jnp.arcsinh(highest) - jnp.arcsinh(lowest))
+            shift = jnp.arcsinh(lowest) + level * (jnp.arcsinh(highest) - jnp.arcsinh(lowest))
     else:
         nearby = chart.move(centre, jnp.clip(2 * normal[0], lowest / 2, highest / 2))
         anchor = _boundary_point(task, nearby)
-        above = (uniform[0] < 3 * balance - 1) | (orderly & isinstance(task, Positivity))
-        rungs = jnp.argsort(uniform[1]).astype(dtype)
+        above = (uniform[0] < 3 * balance - 1) | (spread_out & isinstance(task, Positivity))
+        ranks = jnp.argsort(uniform[1]).astype(dtype)
 
-    finest = jnp.log(chart.resolution(chart.move(anchor, jnp.sinh(drift))).max())
+    finest = jnp.log(chart.resolution(chart.move(anchor, jnp.sinh(shift))).max())
     coarsest = jnp.log(highest - lowest) - 1
     if not chart.is_linear:
-        coarsest = jnp.where(orderly, 0, coarsest)
-    spacing = jnp.minimum((coarsest - finest) / (rungs.max() + 0.7), _WIDEST_SPACING)
-    spacing *= jnp.where(orderly, 1 - 0.1 * spread, spread**2)
-    width = spacing * (rungs.max() + 0.7)
+        coarsest = jnp.where(spread_out, 0, coarsest)
+    spacing = jnp.minimum((coarsest - finest) / (ranks.max() + _SPACING_ABOVE), _WIDEST_SPACING)
+    spacing *= jnp.where(spread_out, 1 - 0.1 * spread, spread**2)
+    width = spacing * (ranks.max() + _SPACING_ABOVE)
     if chart.is_linear:
-        first = jnp.clip(-width / 2, finest, coarsest - width - 8 * ~orderly)
+        first = jnp.clip(-width / 2, finest, coarsest - width - 8 * ~spread_out)
     else:
         first = finest + jnp.sqrt(height) * (coarsest - width - finest)
-    log_gaps = first + spacing * rungs + jnp.where(orderly, 0.1, 0.7) * normal[1]
+    log_gaps = first + spacing * ranks + jnp.where(spread_out, 0.1, 0.7) * normal[1]
     if not chart.is_linear:
         remote = coarsest - 3 * height + 0.2 * normal[1]
-        log_gaps = jnp.where(~orderly & (kind < 0.35), remote, log_gaps)
+        log_gaps = jnp.where(~spread_out & (kind < _REMOTE_SHARE), remote, log_gaps)
 
     # The arms' roles matter only if their parameters differ.
     alike = jnp.stack([jnp.all(x == x.ravel()[0]) for x in (centre, *jax.tree.leaves(task))]).all()
     roles = jnp.where(alike, jnp.arange(num_arms), jnp.argsort(uniform[2]))
     sides = jnp.where(above, 1, -1).astype(dtype)
-    return Placement(anchor, sides[roles], drift, log_gaps[roles])
+    return Placement(anchor, sides[roles], shift, log_gaps[roles])
 
 
-def draw_columns(key: Array, problem: Problem, means: Array, orderly: Array) -> Columns:
+def draw_alternatives(
+    key: Array, problem: Problem, means: Array, spread_out: Array
+) -> Alternatives:
     """Alternatives that aim at the closest point of a piece, and overshoot it.
 
-    The first ones take each piece in turn. If `orderly`, they stop between that piece's distance
-    and the next one's, as in the ladder; the others overshoot by any factor, with uneven moves.
+    The first ones take each piece in turn. If `spread_out`, they stop between that piece's
+    distance and the next one's. The others overshoot by any factor, with uneven moves.
     """
     task, chart = problem.task, problem.chart
     mask, num_arms = jnp.ones(means.shape, bool), means.size
     pieces = task.pieces(means, mask)
-    count, num_pieces = num_arms + SPARE_COLUMNS, pieces.exists.size
+    count, num_pieces = num_arms + SPARE_ALTERNATIVES, pieces.exists.size
     uniform, normal = noise(key, (count + 1, max(num_pieces, num_arms) + 1), means.dtype)
     shuffled = jnp.argsort(jnp.where(pieces.exists, uniform[-1, :num_pieces], 2))
 
     def draw(index: Array, uniform: Array, normal: Array) -> tuple[Array, ...]:
-        tidy = orderly & (index < pieces.exists.sum())
-        weights = jnp.exp(jnp.where(tidy, 0.1, 1.5) * normal[:num_arms])
+        in_turn = spread_out & (index < pieces.exists.sum())
+        weights = jnp.exp(jnp.where(in_turn, 0.1, 1.5) * normal[:num_arms])
         closest = task.closest(means, mask, pieces.arms, weights[pieces.arms], "fixed_budget")
         steps = chart.step_between(means[pieces.arms], closest.points)
         piece = shuffled[index % pieces.exists.sum()]
@@ -98,12 +107,12 @@ def draw_columns(key: Array, problem: Problem, means: Array, orderly: Array) -> 
         chosen = chosen if pieces.joint is None else chosen | pieces.joint
         step = jnp.zeros_like(means).at[pieces.arms].add(jnp.where(chosen[:, None], steps, 0))
         distance, distances = jnp.abs(step).max(), jnp.abs(steps).max(axis=-1)
-        beyond = jnp.where(tidy & pieces.exists & (distances > 3 * distance), distances, jnp.inf)
+        beyond = jnp.where(in_turn & pieces.exists & (distances > 3 * distance), distances, jnp.inf)
         lowest, highest = chart.room(means)
         widest = jnp.minimum(beyond.min(), jnp.max(highest - lowest) / 2)
-        widest = jnp.where(tidy & (not chart.is_linear), jnp.minimum(widest, 1), widest)
+        widest = jnp.where(in_turn & (not chart.is_linear), jnp.minimum(widest, 1), widest)
         span = jnp.minimum(jnp.log(widest / distance), by_precision(means, 16, 32))
-        overshoot = jnp.maximum(span * jnp.where(tidy, 0.65, uniform[0]), 0.7 + uniform[1])
+        overshoot = jnp.maximum(span * jnp.where(in_turn, _OVERSHOOT, uniform[0]), 0.7 + uniform[1])
         log_scale = jnp.log(distance) + overshoot
         remote = (distance > 1) & (not chart.is_linear)
         pinned = isinstance(task, ThresholdTask) | (remote & (normal[-1] > 0))
@@ -119,9 +128,9 @@ def draw_columns(key: Array, problem: Problem, means: Array, orderly: Array) -> 
         jnp.arange(count), uniform[:-1], normal[:-1]
     )
     multipliers = jnp.zeros((count, num_pieces), means.dtype)
-    spare = orderly & (jnp.arange(count) >= pieces.exists.sum())
-    log_mixture = jnp.where(spare, NEWCOMER_LOG_SHARE, jnp.zeros_like(log_scales))
-    return Columns(
+    spare = spread_out & (jnp.arange(count) >= pieces.exists.sum())
+    log_mixture = jnp.where(spare, ENTRY_LOG_SHARE, jnp.zeros_like(log_scales))
+    return Alternatives(
         pinned, crossings, log_scales, shapes, log_mixture, jnp.zeros_like(shapes), multipliers
     )
 
@@ -142,4 +151,5 @@ def _boundary_point(task: Task, means: Array) -> Array:
 def noise(key: Array, shape: tuple[int, ...], dtype: jnp.dtype) -> tuple[Array, Array]:
     """Uniform and roughly normal numbers from one draw, since each draw is slow to compile."""
     uniform, other = jax.random.uniform(key, (2, *shape), dtype, 1e-6, 1 - 1e-6)
+    # A logistic variable has the deviation 1 / 0.55.
     return uniform, 0.55 * jnp.log(other / (1 - other))

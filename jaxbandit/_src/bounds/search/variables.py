@@ -24,16 +24,16 @@ class Problem(Node):
 class Placement(NamedTuple):
     """An instance: arm k lies a step of sides[k] * exp(log_gaps[k]) from a point of the boundary.
 
-    That point is `anchor`, `(K,)`, moved by a common step of sinh(`drift`).
+    That point is `anchor`, `(K,)`, moved by a common step of sinh(`shift`).
     """
 
     anchor: Array
     sides: Array
-    drift: Array
+    shift: Array
     log_gaps: Array
 
 
-class Columns(NamedTuple):
+class Alternatives(NamedTuple):
     """M alternatives: arm k lies a step of exp(log_scales[i]) * sinh(shapes[i, k]) from mu_k.
 
     Where `pinned[i, k]`, that step is taken from `crossings[i, k]`, a point of the boundary,
@@ -53,7 +53,7 @@ class Start(NamedTuple):
     """One start of the search. `placement` is the means themselves where they are not searched."""
 
     placement: Placement | Array
-    columns: Columns
+    alternatives: Alternatives
     arm_multipliers: Array
 
 
@@ -76,18 +76,22 @@ class Candidate(NamedTuple):
 
 def no_candidate(start: Start) -> Candidate:
     """A candidate of the right shapes that proves nothing. `start` may be a batch of shapes."""
-    arms, columns, table = (
+    arms, rows, table = (
         jnp.zeros(like.shape, like.dtype)
-        for like in (start.arm_multipliers, start.columns.log_scales, start.columns.shapes)
+        for like in (
+            start.arm_multipliers,
+            start.alternatives.log_scales,
+            start.alternatives.shapes,
+        )
     )
-    return Candidate(arms[..., 0], arms, arms, table, columns, table, columns, columns > 0, table)
+    return Candidate(arms[..., 0], arms, arms, table, rows, table, rows, rows > 0, table)
 
 
 def instance_of(chart: Chart, placement: Placement | Array) -> Array:
     """The means `(K,)` of a placement."""
     if not isinstance(placement, Placement):
         return placement
-    anchor = bounded_move(chart, placement.anchor, jnp.sinh(placement.drift))
+    anchor = bounded_move(chart, placement.anchor, jnp.sinh(placement.shift))
     return bounded_move(chart, anchor, placement.sides * jnp.exp(placement.log_gaps))
 
 
@@ -98,14 +102,14 @@ def is_alternative(task: Task, means: Array, point: Array) -> Array:
     return differs & ~task.is_tied(point, mask) & jnp.all(task.family.contains(point))
 
 
-def bounded_move(chart: Chart, mean: Array, step: Array, handle: Array | None = None) -> Array:
-    """Move, and stop at the ends of the range. There the gradient goes to `handle` alone, which
+def bounded_move(chart: Chart, mean: Array, step: Array, proxy: Array | None = None) -> Array:
+    """Move, and stop at the ends of the range. There the gradient goes to `proxy` alone, which
     keeps the shared variables' gradients exact and still lets the arm come back."""
     lowest, highest = chart.room(lax.stop_gradient(mean))
     free = (step >= lowest) & (step <= highest)
     held = lax.stop_gradient(jnp.clip(step, lowest, highest))
-    handle = step if handle is None else handle
-    step = jnp.where(free, step, held + (handle - lax.stop_gradient(handle)))
+    proxy = step if proxy is None else proxy
+    step = jnp.where(free, step, held + (proxy - lax.stop_gradient(proxy)))
     end = chart.move(jnp.where(free, mean, lax.stop_gradient(mean)), step)
     return lax.stop_gradient(jnp.clip(end, chart.low, chart.high)) + (end - lax.stop_gradient(end))
 
@@ -113,15 +117,16 @@ def bounded_move(chart: Chart, mean: Array, step: Array, handle: Array | None = 
 def confine(chart: Chart, placement: Placement) -> Placement:
     """Keep the boundary point in the range, and the gaps between the resolution and the ends."""
     lowest, highest = chart.room(placement.anchor)
-    drift = jnp.clip(jnp.sinh(placement.drift), 0.999 * lowest.max(), 0.999 * highest.min())
-    anchor = chart.move(placement.anchor, drift)
+    # Just short of the ends, so that the gaps on both sides keep some room.
+    shift = jnp.clip(jnp.sinh(placement.shift), 0.999 * lowest.max(), 0.999 * highest.min())
+    anchor = chart.move(placement.anchor, shift)
     lowest, highest = chart.room(anchor)
     widest = jnp.log(jnp.where(placement.sides > 0, highest, -lowest))
     log_gaps = jnp.clip(placement.log_gaps, jnp.log(chart.resolution(anchor)), widest + 0.01)
-    return placement._replace(drift=jnp.arcsinh(drift), log_gaps=log_gaps)
+    return placement._replace(shift=jnp.arcsinh(shift), log_gaps=log_gaps)
 
 
-def confine_columns(
+def confine_alternatives(
     chart: Chart, origins: Array, log_scales: Array, shapes: Array
 ) -> tuple[Array, Array]:
     """Keep the alternatives' variables from drifting far past the ends of the range."""
