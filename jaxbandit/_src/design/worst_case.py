@@ -130,14 +130,14 @@ def _find_worst_case(
     num_starts: int,
     num_steps: int,
 ) -> WorstCase:
-    crowds = (
+    num_close = (
         jnp.geomspace(1, num_arms - 1, num_starts).round() if num_arms > 1 else jnp.ones(num_starts)
     )
 
     def difficulty(means: Array) -> Array:
         return asymptotic_difficulty(task, means, algorithm)
 
-    means, ratios = ascend(key, task, difficulty, ends, crowds, num_arms, num_steps)
+    means, ratios = ascend(key, task, difficulty, ends, num_close, num_arms, num_steps)
     winner = jnp.argmax(jnp.nan_to_num(ratios, nan=-1, posinf=jnp.inf))
     return WorstCase(ratios[winner], means[winner], ratios)
 
@@ -147,16 +147,16 @@ def ascend(
     task: Task,
     difficulty: Callable[[Array], Array],
     ends: Array,
-    crowds: Array,
+    num_close: Array,
     num_arms: int,
     num_steps: int,
 ) -> tuple[Array, Array]:
     """The best instances `(S, K)` that S starts reach, and their ratios `(S,)`.
 
-    `difficulty` maps `(S, K)` to `(S,)`. Start i has `crowds[i]` rivals close together, near the
+    `difficulty` maps `(S, K)` to `(S,)`. Start i has `num_close[i]` rivals close together, near the
     boundary between answers, and the other arms further off.
     """
-    dtype, starts = ends.dtype, len(crowds)
+    dtype, starts = ends.dtype, len(num_close)
     noise_key, order_key, side_key = jax.random.split(key, 3)
     orders = jax.vmap(lambda key: jax.random.permutation(key, num_arms))(
         jax.random.split(order_key, starts)
@@ -197,8 +197,8 @@ def ascend(
 
     # Gap 0 lies above the highest arm, and gap `first` is the one that the answer turns on.
     gaps, first = jnp.arange(num_arms + 1), task.m if isinstance(task, TopM) else 1
-    crowded = (gaps >= first) & (gaps < first + crowds[:, None])
-    logits = jnp.where(gaps == first, -1.5, jnp.where(crowded, -4.0, 0.5)).astype(dtype)
+    close = (gaps >= first) & (gaps < first + num_close[:, None])
+    logits = jnp.where(gaps == first, -1.5, jnp.where(close, -4.0, 0.5)).astype(dtype)
     logits += jax.random.normal(noise_key, logits.shape, dtype)
     carry = (logits, optimizer.init(logits), logits, jnp.zeros(starts, dtype))
     _, _, kept, record = lax.scan(step, carry, length=num_steps)[0]

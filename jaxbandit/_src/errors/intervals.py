@@ -10,7 +10,8 @@ from jaxbandit._src.families.bernoulli import Bernoulli
 from jaxbandit._src.families.family import Point
 from jaxbandit._src.numerics.elementary import by_precision
 
-_TAIL = 0.025
+#: What a 95% interval leaves out on each side.
+TAIL = 0.025
 
 
 def log_binomial_interval(events: Array, trials: Array, dtype: Any) -> Array:
@@ -40,12 +41,12 @@ def _lower_log_odds(a: Array, b: Array) -> Array:
 
     def mass_beyond(start: Array, direction: int) -> Array:
         # The nodes spread out exponentially, since a tail may fall as slowly as exp(-x).
-        reach = 4.2
+        reach = 4.2  # sinh(4.2) is 33 deviations.
         along = density(start[..., None] + direction * jnp.sinh(reach * nodes))
         return reach * jnp.sum(along * jnp.cosh(reach * nodes) * masses, axis=-1)
 
     zero = jnp.zeros_like(a)
-    target = _TAIL * (mass_beyond(zero, -1) + mass_beyond(zero, 1))
+    target = TAIL * (mass_beyond(zero, -1) + mass_beyond(zero, 1))
 
     def newton(_: Array, deviations: Array) -> Array:
         tail = mass_beyond(deviations, -1)

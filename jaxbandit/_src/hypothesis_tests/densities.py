@@ -5,22 +5,20 @@ underflow, and those of `jaxbandit.rates` run on the host. As a function of the 
 each density is log-concave, so one Gauss-Legendre rule integrates it at any depth.
 """
 
-import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.special import gammaln
 
 from jaxbandit._src.families.bernoulli import Bernoulli
 from jaxbandit._src.families.family import Family, Point
 from jaxbandit._src.families.poisson import Poisson
-from jaxbandit._src.numerics.elementary import by_precision, entropy_gap, polynomial
+from jaxbandit._src.numerics.elementary import by_precision
+from jaxbandit._src.numerics.log_mass import log_poisson, stirling_remainder
 
 _NODES, _MASSES = np.polynomial.legendre.leggauss(64)
-_STIRLING_SERIES = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360)
 # The lengths tried for a tail, in units of the distance over which its density starts to fall.
 _LENGTHS = 2 ** np.arange(1, 8, 1 / 3)
 
@@ -42,6 +40,7 @@ class Density(NamedTuple):
         falls_upwards = self.slope < 0
         unit = jnp.where(falls_upwards, 1, -1) / (jnp.abs(self.slope) + self.steepness())
         steps = _along_nodes(_LENGTHS, unit) * unit
+        # The tail ends where the density has fallen below the float type's precision.
         deep = self._log_change(steps) < -by_precision(unit, 20.0, 42.0)
         length = jnp.asarray(_LENGTHS, unit.dtype)[jnp.argmax(deep, axis=0)]
         outer = self.log_mass(lax.stop_gradient(length * unit))
@@ -84,20 +83,6 @@ def beta_density(successes: Array, failures: Array, x: Array) -> Density:
     )
     log_value = jnp.log(successes * (failures / size)) + log_binomial
     return Density(family, point, size, log_value, slope)
-
-
-def log_poisson(count: Array, mean: Array, difference: Array) -> Array:
-    """log P(X = count) for a Poisson X and a count of at least 1, given count - mean."""
-    return -entropy_gap(count, mean, difference) - stirling_remainder(count)
-
-
-def stirling_remainder(count: Array) -> Array:
-    """log(count!) - count log(count) + count for a count of at least 1, without cancellation."""
-    cut = by_precision(count, 3, 12)
-    small = jnp.minimum(count, cut)
-    direct = gammaln(small + 1) - small * jnp.log(small) + small
-    series = polynomial((1 / count) ** 2, _STIRLING_SERIES) / count
-    return jnp.where(count < cut, direct, (math.log(2 * math.pi) + jnp.log(count)) / 2 + series)
 
 
 def _along_nodes(values: np.ndarray, like: Array) -> Array:

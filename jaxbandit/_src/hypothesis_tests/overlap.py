@@ -1,5 +1,6 @@
 """The two errors of the likelihood ratio test of n samples, and the total variation, exactly."""
 
+import bisect
 import math
 from typing import Any, NamedTuple
 
@@ -16,17 +17,15 @@ from jaxbandit._src.families.exponential import Exponential
 from jaxbandit._src.families.family import Family
 from jaxbandit._src.families.gaussian import Gaussian
 from jaxbandit._src.families.poisson import Poisson
-from jaxbandit._src.hypothesis_tests.densities import (
-    beta_density,
-    gamma_density,
-    log_poisson,
-    stirling_remainder,
-)
+from jaxbandit._src.hypothesis_tests.densities import beta_density, gamma_density
 from jaxbandit._src.hypothesis_tests.distributions import DISTRIBUTIONS, Distributions, Finite, Pair
 from jaxbandit._src.numerics.elementary import by_precision
+from jaxbandit._src.numerics.log_mass import log_poisson, stirling_remainder
 
 #: The most entries, histograms times outcomes, in the table that a finite pair is summed over.
 MAX_TABLE_SIZE = 4_000_000
+#: The largest counts, in float32 and float64: both types hold every whole number up to them.
+MAX_COUNTS = (16_000_000, 10**15)
 
 CAUSES = {
     Status.INVALID_INPUT: f"{DISTRIBUTIONS}; num_samples must be a whole number, at least 0",
@@ -78,13 +77,13 @@ def table_for(family: Distributions, p: Any, samples: Any) -> np.ndarray | None:
 
 def most_samples(outcomes: int) -> int:
     """The most samples whose histograms fit the table."""
-    low, high = 0, MAX_TABLE_SIZE
-    while low < high:
-        middle = (low + high + 1) // 2
-        log_rows = math.lgamma(middle + outcomes) - math.lgamma(middle + 1) - math.lgamma(outcomes)
-        fits = log_rows + math.log(outcomes) <= math.log(MAX_TABLE_SIZE) + 1e-9
-        low, high = (middle, high) if fits else (low, middle - 1)
-    return low
+
+    def log_size(samples: int) -> float:
+        log_rows = math.lgamma(samples + outcomes) - math.lgamma(samples + 1)
+        return log_rows - math.lgamma(outcomes) + math.log(outcomes)
+
+    limit = math.log(MAX_TABLE_SIZE) + 1e-9
+    return bisect.bisect(range(1, MAX_TABLE_SIZE + 1), limit, key=log_size)
 
 
 def histograms(outcomes: int, most: int) -> np.ndarray:
@@ -159,7 +158,7 @@ def _family_overlap(pair: Pair) -> Overlap:
         jnp.where(rising, wrongly_high, wrongly_low),
         jnp.where(rising, wrongly_low, wrongly_high),
         jnp.where(near, between, apart),
-        size <= by_precision(size, 1.6e7, 1e15),
+        size <= by_precision(size, *map(float, MAX_COUNTS)),
     )
 
 
@@ -170,7 +169,7 @@ def _finite_overlap(pair: Pair, table: Array) -> Overlap:
     counts = jnp.concatenate([first, last], axis=-1)
     seen = jnp.maximum(counts, 1)
 
-    def law(probabilities: Array) -> tuple[Array, Array]:
+    def log_masses(probabilities: Array) -> tuple[Array, Array]:
         # A multinomial is a set of Poisson counts, given their sum.
         exists = probabilities[..., None, :] > 0
         means = samples * probabilities[..., None, :]
@@ -181,7 +180,7 @@ def _finite_overlap(pair: Pair, table: Array) -> Overlap:
         possible = jnp.all((counts == 0) | ((counts > 0) & exists), axis=-1)
         return jnp.sum(terms, axis=-1) + stirling_remainder(samples[..., 0]), possible
 
-    (log_p, under_p), (log_q, under_q) = law(pair.p), law(pair.q)
+    (log_p, under_p), (log_q, under_q) = log_masses(pair.p), log_masses(pair.q)
     log_ratio, both = jnp.sum(counts * pair.log_ratios()[..., None, :], axis=-1), under_p & under_q
     rejects = jnp.where(both, log_ratio >= 0, under_q)
     larger = jnp.where(under_p | under_q, jnp.where(rejects, log_q, log_p), -jnp.inf)

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbandit._src.core.status import Status
-from jaxbandit._src.core.validation import as_dtype
+from jaxbandit._src.core.validation import is_traced, log_target
 from jaxbandit._src.hypothesis_tests.conditions import Flagged, blank, raise_if_alone, status_of
 from jaxbandit._src.hypothesis_tests.distances import pinsker
 from jaxbandit._src.hypothesis_tests.distributions import (
@@ -22,12 +22,13 @@ from jaxbandit._src.hypothesis_tests.distributions import (
 from jaxbandit._src.hypothesis_tests.neyman_pearson import likelihood_ratio_test
 from jaxbandit._src.hypothesis_tests.overlap import (
     CAUSES,
+    MAX_COUNTS,
     histograms,
     most_samples,
     overlap,
     table_for,
 )
-from jaxbandit._src.numerics.elementary import by_precision
+from jaxbandit._src.numerics.elementary import by_precision, without_derivative
 
 _LOG_2 = math.log(2)
 _SIZE_CAUSES = {
@@ -73,7 +74,7 @@ class SampleSizes(Flagged):
     """The samples that bring the sum of a test's two errors down to delta. Arrays are `(...)`.
 
     Attributes:
-        exact: the least number that is enough, as a float. It has no derivative.
+        exact: the least number that is enough, as a float. Its derivative is NaN.
         pinsker: 2 (1 - delta)^2 / KL. No fewer samples can do, by Corollary 16.6.
         bretagnolle_huber: log(1 / (2 delta)) / KL, or 0. No fewer can do either.
         status: a `Status`. If it is TIED all three are infinite; at PRECISION_LIMIT only `exact`
@@ -126,19 +127,17 @@ def samples_needed(
     """
     if (delta is None) == (log_delta is None):
         raise TypeError("give either delta or log_delta")
-    if log_delta is None:
-        on_device = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(delta))
-        with np.errstate(all="ignore"):
-            log_delta = jnp.log(jnp.asarray(delta)) if on_device else np.log(as_dtype(delta, float))
-    family, p, q, log_delta = as_arrays(family, p, q, log_delta)
+    # As a batch of one, a bad target is flagged like any other bad case.
+    target = log_target(*(None if value is None else [value] for value in (delta, log_delta)))[0]
+    family, p, q, log_delta = as_arrays(family, p, q, target)
     if isinstance(family, Finite):
         most = _enough_samples(p, q, log_delta)
         table: Any = histograms(p.shape[-1], most)
     else:
-        most, table = by_precision(p.dtype, 16_000_000, 10**15), table_for(family, p, None)
+        most, table = by_precision(p.dtype, *MAX_COUNTS), table_for(family, p, None)
     result = _samples_needed(family, p, q, log_delta, np.asarray(most, p.dtype), table)
     raise_if_alone(result.status, result.causes)
-    return result
+    return result.replace(exact=without_derivative(result.exact, (family, p, q, log_delta)))
 
 
 def _enough_samples(p: Any, q: Any, log_delta: Any) -> int:
@@ -146,7 +145,7 @@ def _enough_samples(p: Any, q: Any, log_delta: Any) -> int:
     limit = most_samples(p.shape[-1])
     if limit < 1:
         raise ValueError(f"{p.shape[-1]:,} outcomes are too many for an exact error")
-    if any(isinstance(value, jax.core.Tracer) for value in (p, q, log_delta)):
+    if is_traced((p, q, log_delta)):
         return limit
     with np.errstate(all="ignore"):
         affinity = np.sum(np.sqrt(np.asarray(p, float) * np.asarray(q, float)), axis=-1)

@@ -6,15 +6,14 @@ are subtracted.
 """
 
 import functools
-import math
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbandit._src.numerics.continuous_draws import log, normal, until_accepted
-from jaxbandit._src.numerics.elementary import entropy_gap, polynomial
 from jaxbandit._src.numerics.exact_counts import split_product
+from jaxbandit._src.numerics.log_mass import log_poisson
 from jaxbandit._src.numerics.streams import Stream
 
 # Above this variance the expansion is used. Below it, a law that all runs share is inverted.
@@ -22,7 +21,6 @@ _WIDE_VARIANCE = 400.0
 # A run's own law is inverted only up to this variance, since every run pays for the terms.
 _NARROW_VARIANCE = 12.0
 _SHARED_TERMS_A_PASS = 16
-_STIRLING_SERIES = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188)
 
 
 class _Law(NamedTuple):
@@ -65,12 +63,12 @@ class _Law(NamedTuple):
     def log_mass(self, offset: Array) -> Array:
         """log P(whole + offset) up to a constant, and -inf outside the range."""
         gap, integer = offset - self.rest, offset.astype(self.whole.dtype)
-        mass = _log_poisson_mass(self.whole + integer, self.mean, gap)
+        mass = log_poisson((self.whole + integer).astype(gap.dtype), self.mean, gap, fast=True)
         if self.trials is None:
             return mass
         failures = self.trials - self.whole
         expected = failures.astype(gap.dtype) - self.rest
-        return mass + _log_poisson_mass(failures - integer, expected, -gap)
+        return mass + log_poisson((failures - integer).astype(gap.dtype), expected, -gap, fast=True)
 
 
 def bernoulli(random: Stream, chance: Array) -> Array:
@@ -128,6 +126,7 @@ def _invert(random: Stream, law: _Law, narrow: Array, shared: bool) -> Array:
     """
     dtype, integer = law.rest.dtype, law.whole.dtype
     mean = jnp.where(narrow, law.mean, 0)
+    # Values further out have less than one word in 2^32. A small mean's tail is longer.
     spread = 7 * jnp.sqrt(mean * (1 - law.chance))
     lowest = jnp.maximum(mean - spread, 0).astype(integer)
     highest = (mean + spread + 10).astype(integer)
@@ -183,13 +182,3 @@ def _propose(random: Stream, law: _Law) -> tuple[Array, Array]:
     level = (second.astype(dtype) + 0.5) * 2.0**-32 * height / (tail / edge**2 + slope)
     peak = law.log_mass(jnp.floor(law.rest + law.chance))
     return law.whole + offset.astype(law.whole.dtype), log(level) <= law.log_mass(offset) - peak
-
-
-def _log_poisson_mass(value: Array, mean: Array, gap: Array) -> Array:
-    """log(sqrt(2 pi mean) P(value)) in Loader's (2000) saddle-point form; gap = value - mean."""
-    size = jnp.maximum(value, 1).astype(gap.dtype)
-    stirling = polynomial(1 / size**2, _STIRLING_SERIES) / size
-    stirling = jnp.where(value == 1, 1 - math.log(2 * math.pi) / 2, stirling)
-    mass = -entropy_gap(size, mean, gap) - stirling - log(size / mean) / 2
-    mass = jnp.where(value == 0, log(2 * math.pi * mean) / 2 - mean, mass)
-    return jnp.where(value < 0, -jnp.inf, mass)

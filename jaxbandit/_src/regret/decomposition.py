@@ -15,6 +15,7 @@ from jaxbandit._src.execution.chunks import map_runs
 from jaxbandit._src.hypothesis_tests.conditions import Flagged, blank, raise_if_alone, status_of
 from jaxbandit._src.hypothesis_tests.distances import KL_CAUSES, kl_divergence
 from jaxbandit._src.hypothesis_tests.distributions import DISTRIBUTIONS, Distributions, screen
+from jaxbandit._src.numerics.elementary import without_derivative
 from jaxbandit._src.simulation.arguments import Arguments, Instance, check_arguments, instances_of
 from jaxbandit._src.simulation.play import play
 from jaxbandit._src.simulation.runs import check_runs, stream_of
@@ -82,7 +83,7 @@ def simulate_decomposition(
     """Check Proposition 16.8 of Rebeschini (2021) against the likelihood ratios of simulated runs.
 
     The runs are those that `simulate` makes with the same key. The result is differentiable in the
-    alternative, which the runs do not depend on.
+    alternative, which the runs do not depend on. Its other derivatives are NaN.
 
     Args:
         key: a JAX key.
@@ -104,7 +105,7 @@ def simulate_decomposition(
         raise ValueError("num_runs must be at least 2, for a standard error")
     result = _simulate(key, arguments, alternative, first_run, num_runs, chunk_size)
     raise_if_alone(result.status, result.causes)
-    return result
+    return without_derivative(result, arguments)
 
 
 @functools.partial(jax.jit, static_argnums=(4, 5))
@@ -136,7 +137,8 @@ def _simulate(
     noise = jnp.sum(surplus * (slope / pair.dispersion)[..., None, :], axis=-1)
     counts = counts.astype(means.dtype)
     drift = jnp.sum(counts * pair.kl()[..., None, :], axis=-1)
-    spread = jnp.std(jax.lax.stop_gradient(noise), axis=-1, ddof=1) / num_runs**0.5
+    variance = jnp.var(noise, axis=-1, ddof=1) / num_runs
+    spread = jnp.where(variance == 0, 0, jnp.sqrt(jnp.where(variance == 0, 1, variance)))
     log_ratios, mean_counts = blank(status[..., None], (drift + noise, counts.mean(axis=-2)))
     summary = blank(status, (jnp.mean(drift + noise, axis=-1), drift.mean(axis=-1), spread))
     return Decomposition(status, log_ratios, *summary, mean_counts)

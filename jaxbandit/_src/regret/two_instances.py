@@ -9,12 +9,13 @@ from jax import Array
 from jaxbandit._src.algorithms.algorithm import Algorithm
 from jaxbandit._src.core.axes import map_parameters
 from jaxbandit._src.core.status import Status
-from jaxbandit._src.core.validation import check_count
+from jaxbandit._src.core.validation import check_count, is_traced
 from jaxbandit._src.experiment.problems import MAX_BUDGET
 from jaxbandit._src.families.bernoulli import Bernoulli
 from jaxbandit._src.families.family import Family, central_mean
 from jaxbandit._src.hypothesis_tests.conditions import Flagged, blank, raise_if_alone, status_of
 from jaxbandit._src.hypothesis_tests.distributions import as_arrays, screen
+from jaxbandit._src.numerics.elementary import without_derivative
 from jaxbandit._src.regret.lower_bound import RegretBound, regret_at, regret_lower_bound, tune_gap
 from jaxbandit._src.simulation.arguments import MAX_RUNS
 from jaxbandit._src.simulation.runs import simulate
@@ -77,6 +78,7 @@ def two_instance_regret(
     Unless a gap is given, a pilot measures how seldom the algorithm pulls an arm, and the gap is
     tuned by gradient for that many pulls. Further runs choose the arm, and fresh ones measure the
     pulls and the regrets. An algorithm that stops early spends the rest on its recommendation.
+    Whatever rests on the runs has NaN derivatives.
 
     Args:
         key: a JAX key.
@@ -93,17 +95,18 @@ def two_instance_regret(
     budget = check_count("budget", budget, MAX_BUDGET)
     num_runs = check_count("num_runs", num_runs, MAX_RUNS, least=2)
     family = Bernoulli() if family is None else family
-    tuned, gap = (
-        gap is None,
-        regret_lower_bound(num_arms, budget, family=family, base=base, gap=gap).gap,
-    )
+    tuned = gap is None
+    gap = regret_lower_bound(num_arms, budget, family=family, base=base, gap=gap).gap
     family, base, gap, _ = as_arrays(family, central_mean(family) if base is None else base, gap, 1)
     task = BestArm(map_parameters(lambda _name, value, _axes: value[..., None], family))
     keys, arms = jax.random.split(key, 4), jnp.arange(num_arms)
 
     def counts_on(key: Array, means: Array) -> tuple[Array, Array]:
-        runs = simulate(key, task, means, algorithm, budget=budget, num_runs=num_runs)
-        return _spend_the_rest(runs, budget), runs.status
+        inputs = task, means, algorithm
+        # Only tracers are touched, so that `simulate` can still check the known values.
+        fixed = jax.tree.map(lambda x: jax.lax.stop_gradient(x) if is_traced(x) else x, inputs)
+        runs = simulate(key, *fixed, budget=budget, num_runs=num_runs)
+        return without_derivative(_spend_the_rest(runs, budget), inputs), runs.status
 
     def first_bandit(gap: Array) -> Array:
         return base[..., None] + jnp.where(arms == 0, gap[..., None], 0)

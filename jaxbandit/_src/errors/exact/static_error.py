@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxbandit._src.algorithms.algorithm import Algorithm
 from jaxbandit._src.algorithms.static import Static, Uniform
 from jaxbandit._src.core.capabilities import exact_error, law
 from jaxbandit._src.core.status import Status, raise_unless_converged
+from jaxbandit._src.core.validation import is_traced
 from jaxbandit._src.errors.exact.sums import (
     DISCRETE,
     Arms,
@@ -21,6 +22,7 @@ from jaxbandit._src.errors.exact.sums import (
     thresholding_log_error,
 )
 from jaxbandit._src.families.by_name import FAMILIES
+from jaxbandit._src.numerics.elementary import without_derivative
 from jaxbandit._src.simulation.arguments import Arguments, check_arguments, instances_of
 from jaxbandit._src.tasks.best_arm import BestArm
 from jaxbandit._src.tasks.instances import flatten
@@ -59,7 +61,8 @@ def exact_log_error(
     It is the probability that `simulate` has, with its random rounding and its random ties. The
     sums are done on the host in float64 and in logs, whatever the type of the means and however
     small the result. It can be traced, and differentiated once, by central differences, in the
-    means, the variances and a continuous family's threshold.
+    means, the variances and a continuous family's threshold. It moves in steps with the weights and
+    with a discrete family's threshold: those derivatives are NaN, as are second ones.
 
     Args:
         task: `BestArm` or `Thresholding`, with a built-in family.
@@ -88,11 +91,14 @@ def exact_log_error(
     arguments = check_arguments(task, means, algorithm, budget, mask)
     parameters, layout = _flatten(arguments)
     kind, shape = (law.of(task.family).name, isinstance(task, BestArm)), arguments.shape
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in (parameters, *layout)):
-        return _traced_log_errors(kind, parameters, layout).reshape(shape)
-    if not shape:
-        raise_unless_converged(np.asarray(layout.status).reshape(()))
-    return jnp.asarray(_log_errors(kind, parameters, layout, strict=not shape).reshape(shape))
+    if is_traced((parameters, layout)):
+        logs = _traced_log_errors(kind, parameters, layout)
+    else:
+        if not shape:
+            raise_unless_converged(np.asarray(layout.status).reshape(()))
+        logs = jnp.asarray(_each_instance(_log_error, kind, parameters, layout, strict=not shape))
+    stepped = getattr(arguments.task, "threshold", None) if kind[0] in DISCRETE else None
+    return without_derivative(logs.reshape(shape), (arguments.algorithm, stepped))
 
 
 @jax.jit
@@ -145,9 +151,11 @@ def _gradient(kind: tuple[str, bool], parameters: np.ndarray, layout: _Layout, d
 
 
 def _each_instance(
-    function: Callable[..., Any], kind: Any, parameters: Any, layout: Any, out: Any, strict: bool
+    function: Callable[..., Any], kind: Any, parameters: Any, layout: Any, strict: bool = False
 ) -> np.ndarray:
+    """A bad instance gets the error NaN, and the gradient 0, which spoils no shared one."""
     parameters, layout = jax.tree.map(np.asarray, (parameters, layout))
+    out = np.zeros_like(parameters) if function is _gradient else parameters[:, 0, 0] * np.nan
     for row in np.flatnonzero(layout.status == Status.CONVERGED):
         own = _Layout(*(field[row] for field in layout))
         try:
@@ -158,28 +166,27 @@ def _each_instance(
     return out
 
 
-def _log_errors(kind: Any, parameters: Any, layout: Any, strict: bool = False) -> np.ndarray:
-    blank = np.full(len(parameters), np.nan, parameters.dtype)
-    return _each_instance(_log_error, kind, parameters, layout, blank, strict)
+def _on_host(function: Any, kind: Any, like: Array, parameters: Array, layout: _Layout) -> Array:
+    """Floats travel as 32-bit words: the callback may run on a thread where x64 is off."""
+    dtype, shape = parameters.dtype, parameters.shape
+    words = jax.eval_shape(lambda x: lax.bitcast_convert_type(x, np.uint32), like)
 
+    def host(bits: Any, layout: _Layout) -> np.ndarray:
+        floats = np.ravel(np.asarray(bits)).view(dtype).reshape(shape)
+        out = _each_instance(function, kind, floats, layout)
+        return out.ravel().view(np.uint32).reshape(words.shape)
 
-def _gradients(kind: Any, parameters: Any, layout: Any) -> np.ndarray:
-    blank = np.zeros(parameters.shape, parameters.dtype)
-    return _each_instance(_gradient, kind, parameters, layout, blank, False)
-
-
-def _on_host(function: Any, kind: Any, shape: Any, parameters: Array, layout: _Layout) -> Array:
-    result = jax.ShapeDtypeStruct(shape, parameters.dtype)
-    host = functools.partial(function, kind)
-    return jax.pure_callback(host, result, parameters, layout, vmap_method="sequential")
+    bits = lax.bitcast_convert_type(parameters, np.uint32)
+    result = jax.pure_callback(host, words, bits, layout, vmap_method="sequential")
+    return lax.bitcast_convert_type(result, dtype)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _traced_log_errors(kind: Any, parameters: Array, layout: _Layout) -> Array:
-    return _on_host(_log_errors, kind, parameters.shape[:1], parameters, layout)
+    return _on_host(_log_error, kind, parameters[:, 0, 0], parameters, layout)
 
 
 @_traced_log_errors.defjvp
 def _traced_log_errors_jvp(kind: Any, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    gradients = _on_host(_gradients, kind, primals[0].shape, *primals)
+    gradients = without_derivative(_on_host(_gradient, kind, primals[0], *primals), primals[0])
     return _traced_log_errors(kind, *primals), jnp.sum(gradients * tangents[0], axis=(1, 2))

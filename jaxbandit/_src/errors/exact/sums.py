@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from jaxbandit._src.errors.exact import tails
+from jaxbandit._src.numerics.log_mass import log_poisson
 
 #: The most terms in one instance's sum. That many take a few seconds.
 MAX_TERMS = 50_000_000
@@ -198,7 +199,7 @@ def _sum_over_window(
         masses = math.log(spacing / math.sqrt(2 * math.pi * variance)) - grid**2 / (2 * variance)
     elif family == "exponential":
         sums = count * np.exp(grid) / means[best]
-        masses = math.log(spacing * count) + tails.log_poisson(float(count), sums)
+        masses = math.log(spacing * count) + log_poisson(float(count), sums, count - sums)
     else:
         masses = tails.log_mass(family, count, means[best], grid)
     logs = [np.array([log_beats(arm, own) for own in arms.possible_counts(arm)]) for arm in rivals]

@@ -1,27 +1,19 @@
 """Log-masses and log-tails of a sum of rewards, on the host in float64, at any depth.
 
-SciPy's tails underflow near 1e-308, and its log-masses lose six digits at 1e9 pulls.
+SciPy's tails underflow near 1e-308, and the families' own methods need JAX's float64.
 """
 
 import math
 from typing import Any
 
 import numpy as np
-from scipy import special
 
-_STIRLING_SERIES = (1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12)
+from jaxbandit._src.numerics.log_mass import entropy_gap, log_poisson, stirling_remainder
+
 # What lies this many nats below a tail's leading term is dropped.
 _DEPTH = 45.0
 GAMMA_NODES = 64
 _NODES, _MASSES = np.polynomial.legendre.leggauss(GAMMA_NODES)
-
-
-def entropy_gap(x: Any, y: Any) -> Any:
-    """x log(x / y) - x + y for x >= 0 and y > 0."""
-    difference = x - y
-    near = np.abs(difference) < y / 2
-    far = np.log(np.where(x > 0, x, y)) - np.log(y)
-    return x * np.where(near, np.log1p(np.where(near, difference, 0) / y), far) - difference
 
 
 def unit_kl(family: str, x: Any, y: Any) -> Any:
@@ -29,26 +21,19 @@ def unit_kl(family: str, x: Any, y: Any) -> Any:
     if family == "gaussian":
         return (x - y) ** 2 / 2
     if family == "exponential":
-        return entropy_gap(y, x) / y
-    return entropy_gap(x, y) + (entropy_gap(1 - x, 1 - y) if family == "bernoulli" else 0)
-
-
-def log_poisson(value: Any, mean: Any) -> Any:
-    """log P(X = value) for a Poisson X, in Loader's (2000) saddle-point form."""
-    size = np.maximum(value, 1.0)
-    series = np.log(2 * math.pi * size) / 2 + np.polyval(_STIRLING_SERIES, 1 / size**2) / size
-    small = np.minimum(size, 16)
-    direct = special.gammaln(small + 1) - small * np.log(small) + small
-    return -entropy_gap(value, mean) - np.where(value > 0, np.where(size > 15, series, direct), 0)
+        return entropy_gap(y, x, y - x) / y
+    failures = entropy_gap(1 - x, 1 - y, y - x) if family == "bernoulli" else 0
+    return entropy_gap(x, y, x - y) + failures
 
 
 def log_mass(family: str, count: int, mean: float, values: np.ndarray) -> np.ndarray:
     """log P(S = values) for the sum S of `count` Bernoulli or Poisson rewards."""
-    successes = log_poisson(values.astype(float), count * mean)
+    seen = values.astype(float)
+    successes = log_poisson(seen, count * mean, seen - count * mean)
     if family == "poisson":
         return successes
-    failures = log_poisson((count - values).astype(float), count * (1 - mean))
-    return successes + failures - log_poisson(float(count), float(count))
+    failures = log_poisson(count - seen, count * (1 - mean), count - seen - count * (1 - mean))
+    return successes + failures + stirling_remainder(float(count))
 
 
 def summed_values(family: str, count: int, mean: float, low: int, high: int, up: bool) -> range:
@@ -90,5 +75,5 @@ def log_gamma_tail(count: int, x: np.ndarray, *, up: bool) -> np.ndarray:
     step = np.where(above, reach, -reach)[..., None] * (_NODES + 1) / 2
     fall = slope[..., None] * np.abs(step) + x[..., None] * (np.expm1(step) - step)
     integral = reach * (np.exp(-fall) @ _MASSES) / 2
-    smaller = log_poisson(float(count), x) + np.log(count * integral)
+    smaller = log_poisson(float(count), x, count - x) + np.log(count * integral)
     return np.where(above == up, smaller, np.log1p(-np.exp(smaller)))

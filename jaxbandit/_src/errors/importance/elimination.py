@@ -12,8 +12,8 @@ from jax import Array, lax
 from jaxbandit._src.algorithms.successive_rejects import SuccessiveRejects
 from jaxbandit._src.core.axes import take_arms
 from jaxbandit._src.errors.importance.halving import Approach, earlier_rounds
-from jaxbandit._src.errors.importance.levels import Ways
-from jaxbandit._src.errors.importance.steering import RUNGS, UNTILTED_SHARE, Goal, Window, steer
+from jaxbandit._src.errors.importance.levels import PhaseTilts
+from jaxbandit._src.errors.importance.steering import NUM_TARGETS, Goal, Window, steer
 from jaxbandit._src.errors.importance.weights import (
     WeightedRuns,
     log_shares_of,
@@ -27,11 +27,14 @@ from jaxbandit._src.families.rewards import empty_history
 from jaxbandit._src.numerics.streams import Stream
 from jaxbandit._src.simulation.arguments import Instance
 
-_WAY, _BEST, _RIVALS, _EARLIER, _TIES = range(5)
+# The share of the runs that are left untilted, to measure the mean pulls.
+_UNTILTED_SHARE = 0.03
+# The uses of a run's random stream.
+_LEVEL, _BEST, _RIVALS, _EARLIER, _TIES = range(5)
 
 
 def sample_eliminations(
-    instance: Instance, ways: Ways, positions: Array, random: Stream
+    instance: Instance, plan: PhaseTilts, positions: Array, random: Stream
 ) -> WeightedRuns:
     """The runs of `random`, whose uniform `positions` in (0, 1] choose their phases.
 
@@ -44,32 +47,32 @@ def sample_eliminations(
     is_best = (jnp.arange(means.size, dtype=jnp.int32) == best)[:, None]
     alive = jnp.broadcast_to(problem.mask[:, None], empty.counts.shape) & (problem.budget > 0)
 
-    edges = ways.phases * (1 - UNTILTED_SHARE)
+    edges = plan.phases * (1 - _UNTILTED_SHARE)
     untilted = positions > edges[-1]
-    last = jnp.maximum(jnp.sum(ways.rivals > 0, dtype=jnp.int32) - 1, 0)
+    last = jnp.maximum(jnp.sum(plan.rivals > 0, dtype=jnp.int32) - 1, 0)
     aim = random.hold(jnp.minimum(arm_sum(edges[:, None] < positions), last))
-    start = Approach(alive, empty.counts, log_shares_of(ways.cumulative).T[:, aim], 0 * positions)
+    start = Approach(alive, empty.counts, log_shares_of(plan.cumulative).T[:, aim], 0 * positions)
 
     cumulative = isinstance(algorithm, SuccessiveRejects)
     if cumulative:
-        fresh = jnp.diff(ways.pulls, prepend=jnp.int32(0))[:, None]
+        fresh = jnp.diff(plan.pulls, prepend=jnp.int32(0))[:, None]
         fresh = jnp.where(jnp.arange(len(fresh), dtype=jnp.int32)[:, None] <= aim, fresh, 0)
         window = Window(fresh[:, None], aim.max() + 1)
     else:
-        window = Window(ways.pulls[aim][None, None], jnp.int32(1))
-        start = earlier_rounds(instance, ways.detours, start, aim, untilted, random.fold(_EARLIER))
+        window = Window(plan.pulls[aim][None, None], jnp.int32(1))
+        start = earlier_rounds(instance, plan.earlier, start, aim, untilted, random.fold(_EARLIER))
     alive, counts, log_shares, log_weights = start
-    way = pick_row(log_shares, random.fold(_WAY))
+    row = pick_row(log_shares, random.fold(_LEVEL))
 
     own_family = take_arms(family, best[None])
     own_table, own = window.draw(
         own_family,
-        jnp.where(untilted, means[best], ways.levels[aim, way])[None],
+        jnp.where(untilted, means[best], plan.levels[aim, row])[None],
         alive[best][None],
         empty_history(own_family, means[best][None], positions.size),
         random.fold(_BEST).fold(jnp.zeros((1, 1), jnp.int32)),
     )
-    tilt = tilt_between(family, means[best], ways.levels, dispersions(family, means)[best])
+    tilt = tilt_between(family, means[best], plan.levels, dispersions(family, means)[best])
     tilt = jax.tree.map(lambda leaf: leaf.T[:, aim], tilt)
     ratios = tilt.log_ratio(own.counts, own.surplus(means[best]))
     log_weights -= jax.nn.logsumexp(ratios + log_shares, axis=0)
@@ -79,12 +82,12 @@ def sample_eliminations(
             return drawn.excess >= own.excess
         return drawn.surplus(own.origin) >= own.excess
 
-    needed = jnp.where(untilted | ~alive[best], 0, ways.rivals[aim])
+    needed = jnp.where(untilted | ~alive[best], 0, plan.rivals[aim])
     targets = own.means
     if empty.discrete:
-        rungs, targets = _nearest_rungs(family, ways, aim, own.means[0])
-        window = window._replace(groups=aim, rungs=rungs)
-    tries = jnp.where(untilted, 1, ways.tries[aim])
+        choices, targets = _nearest_targets(family, plan, aim, own.means[0])
+        window = window._replace(groups=aim, choices=choices)
+    tries = jnp.where(untilted, 1, plan.tries[aim])
     goal = Goal(alive & ~is_best, needed, own.means, targets, is_above, tries)
     table, steered = steer(instance, window, goal, random.fold(_RIVALS))
     table = jnp.where(is_best, own_table, table)
@@ -112,14 +115,17 @@ def sample_eliminations(
     return WeightedRuns(log_weights, untilted, wrong, never, never, counts + pulls)
 
 
-def _nearest_rungs(family: Family, ways: Ways, aim: Array, levels: Array) -> tuple[Array, Array]:
-    """Round the runs' levels to a few of each phase: the rungs `(R,)` and their means `(1, R)`."""
-    pulls = jnp.maximum(ways.pulls, 1).astype(levels.dtype)
-    deviations = jnp.sqrt(pulls * family.unit_variance(family.point(ways.anchors)))
+def _nearest_targets(
+    family: Family, plan: PhaseTilts, aim: Array, levels: Array
+) -> tuple[Array, Array]:
+    """Round the runs' levels to a few of each phase: their indices `(R,)` and means `(1, R)`."""
+    pulls = jnp.maximum(plan.pulls, 1).astype(levels.dtype)
+    deviations = jnp.sqrt(pulls * family.unit_variance(family.point(plan.anchors)))
+    # Every level is then within a deviation of a target, and the targets are over a success apart.
     steps = jnp.maximum(1.5 * deviations, 1.25) / pulls
-    ladder = ways.anchors + jnp.arange(RUNGS, dtype=levels.dtype)[:, None] * steps
+    targets = plan.anchors + jnp.arange(NUM_TARGETS, dtype=levels.dtype)[:, None] * steps
     # No tilt reaches the end of the range, though an empirical mean may.
-    ladder = jnp.minimum(ladder, jnp.maximum(family.upper - 0.2 / pulls, ways.anchors))
-    rungs = jnp.clip(jnp.round((levels - ways.anchors[aim]) / steps[aim]), 0, RUNGS - 1)
-    rungs = rungs.astype(jnp.int32)
-    return rungs, ladder[rungs, aim][None]
+    targets = jnp.minimum(targets, jnp.maximum(family.upper - 0.2 / pulls, plan.anchors))
+    choices = jnp.clip(jnp.round((levels - plan.anchors[aim]) / steps[aim]), 0, NUM_TARGETS - 1)
+    choices = choices.astype(jnp.int32)
+    return choices, targets[choices, aim][None]

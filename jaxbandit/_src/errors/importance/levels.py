@@ -8,22 +8,40 @@ from jax import Array, lax
 
 from jaxbandit._src.algorithms.schedules import array_pulls
 from jaxbandit._src.algorithms.successive_rejects import SuccessiveRejects
-from jaxbandit._src.errors.importance.halving import Detours, plan_detours
+from jaxbandit._src.core.capabilities import law
+from jaxbandit._src.errors.importance.halving import EarlierTilts, plan_earlier_tilts
 from jaxbandit._src.errors.importance.steering import log_boost, num_candidates, odds_above
-from jaxbandit._src.errors.importance.weights import blended_shares, cumulative_shares
-from jaxbandit._src.errors.rates.overtaking import Ranked, halving_sizes, ranked
+from jaxbandit._src.errors.importance.weights import (
+    blended_shares,
+    choose_tilts,
+    cumulative_shares,
+    log_odds_beyond,
+    tilt_between,
+)
+from jaxbandit._src.errors.rates.overtaking import (
+    MAX_HALVING_ARMS,
+    MAX_REJECTS_ARMS,
+    Ranked,
+    halving_sizes,
+    overtakings,
+    ranked,
+)
 from jaxbandit._src.execution.reductions import arm_sum
+from jaxbandit._src.families.gaussian import Gaussian
 from jaxbandit._src.families.rewards import empty_history
 from jaxbandit._src.simulation.arguments import Instance
 
-_LEVELS = 24
-_ZOOMS = 5
+# A grid of this many levels is narrowed this often, to where an error is within a few nats of
+# the likeliest. With unequal variances as many again go to the cheapest sets of rivals.
+_LEVELS, _ZOOMS, _NATS_KEPT = 24, 5, 8
+# An error as likely as the cheapest must lie within this divergence of a tilt.
+_REACH = 4.0
 # The share of a phase's runs in which the best arm keeps its true mean.
 _DEFENSIVE = 0.03
 
 
-class Ways(NamedTuple):
-    """G ways to lose the best arm in each of P phases.
+class PhaseTilts(NamedTuple):
+    """G tilts that lose the best arm in each of P phases.
 
     Attributes:
         pulls: `(P,)`, the pulls on which each phase judges an arm.
@@ -33,8 +51,8 @@ class Ways(NamedTuple):
         cumulative: `(P, G)`, the running sums of their shares within a phase.
         anchors: `(P,)`, the likeliest level of each phase.
         tries: `(P,)`, how many candidates each rival draws.
-        detours: how the rounds before are tilted, or None if they are not.
-        complete: whether the cheapest way is sure to be among these.
+        earlier: how the rounds before are tilted, or None if they are not.
+        complete: whether every error of about the least cost is sure to be near one of these.
     """
 
     pulls: Array
@@ -44,54 +62,65 @@ class Ways(NamedTuple):
     cumulative: Array
     anchors: Array
     tries: Array
-    detours: Detours | None
+    earlier: EarlierTilts | None
     complete: Array
 
 
-def plan_ways(instance: Instance, *, detours: bool) -> Ways:
-    """The ways of Successive Rejects or Sequential Halving on one instance.
+def plan_phase_tilts(instance: Instance, *, unequal: bool) -> PhaseTilts:
+    """The tilts of Successive Rejects or Sequential Halving on one instance.
 
-    With `detours`, halving's orders of elimination are listed, as unequal variances need.
+    If the dispersions may be `unequal`, there may be several errors of like cost. They are listed,
+    where that can be done: the sets of rivals, or halving's orders of elimination.
     """
     problem, means, algorithm, _ = instance
     arms = ranked(problem.task.family, means, problem.mask)
     alike = jnp.all(arms.precisions == arms.precisions[0])
-    if isinstance(algorithm, SuccessiveRejects):
+    rejects = isinstance(algorithm, SuccessiveRejects)
+    listed = unequal and means.size <= (MAX_REJECTS_ARMS if rejects else MAX_HALVING_ARMS)
+    if rejects:
+        listed &= law.of(problem.task.family) is Gaussian
         rivals = jnp.maximum(problem.num_arms - 1 - jnp.arange(means.size - 1, dtype=jnp.int32), 0)
-        entering, complete = jnp.full_like(rivals, means.size), jnp.array(True)
-        pulls = problem.plan[:-1]
+        entering, pulls = jnp.full_like(rivals, means.size), problem.plan[:-1]
         if not isinstance(algorithm.schedule, str):
             pulls = array_pulls(algorithm.schedule, problem.num_arms, problem.budget)
     else:
         entering, staying = halving_sizes(problem.mask)
         rivals = jnp.where(entering > 1, staying, 0)
-        pulls, complete = problem.plan[: rivals.size], alike | detours
+        pulls = problem.plan[: rivals.size]
     pulls = jnp.where((rivals > 0) & (problem.budget > 0), pulls, 0)
 
-    levels, scores, anchors, tries = lax.map(
-        lambda each: _levels(arms, *each), (pulls, rivals, entering)
+    levels, scores, anchors, tries, costs, left = lax.map(
+        lambda each: _levels(arms, *each, listed and rejects), (pulls, rivals, entering)
     )
-    odds = scores.max(axis=1)
-    shares = blended_shares(scores) * (1 - _DEFENSIVE)
+    odds, cheapest = scores.max(axis=1), jnp.min(costs, where=rivals > 0, initial=jnp.inf)
+    shares = blended_shares(scores, scores > -jnp.inf) * (1 - _DEFENSIVE)
     shares = jnp.pad(shares, ((0, 0), (0, 1)), constant_values=_DEFENSIVE)
     levels = jnp.pad(levels, ((0, 0), (0, 1)), constant_values=arms.means[0])
-    before = None
-    if detours:
-        before, own_levels, own_shares, own_odds = plan_detours(
+    earlier = None
+    if listed and not rejects:
+        earlier, own_levels, own_scores, left = plan_earlier_tilts(
             arms, pulls.astype(means.dtype), levels.shape[1]
         )
-        before = before._replace(tries=jnp.where(alike, 1, before.tries))
+        earlier = earlier._replace(tries=jnp.where(alike, 1, earlier.tries))
         levels = jnp.concatenate([levels, own_levels], axis=1)
-        # Where a detour is far cheaper than the direct ways, it gets most of the runs.
+        cheapest, own_odds = -own_scores.max(), log_odds_beyond(-own_scores.max(axis=1))
+        # Where tilting the earlier rounds is far cheaper, it gets most of the runs.
         lead = jnp.clip(jnp.exp(own_odds - odds), 0.3, 10)[:, None]
-        shares = jnp.concatenate([shares, jnp.where(alike, 0, lead * own_shares)], axis=1)
+        own_shares = lead * blended_shares(own_scores, own_scores > -jnp.inf)
+        shares = jnp.concatenate([shares, jnp.where(alike, 0, own_shares)], axis=1)
         odds = jnp.where(alike, odds, jnp.maximum(odds, own_odds))
+    complete = alike | (listed & jnp.all(left + cheapest <= _REACH, where=rivals > 0))
     phases, shares = cumulative_shares(blended_shares(odds, rivals > 0)), cumulative_shares(shares)
-    return Ways(pulls, rivals, phases, levels, shares, anchors, tries, before, complete)
+    return PhaseTilts(pulls, rivals, phases, levels, shares, anchors, tries, earlier, complete)
 
 
-def _levels(arms: Ranked, pulls: Array, rivals: Array, entering: Array) -> tuple[Array, ...]:
-    """One phase's `levels`, roughly the log-density of an error at each, `anchors` and `tries`."""
+def _levels(
+    arms: Ranked, pulls: Array, rivals: Array, entering: Array, own_dispersions: bool
+) -> tuple[Array, ...]:
+    """One phase's `levels`, roughly the log-density of an error at each, `anchors` and `tries`.
+
+    Last come its least cost, and what `choose_tilts` left.
+    """
     family, means, dtype = arms.family, arms.means, arms.means.dtype
     places = jnp.arange(means.size, dtype=jnp.int32)
     among = arms.mask & (places > 0) & (places < entering)
@@ -117,20 +146,31 @@ def _levels(arms: Ranked, pulls: Array, rivals: Array, entering: Array) -> tuple
         floor = jnp.minimum(family.lower + 0.05 / size, means[0])
         lowest = jnp.fmax(lowest, family.natural(floor) - family.natural(means[0]))
 
-    def zoom(
-        carry: tuple[Array, Array], slack: Array
-    ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    def zoom(carry: tuple[Array, Array], slack: Array) -> tuple[tuple[Array, Array], Array]:
         steps = jnp.linspace(*carry, _LEVELS, dtype=dtype)
-        levels, scores = evaluate(steps)
+        _, scores = evaluate(steps)
         peak, cell = scores.max(), steps[1] - steps[0]
         # A coarse grid can understate a second peak, by a share of its height.
-        near = scores >= peak - 8 - slack * jnp.abs(peak)
+        near = scores >= peak - _NATS_KEPT - slack * jnp.abs(peak)
         low = jnp.maximum(jnp.min(jnp.where(near, steps, carry[1])) - cell, carry[0])
         high = jnp.minimum(jnp.max(jnp.where(near, steps, carry[0])) + cell, carry[1])
-        return (low, high), (levels, scores)
+        return (low, high), steps
 
+    # The grid shrinks over tenfold each time, and its error with the square of that.
     slacks = 0.1 / 30 ** jnp.arange(_ZOOMS, dtype=dtype)
-    levels, scores = lax.scan(zoom, (lowest, jnp.zeros_like(lowest)), slacks)[1]
-    anchor = levels[-1, jnp.argmax(scores[-1])]
+    steps = lax.scan(zoom, (lowest, jnp.zeros_like(lowest)), slacks)[1][-1]
+
+    # A grid can step over a narrow peak, so the exact ones are added.
+    _, costs, peaks = overtakings(arms, rivals, own_dispersions)
+
+    def divergences(index: Array) -> Array:
+        return size * tilt_between(family, peaks, peaks[index], 1 / arms.precisions[0]).price
+
+    picked, added, left = choose_tilts(size * costs, divergences, min(costs.size, _LEVELS))
+    exact = tilt_between(family, means[0], peaks[picked], jnp.ones((), dtype)).slope
+    levels, scores = evaluate(jnp.append(steps, jnp.clip(exact, lowest, 0)))
+    # A peak beside an earlier one adds little.
+    scores = scores.at[_LEVELS:].add(jnp.minimum(added + size * costs[picked], 0))
+    anchor = levels[jnp.argmax(scores)]
     tries = num_candidates(family, means, size, anchor[None, None], among, rivals)
-    return levels[-1], scores[-1], anchor, tries
+    return levels, scores, anchor, tries, size * costs.min(), left

@@ -13,38 +13,35 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbandit._src.errors.importance.weights import WeightedRuns, log_odds_beyond, tilt_between
+from jaxbandit._src.errors.importance.weights import log_odds_beyond, tilt_between
 from jaxbandit._src.execution.reductions import arm_max, arm_sum
 from jaxbandit._src.families.family import Family, dispersions
 from jaxbandit._src.families.history import History
 from jaxbandit._src.families.rewards import draw_sums, empty_history
-from jaxbandit._src.numerics.choice import pick_subset
 from jaxbandit._src.numerics.streams import Stream
 from jaxbandit._src.simulation.arguments import Instance
 
-#: The share of the runs that are left untilted, to measure the mean pulls.
-UNTILTED_SHARE = 0.03
 #: How many means a group of runs may lift a discrete arm to.
-RUNGS = 3
+NUM_TARGETS = 3
+# Each candidate costs as much as a plain run.
 _MOST_CANDIDATES = 32
-_BISECTIONS = 12
 
 
 class Window(NamedTuple):
     """The pulls of some consecutive phases.
 
     Attributes:
-        pulls: `(P, K or 1, R)`; 0 after a run's last phase.
+        pulls: `(P, 1, R)`; 0 after a run's last phase.
         depth: how many of the P phases any run needs.
         groups: `(R,)` or None. Runs of one group have the same pulls.
-        rungs: `(R,)` or None, from 0 to `RUNGS` - 1. Runs of one group and rung lift their arms to
-            the same means. Discrete sums are drawn many times faster for knowing that.
+        choices: `(R,)` or None, from 0 to `NUM_TARGETS` - 1. Runs of one group and choice lift
+            their arms to the same means. Discrete sums are drawn many times faster for that.
     """
 
     pulls: Array
     depth: Array
     groups: Array | None = None
-    rungs: Array | None = None
+    choices: Array | None = None
 
     def draw(
         self, family: Family, source: Array, arms: Array, empty: History, random: Stream
@@ -66,9 +63,10 @@ class Window(NamedTuple):
         empty: History,
         random: Stream,
     ) -> tuple[Array, History]:
-        """As `draw`, where each arm has its true mean or the higher one of its run's rung."""
-        groups, span = jnp.asarray(self.groups), RUNGS + 1
-        laws = groups * span + jnp.where(source > means[:, None], jnp.asarray(self.rungs) + 1, 0)
+        """As `draw`, where each arm has its true mean or the higher one of its run's choice."""
+        groups, span = jnp.asarray(self.groups), NUM_TARGETS + 1
+        lifted = jnp.where(source > means[:, None], jnp.asarray(self.choices) + 1, 0)
+        laws = groups * span + lifted
 
         def draw_phase(phase: Array) -> Array:
             pulls, stream = self.pulls[phase], random.at(phase)
@@ -102,7 +100,7 @@ class Window(NamedTuple):
 
     @property
     def total(self) -> Array:
-        """The pulls of the whole window, `(K or 1, R)`."""
+        """The pulls of the whole window, `(1, R)`."""
         return jnp.sum(self.pulls, axis=0, dtype=jnp.int32)
 
 
@@ -112,8 +110,8 @@ class Goal(NamedTuple):
     Attributes:
         among: `(K, R)`, the arms to draw.
         needed: `(R,)`, how many should end above the level. With 0, the run is not tilted.
-        levels: `(K or 1, R)`.
-        targets: `(K or 1, R)`, the means, near the levels, to which arms are lifted.
+        levels: `(1, R)`.
+        targets: `(1, R)`, the means, near the levels, to which arms are lifted.
         is_above: tells from the arms' pulls which did end above.
         tries: `(R,)`, how many candidates each arm draws.
     """
@@ -140,7 +138,7 @@ def log_boost(odds: Array, among: Array, needed: Array) -> Array:
 
     Given that so many of the arms `among` are above, that is how likely each of them is to be.
     """
-    wanted = needed.astype(odds.dtype) - 0.1
+    wanted = needed.astype(odds.dtype) - 0.1  # No finite boost makes all the arms sure.
 
     def search(
         too_few: Callable[[Array], Array], low: Array, high: Array, steps: Array | int
@@ -153,26 +151,24 @@ def log_boost(odds: Array, among: Array, needed: Array) -> Array:
         return lax.fori_loop(0, steps, halve, (low, high))
 
     # Counting finds the last arm that is needed, over any range, and the chances then settle it.
+    # The first search goes to float32's precision, the second to a fraction of a nat.
     depth = jnp.maximum(arm_max(-odds, among), 0)
-    zero, reach = (
-        jnp.zeros_like(depth),
-        3 + jnp.log(jnp.maximum(arm_sum(among), 1).astype(odds.dtype)),
-    )
+    reach = 3 + jnp.log(jnp.maximum(arm_sum(among), 1).astype(odds.dtype))
     _, last = search(
-        lambda x: arm_sum(among & (odds + x > 0)) < needed, zero, depth, 2 * _BISECTIONS
+        lambda x: arm_sum(among & (odds + x > 0)) < needed, jnp.zeros_like(depth), depth, 24
     )
     return search(
         lambda x: arm_sum(jnp.where(among, jax.nn.sigmoid(odds + x), 0)) < wanted,
         jnp.maximum(last - reach, 0),
         last + reach,
-        _BISECTIONS // 2,
+        6,
     )[0]
 
 
 def num_candidates(
     family: Family, means: Array, counts: Array, levels: Array, among: Array, needed: Array
 ) -> Array:
-    """How many candidates an arm should draw, for `levels` `(K or 1, 1)` and `among` `(K,)`."""
+    """How many candidates an arm should draw, for `levels` `(1, 1)` and `among` `(K,)`."""
     odds, exponents = odds_above(family, means, counts, levels)
     gains = jax.nn.sigmoid(odds + log_boost(odds, among[:, None], needed)) - jax.nn.sigmoid(odds)
     # An arm that is lifted by z deviations loses a factor of about 2 + z; one loss is affordable.
@@ -220,28 +216,3 @@ def steer(instance: Instance, window: Window, goal: Goal, random: Stream) -> tup
     table, kept_boost, total = lax.fori_loop(jnp.int32(0), tries.max(), consider, first)
     log_weights = total - kept_boost - jnp.log(tries.astype(means.dtype))
     return table, arm_sum(jnp.where(among, log_weights, 0))
-
-
-def sample_all_above(instance: Instance, random: Stream) -> WeightedRuns:
-    """Runs of a static allocation on positivity, where it errs if every arm ends above."""
-    problem, means, algorithm, _ = instance
-    family = problem.task.family
-    empty = empty_history(family, means, random.runs.size)
-    among = jnp.broadcast_to(problem.mask[:, None], empty.counts.shape) & (problem.budget > 0)
-    rounding = algorithm.init(problem, empty)
-    lucky = pick_subset(among & rounding.tied[:, None], rounding.spare, random.fold(0))
-    counts = jnp.where(among, rounding.counts[:, None] + lucky.astype(jnp.int32), 0)
-    untilted = random.fold(1).uniform(means.dtype) <= UNTILTED_SHARE
-    level = problem.task.threshold[:, None]  # type: ignore[attr-defined]
-    tries = num_candidates(
-        family, means, rounding.counts[:, None], level, problem.mask, problem.num_arms
-    )
-    needed, tries = jnp.where(untilted, 0, problem.num_arms), jnp.where(untilted, 1, tries)
-    goal = Goal(among, needed, level, level, lambda drawn: drawn.side(level) >= 0, tries)
-    table, log_weights = steer(instance, Window(counts[None], jnp.int32(1)), goal, random.fold(2))
-    history = History(counts, table[0], empty.origin)
-    wrong = algorithm.recommend(problem, rounding, history, random.fold(3))
-    log_weights -= jnp.log1p(jnp.asarray(-UNTILTED_SHARE, means.dtype))
-    log_weights = jnp.where(wrong & ~untilted, log_weights, -jnp.inf)
-    never = jnp.zeros_like(wrong)
-    return WeightedRuns(log_weights, untilted, wrong, never, never, counts)

@@ -3,6 +3,7 @@
 import enum
 import functools
 import math
+import statistics
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -20,9 +21,9 @@ from jaxbandit._src.core.capabilities import certificate, keeps, tilts
 from jaxbandit._src.core.status import Status
 from jaxbandit._src.errors.error_estimate import ErrorEstimate
 from jaxbandit._src.errors.importance.elimination import sample_eliminations
-from jaxbandit._src.errors.importance.levels import Ways, plan_ways
+from jaxbandit._src.errors.importance.levels import PhaseTilts, plan_phase_tilts
 from jaxbandit._src.errors.importance.mixture import Mixture, plan_mixture
-from jaxbandit._src.errors.importance.steering import sample_all_above
+from jaxbandit._src.errors.importance.positivity import multiply_tails, tail_log_weights
 from jaxbandit._src.errors.importance.weights import (
     Tally,
     WeightedRuns,
@@ -30,29 +31,34 @@ from jaxbandit._src.errors.importance.weights import (
     tally_runs,
     tilt_between,
 )
-from jaxbandit._src.errors.rates.overtaking import MAX_HALVING_ARMS, varies_by_arm
+from jaxbandit._src.errors.intervals import TAIL
+from jaxbandit._src.errors.rates.overtaking import varies_by_arm
 from jaxbandit._src.execution.chunks import summarise_runs
 from jaxbandit._src.experiment.static_proof import is_static
+from jaxbandit._src.experiment.step import PROPOSE
 from jaxbandit._src.families.family import differs_only_in_dispersion, dispersions
 from jaxbandit._src.numerics.elementary import epsilon
 from jaxbandit._src.simulation.arguments import Arguments, Instance, instances_of
 from jaxbandit._src.simulation.runs import over_runs, stream_of
 from jaxbandit._src.tasks.positivity import Positivity
-from jaxbandit._src.tasks.task import Task
 
-_NORMAL_QUANTILE = 1.959963984540054
+_NORMAL_QUANTILE = statistics.NormalDist().inv_cdf(1 - TAIL)
+# With fewer, the estimate of the variance is itself too rough.
 _LEAST_EFFECTIVE_SIZE = 50
 # The variance's own relative variance, which a few dominant weights push towards 1.
 _MOST_VARIANCE_OF_VARIANCE = 0.1
 # Tilts that may miss a way to err are trusted only while p times the runs is at least this.
 # The untilted quarter of the runs then has a 95% chance to show a missed way as likely as p.
 _LEAST_EXPECTED_ERRORS = 12
+# The most that the float type's rounding may add to the relative error.
+_MOST_ROUNDING = 0.05
+_TAILS = PROPOSE + 1  # A use of the random stream that `play` does not make.
 
 
 class _Job(NamedTuple):
     key: Array
     num_runs: Array
-    proposals: Mixture | Ways
+    proposals: Mixture | PhaseTilts
 
 
 class Tilts(enum.Enum):
@@ -86,21 +92,18 @@ def sample_errors(
     progress: Callable[[int], None] | None,
 ) -> ErrorEstimate:
     """Estimate by importance sampling. Algorithms of no known kind need their mean pulls."""
-    detours = (
-        known_tilts(arguments) is Tilts.HALVING
-        and arguments.means.shape[-1] <= MAX_HALVING_ARMS
-        and varies_by_arm(arguments.task.family.dispersion, arguments.mask)
-    )
-    job: Any = _Job(key, np.uint32(num_runs), _plan(arguments, pilot_counts, detours))  # type: ignore[arg-type]
+    eliminates = known_tilts(arguments) in (Tilts.REJECTS, Tilts.HALVING)
+    unequal = eliminates and varies_by_arm(arguments.task.family.dispersion, arguments.mask)
+    job: Any = _Job(key, np.uint32(num_runs), _plan(arguments, pilot_counts, unequal))  # type: ignore[arg-type]
     tallies = over_runs(_tally, job, arguments, first_run, num_runs, chunk_size, progress)
     return _judge(job, arguments, tallies)
 
 
-@functools.partial(jax.jit, static_argnames="detours")
-def _plan(arguments: Arguments, pilot_counts: Array | None, detours: bool) -> Mixture | Ways:
+@functools.partial(jax.jit, static_argnames="unequal")
+def _plan(arguments: Arguments, pilot_counts: Array | None, unequal: bool) -> Mixture | PhaseTilts:
     batch = instances_of(arguments)
     if known_tilts(arguments) in (Tilts.REJECTS, Tilts.HALVING):
-        return jax.vmap(functools.partial(plan_ways, detours=detours))(batch)
+        return jax.vmap(functools.partial(plan_phase_tilts, unequal=unequal))(batch)
     if pilot_counts is not None:
         counts = lax.stop_gradient(pilot_counts).reshape(batch.means.shape)
         return jax.vmap(functools.partial(plan_mixture, static=False))(batch, counts)
@@ -116,10 +119,10 @@ def _plan(arguments: Arguments, pilot_counts: Array | None, detours: bool) -> Mi
     return jax.vmap(plan)(batch)
 
 
-def _all_must_rise(task: Task) -> bool:
-    """Whether `sample_all_above` serves."""
-    exact = isinstance(task, Positivity) and certificate.of(task)
-    return bool(exact) and differs_only_in_dispersion(task.family)
+def _has_tails(arguments: Arguments) -> bool:
+    """Whether the error is a product of the arms' tails, wherever its piece is joint."""
+    exact = isinstance(arguments.task, Positivity) and certificate.of(arguments.task)
+    return bool(exact) and known_tilts(arguments) is Tilts.PROPORTIONS
 
 
 def _tally(
@@ -130,20 +133,22 @@ def _tally(
     num_runs: int,
     chunk_size: int,
 ) -> Tally:
-    def sample(instance: Instance, proposal: Mixture | Ways, runs: Array) -> WeightedRuns:
+    def sample(instance: Instance, proposal: Mixture | PhaseTilts, runs: Array) -> WeightedRuns:
         # Other numbers than those of the plain runs, which "auto" looks at first.
         random = stream_of(jax.random.fold_in(job.key, 1), first_run, runs)
-        if isinstance(proposal, Ways):
+        if isinstance(proposal, PhaseTilts):
             # The phases are dealt out in order, so that a chunk seldom holds more than one.
             dtype = instance.means.dtype
             places = (random.runs % job.num_runs).astype(dtype) + random.fold(0).uniform(dtype)
             positions = jnp.minimum(places / job.num_runs.astype(dtype), 1)
             return sample_eliminations(instance, proposal, positions, random.fold(1))
-        if known_tilts(arguments) and _all_must_rise(arguments.task):
-            return lax.cond(proposal.joint, sample_all_above, proposal.sample, instance, random)
-        return proposal.sample(instance, random)
+        whole = proposal.sample(instance, random)
+        if not _has_tails(arguments):
+            return whole
+        tails = tail_log_weights(instance, jnp.asarray(proposal.joint), random.fold(_TAILS))
+        return whole._replace(log_weights=jnp.vstack([whole.log_weights, tails]))
 
-    def chunk(planned: tuple[Instance, Mixture | Ways], runs: Array, wanted: Array) -> Tally:
+    def chunk(planned: tuple[Instance, Mixture | PhaseTilts], runs: Array, wanted: Array) -> Tally:
         return tally_runs(sample(*planned, runs), wanted & (runs < num_wanted))
 
     batch = (instances_of(arguments), job.proposals)
@@ -154,7 +159,10 @@ def _tally(
 def _judge(job: _Job, arguments: Arguments, tallies: list[Tally]) -> ErrorEstimate:
     batch, dtype = instances_of(arguments), arguments.means.dtype
     tally = merge_tallies(jax.tree.map(lambda *parts: jnp.stack(parts, axis=1), *tallies))
-    total, (first, second, fourth) = job.num_runs.astype(dtype), tally.moments.T
+    total = job.num_runs.astype(dtype)
+    if isinstance(job.proposals, Mixture) and _has_tails(arguments):
+        tally = jax.vmap(multiply_tails, (0, 0, 0, None))(batch, job.proposals.joint, tally, total)
+    first, second, fourth = tally.moments.T
     untilted, wrong, capped, illegal = tally.flags.T.astype(dtype)
     status = jnp.where(illegal > 0, Status.INVALID_INPUT.value, batch.status)
     usable, was_run = status == Status.CONVERGED.value, (batch.problem.budget > 0) & (illegal == 0)
@@ -167,7 +175,7 @@ def _judge(job: _Job, arguments: Arguments, tallies: list[Tally]) -> ErrorEstima
     rounding = 2 * epsilon(dtype) * jnp.maximum(magnitudes, jnp.abs(log_probability))
     error = jnp.where(seen & (total > 1), jnp.hypot(sampling, rounding), jnp.inf)
     # With no error seen, all that is known is that the untilted runs had none.
-    ceiling = jnp.where(wrong > 0, 0, jnp.log(-jnp.expm1(math.log(0.025) / untilted)))
+    ceiling = jnp.where(wrong > 0, 0, jnp.log(-jnp.expm1(math.log(TAIL) / untilted)))
     log_probability = jnp.where(seen, log_probability, ceiling)
     low = log_probability - _NORMAL_QUANTILE * error
     high = jnp.where(seen, jnp.minimum(log_probability + _NORMAL_QUANTILE * error, 0), ceiling)
@@ -193,7 +201,7 @@ def _judge(job: _Job, arguments: Arguments, tallies: list[Tally]) -> ErrorEstima
         relative_error=blank(error),
         interval=jnp.stack([blank(low), blank(high)], axis=-1),
         effective_sample_size=blank(effective),
-        reliable=usable & covered & sound & (rounding < 0.05),
+        reliable=usable & covered & sound & (rounding < _MOST_ROUNDING),
         weighted=jnp.ones_like(usable),
         mean_counts=jnp.where(was_run[:, None], tally.pulls / untilted[:, None], jnp.nan),
         capped=jnp.where(was_run, capped / untilted, jnp.nan),
@@ -204,15 +212,11 @@ def _judge(job: _Job, arguments: Arguments, tallies: list[Tally]) -> ErrorEstima
     return unflatten(estimate, arguments.shape)
 
 
-def _magnitude(instance: Instance, proposal: Mixture | Ways) -> Array:
+def _magnitude(instance: Instance, proposal: Mixture | PhaseTilts) -> Array:
     """The size of the terms of a typical log-weight."""
     problem, means = instance.problem, instance.means
     if isinstance(proposal, Mixture):
-        return (
-            proposal.magnitude
-            * problem.budget.astype(means.dtype)
-            / problem.mask.sum().astype(means.dtype)
-        )
+        return proposal.magnitude * (problem.budget / problem.num_arms).astype(means.dtype)
     family, best = problem.task.family, problem.task.answer(means, problem.mask)
     phase = jnp.argmax(jnp.diff(proposal.phases, prepend=0.0))
     level = proposal.anchors[phase]

@@ -1,6 +1,7 @@
 """Likelihood ratios of tilted arms, and what is kept of the weighted runs."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -12,8 +13,10 @@ from jaxbandit._src.numerics.streams import Stream
 
 #: The powers of the weights that are summed: for the mean, its variance, and that one's variance.
 POWERS = (1, 2, 4)
-# A way's probability is known only roughly, so its share blends these powers of it.
+# An error's probability is known only roughly, so its tilt's share blends these powers of it.
 _BLEND = {1.0: 0.75, 0.5: 0.19, 0.0: 0.06}
+# A tilt this many nats from a point is of no use for it, and neither is any further one.
+_OUT_OF_REACH = 14.0
 
 
 class Tilt(NamedTuple):
@@ -42,13 +45,40 @@ def tilt_between(family: Family, means: Array, others: Array, dispersion: Array)
 
 def log_odds_beyond(exponent: Array) -> Array:
     """Roughly the log-odds of a tail for which Chernoff's bound is exp(-exponent)."""
-    return -exponent - jnp.log1p(2.5 * jnp.sqrt(2 * exponent))
+    return -exponent - jnp.log1p(jnp.sqrt(4 * jnp.pi * exponent))  # As for a Gaussian.
 
 
 def blended_shares(odds: Array, where: Array | None = None) -> Array:
     """Shares along the last axis that follow rough log-odds, and starve no entry."""
     blend = (part * jax.nn.softmax(power * odds, where=where) for power, part in _BLEND.items())
     return functools.reduce(jnp.add, blend)
+
+
+def choose_tilts(
+    costs: Array, divergences: Callable[[Array], Array], count: int
+) -> tuple[Array, Array, Array]:
+    """Choose among N errors those to tilt to: each time the one that is served worst.
+
+    An error has a probability of about exp(-cost). A tilt at a divergence d from it draws it
+    exp(d) times too seldom, so it is served the worse the larger d - cost is.
+
+    Args:
+        costs: `(N,)`.
+        divergences: those `(N,)` of all the errors from the one with a given index.
+        count: how many to choose.
+
+    Returns:
+        Their indices `(count,)`; the log-probability that each adds to those before it; and the
+        largest d - cost that is left.
+    """
+
+    def choose(nearest: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
+        added = jnp.log(-jnp.expm1(-nearest)) - costs
+        index = jnp.argmax(added + nearest)
+        return jnp.clip(divergences(index), 0, nearest).at[index].set(0), (index, added[index])
+
+    nearest, chosen = lax.scan(choose, jnp.full_like(costs, _OUT_OF_REACH), length=count)
+    return *chosen, jnp.max(nearest - costs)
 
 
 def cumulative_shares(shares: Array) -> Array:
@@ -79,6 +109,7 @@ class WeightedRuns(NamedTuple):
 
     Attributes:
         log_weights: `(R,)`; the mean of the weights estimates the error. -inf for no error.
+            With `(F, R)`, F probabilities are estimated at once.
         untilted: `(R,)`, the runs that were drawn from the true means.
         wrong: `(R,)`. Like the rest, it need only be right for the untilted runs.
         capped: `(R,)`.
@@ -98,8 +129,8 @@ class Tally(NamedTuple):
     """Sums over some runs.
 
     Attributes:
-        peak: the largest log-weight.
-        moments: `(3,)`, the sums of the `POWERS` of weight / largest weight.
+        peak: the largest log-weight, `()` or `(F,)`.
+        moments: `(3,)` or `(F, 3)`, the sums of the `POWERS` of weight / largest weight.
         flags: `(4,)`, the untilted runs, the wrong and the capped ones of those, and illegal runs.
         pulls: `(K,)`, those of the untilted runs.
         fewest: `(K,)`, the fewest pulls of each arm in any run.
@@ -117,12 +148,12 @@ class Tally(NamedTuple):
 def tally_runs(runs: WeightedRuns, wanted: Array) -> Tally:
     """Sum the `wanted` runs. A NaN weight makes the sums NaN."""
     logs = jnp.where(wanted, runs.log_weights, -jnp.inf)
-    peak, plain = jnp.max(logs), runs.untilted & wanted
-    scaled = jnp.exp(logs - jnp.where(peak > -jnp.inf, peak, 0))
+    peak, plain = jnp.max(logs, axis=-1), runs.untilted & wanted
+    scaled = jnp.exp(logs - jnp.where(peak > -jnp.inf, peak, 0)[..., None])
     flags = jnp.stack([plain, plain & runs.wrong, plain & runs.capped, wanted & runs.illegal])
     return Tally(
         peak=peak,
-        moments=jnp.stack([jnp.sum(scaled**power) for power in POWERS]),
+        moments=jnp.stack([jnp.sum(scaled**power, axis=-1) for power in POWERS], axis=-1),
         flags=jnp.sum(flags, axis=-1, dtype=jnp.int32),
         pulls=jnp.sum(jnp.where(plain, runs.counts, 0).astype(logs.dtype), axis=-1),
         fewest=jnp.min(runs.counts, axis=-1, where=wanted, initial=jnp.iinfo(jnp.int32).max),
@@ -133,9 +164,9 @@ def tally_runs(runs: WeightedRuns, wanted: Array) -> Tally:
 @jax.vmap
 def merge_tallies(parts: Tally) -> Tally:
     """Merge tallies `(B, parts, ...)` along their second axis."""
-    peak = jnp.max(parts.peak)
+    peak = jnp.max(parts.peak, axis=0)
     below = parts.peak - jnp.where(peak > -jnp.inf, peak, 0)
-    scales = jnp.exp(below[:, None] * jnp.array(POWERS, peak.dtype))
+    scales = jnp.exp(below[..., None] * jnp.array(POWERS, peak.dtype))
     return Tally(
         peak=peak,
         moments=jnp.sum(parts.moments * scales, axis=0),

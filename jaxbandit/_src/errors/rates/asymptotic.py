@@ -1,6 +1,7 @@
 """The exact rate at which an algorithm's error falls."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -19,9 +20,9 @@ from jaxbandit._src.errors.rates.overtaking import (
     MAX_HALVING_ARMS,
     MAX_REJECTS_ARMS,
     Ranked,
+    halving_order_costs,
+    halving_orders,
     halving_sizes,
-    halving_way_costs,
-    halving_ways,
     overtaking_cost,
     ranked,
     varies_by_arm,
@@ -36,6 +37,7 @@ from jaxbandit._src.tasks.task import Task
 
 # Finite differences in a schedule overspend a little, and the formula holds there all the same.
 _SPENDING_TOLERANCE = 0.01
+# Phases are costed together up to this many entries, which bounds the memory.
 _ENTRIES_AT_ONCE = 2**16
 
 
@@ -157,17 +159,37 @@ def _elimination_difficulty(
         rounds = jnp.sum(entering > 1, axis=-1, dtype=jnp.int32, keepdims=True)
         shares = 1 / (entering * rounds).astype(means.dtype)
 
-    def one_rate(task: Task, means: Array, mask: Array, shares: Array, rivals: Array) -> Array:
+    def one_rate(inputs: tuple[Task, Array, Array], mask: Array, rivals: Array) -> Array:
+        task, means, shares = inputs
         arms = ranked(task.family, means, mask)
         if own_dispersions and isinstance(algorithm, SequentialHalving):
-            return _cheapest_way(arms, shares, masked)
-        return _cheapest_phase(arms, shares, rivals, own_dispersions)
+            rate = _cheapest_order(arms, shares, masked)
+        else:
+            rate = _cheapest_phase(arms, shares, rivals, own_dispersions)
+        # Neither the rate nor the divergences at dispersion 1 may have lost digits to underflow.
+        least = tiny(rate) / epsilon(rate) * jnp.maximum(arms.precisions.max(), 1)
+        return jnp.where((rate > least) & (rate < 1 / tiny(rate)), rate, jnp.nan)
 
-    task, means, shares = detach_unless(status == Status.CONVERGED.value, (task, means, shares))
-    rates = jax.vmap(one_rate)(task, means, mask, shares, rivals)
-    sound = (rates > tiny(rates) / epsilon(rates)) & jnp.isfinite(rates)
-    difficulty = jnp.where(sound, 1 / jnp.where(sound, rates, 1), jnp.nan)
+    inputs = detach_unless(status == Status.CONVERGED.value, (task, means, shares))
+    difficulty = jax.vmap(functools.partial(_reciprocal, one_rate))(inputs, mask, rivals)
     return blank_unusable(status, difficulty).reshape(shape)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _reciprocal(function: Callable[..., Array], inputs: Any, *rest: Array) -> Array:
+    """1 / function, differentiated through its logarithm, since its square may not fit."""
+    return 1 / function(inputs, *rest)
+
+
+@_reciprocal.defjvp
+def _reciprocal_jvp(function: Any, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    rate, pull_back = jax.vjp(lambda inputs: function(inputs, *primals[1:]), primals[0])
+    value, sound = 1 / rate, ~jnp.isnan(rate)
+
+    def term(log_slope: Array, tangent: Array) -> Array:
+        return jnp.sum(jnp.where(sound, -value * log_slope, 0) * tangent)
+
+    return value, sum(jax.tree.leaves(jax.tree.map(term, *pull_back(value), tangents[0])))
 
 
 def _cheapest_phase(arms: Ranked, shares: Array, rivals: Array, own_dispersions: bool) -> Array:
@@ -182,7 +204,7 @@ def _cheapest_phase(arms: Ranked, shares: Array, rivals: Array, own_dispersions:
     return shares[phase] * overtaking_cost(arms, rivals[phase], own_dispersions)
 
 
-def _cheapest_way(arms: Ranked, shares: Array, masked: bool) -> Array:
-    ways = jnp.asarray(halving_ways(arms.means.size, masked))
-    costs, _ = jax.vmap(halving_way_costs, (None, 0, None))(lax.stop_gradient(arms), ways, shares)
-    return halving_way_costs(arms, ways[jnp.argmin(costs.sum(axis=1))], shares)[0].sum()
+def _cheapest_order(arms: Ranked, shares: Array, masked: bool) -> Array:
+    orders, frozen = jnp.asarray(halving_orders(arms.means.size, masked)), lax.stop_gradient(arms)
+    costs, _ = jax.vmap(halving_order_costs, (None, 0, None))(frozen, orders, shares)
+    return halving_order_costs(arms, orders[jnp.argmin(costs.sum(axis=1))], shares)[0].sum()

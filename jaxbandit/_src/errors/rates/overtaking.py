@@ -45,7 +45,10 @@ def ranked(family: Family, means: Array, mask: Array) -> Ranked:
     means, mask = means[order], mask[order]
     best = family.point(jnp.broadcast_to(means[0], means.shape))
     naturals = family.natural_difference(family.point(means), best, means - means[0])
-    return Ranked(family, means, mask, order, naturals, jnp.ones_like(means) / family.dispersion)
+    # The derivative of a plain 1 / dispersion squares it, which float32 may not hold.
+    fixed = lax.stop_gradient(jnp.ones_like(means) / family.dispersion)
+    ratio = 1 + fixed * (family.dispersion - lax.stop_gradient(family.dispersion))
+    return Ranked(family, means, mask, order, naturals, fixed / ratio)
 
 
 def varies_by_arm(values: Any, mask: Any) -> bool:
@@ -75,74 +78,82 @@ def separation(arms: Ranked, up: Array, down: Array) -> tuple[Array, Array]:
     moves = (up & (upwards > downwards)) | (down & (downwards > upwards))
 
     pooled = jnp.where(moves, precisions, 0)
-    level = jnp.sum(pooled * naturals) / jnp.where(moves.any(), pooled.sum(), 1)
+    shares = pooled * lax.stop_gradient(1 / jnp.where(moves.any(), pooled.max(), 1))
+    level = jnp.sum(shares * naturals) / jnp.where(moves.any(), shares.sum(), 1)
     end, shift = family.tilt(family.point(arms.means[0]), level)
     move = Move(end, shift + (arms.means[0] - arms.means))
     prices = family.divergence(family.point(arms.means), move, "fixed_budget")
     return jnp.sum(pooled * prices), jnp.where(moves, end.mean, arms.means)
 
 
-def overtaking_cost(arms: Ranked, rivals: Array, own_dispersions: bool) -> Array:
-    """The least total divergence that puts this many of the other arms above the best one.
+def overtakings(arms: Ranked, rivals: Array, own_dispersions: bool) -> tuple[Array, Array, Array]:
+    """The S sets of this many rivals that are, at some level, the cheapest to lift to it.
 
     With one dispersion they are the highest ones. Otherwise the arms are Gaussian, and the cheapest
     are those fewest deviations below the level. That order changes only where two scores cross.
+
+    Returns:
+        The sets `(S, K)`, and the cost and the level of each, `(S,)`. They have no derivatives.
     """
-    places = jnp.arange(arms.means.size, dtype=jnp.int32)
+    arms, places = lax.stop_gradient(arms), jnp.arange(arms.means.size, dtype=jnp.int32)
+    ranks = places[None]
+    if own_dispersions and places.size > 2:
+        depths, slopes = arms.naturals, jnp.sqrt(arms.precisions)
+        first, second = (index + 1 for index in np.triu_indices(places.size - 1, 1))
+        scaled = depths * slopes
+        crossings = (scaled[first] - scaled[second]) / (slopes[first] - slopes[second])
+        ends = jnp.stack([depths.min(), depths[0]])
+        edges = jnp.sort(jnp.append(jnp.clip(jnp.nan_to_num(crossings), *ends), ends))
+        scores = ((edges[1:] + edges[:-1])[:, None] / 2 - depths) * slopes
+        scores = jnp.where(arms.mask, scores, jnp.inf).at[:, 0].set(-jnp.inf)
+        ranks = jnp.argsort(jnp.argsort(scores)).astype(jnp.int32)
+    sets = arms.mask & (ranks > 0) & (ranks <= rivals)
+    costs, means = jax.vmap(separation, (None, 0, None))(arms, sets, places == 0)
+    return sets, costs, means[:, 0]
 
-    def cost(arms: Ranked, ranks: Array) -> Array:
-        return separation(arms, arms.mask & (ranks > 0) & (ranks <= rivals), places == 0)[0]
 
-    if not own_dispersions or places.size == 2:
-        return cost(arms, places)
-    frozen = lax.stop_gradient(arms)
-    depths, slopes = frozen.naturals, jnp.sqrt(frozen.precisions)
-    first, second = (index + 1 for index in np.triu_indices(places.size - 1, 1))
-    scaled = depths * slopes
-    crossings = (scaled[first] - scaled[second]) / (slopes[first] - slopes[second])
-    ends = jnp.stack([depths.min(), depths[0]])
-    edges = jnp.sort(jnp.append(jnp.clip(jnp.nan_to_num(crossings), *ends), ends))
-    scores = ((edges[1:] + edges[:-1])[:, None] / 2 - depths) * slopes
-    scores = jnp.where(arms.mask, scores, jnp.inf).at[:, 0].set(-jnp.inf)
-    orders = jnp.argsort(jnp.argsort(scores)).astype(jnp.int32)
-    return cost(arms, orders[jnp.argmin(jax.vmap(cost, (None, 0))(frozen, orders))])
+def overtaking_cost(arms: Ranked, rivals: Array, own_dispersions: bool) -> Array:
+    """The least total divergence that puts this many of the other arms above the best one."""
+    sets, costs, _ = overtakings(arms, rivals, own_dispersions)
+    cheapest = sets[0] if len(sets) == 1 else sets[jnp.argmin(costs)]
+    return separation(arms, cheapest, jnp.arange(arms.means.size) == 0)[0]
 
 
 @functools.cache
-def halving_ways(num_arms: int, masked: bool) -> np.ndarray:
-    """Every way for Sequential Halving to lose arm 0, as the round that drops each arm, `(W, K)`.
+def halving_orders(num_arms: int, masked: bool) -> np.ndarray:
+    """Every order of elimination that loses arm 0, as the round that drops each arm, `(W, K)`.
 
-    An arm that outlasts arm 0 has the round after arm 0's. With `masked`, the ways of every smaller
-    number of arms are included, and the arms that do not exist have -1.
+    An arm that outlasts arm 0 has the round after arm 0's. With `masked`, the orders of every
+    smaller number of arms are included, and the arms that do not exist have -1.
     """
-    ways: list[list[int]] = []
+    orders: list[list[int]] = []
 
     def extend(rounds: list[int], now: int) -> None:
         alive = [arm for arm, last in enumerate(rounds) if last == now]
         for kept in itertools.combinations(alive, (len(alive) + 1) // 2):
             following = [last + (arm in kept) for arm, last in enumerate(rounds)]
             if 0 not in kept:
-                ways.append(following)
+                orders.append(following)
             elif len(kept) > 1:
                 extend(following, now + 1)
 
     for size in range(2 if masked else num_arms, num_arms + 1):
         extend([0] * size + [-1] * (num_arms - size), 0)
-    return np.array(ways, np.int32)
+    return np.array(orders, np.int32)
 
 
-def halving_way_costs(arms: Ranked, way: Array, pulls: Array) -> tuple[Array, Array]:
-    """Each round's cost `(P,)` in one of `halving_ways`, given its pulls, and its means `(P, K)`.
+def halving_order_costs(arms: Ranked, order: Array, pulls: Array) -> tuple[Array, Array]:
+    """Each round's cost `(P,)` and means `(P, K)` in one of `halving_orders`, given its pulls.
 
-    The costs are infinite for a way that is meant for another number of arms.
+    The costs are infinite for an order that is meant for another number of arms.
     """
 
     def one_round(now: Array) -> tuple[Array, Array]:
-        played = now <= way[0]
-        return separation(arms, played & (way > now), played & (way == now))
+        played = now <= order[0]
+        return separation(arms, played & (order > now), played & (order == now))
 
     costs, means = jax.vmap(one_round)(jnp.arange(pulls.size, dtype=jnp.int32))
-    return jnp.where(jnp.all((way >= 0) == arms.mask), pulls * costs, jnp.inf), means
+    return jnp.where(jnp.all((order >= 0) == arms.mask), pulls * costs, jnp.inf), means
 
 
 def halving_sizes(mask: Array) -> tuple[Array, Array]:
