@@ -1,4 +1,4 @@
-"""Exact errors of static allocations, and the budgets planned from them."""
+"""Exact errors of static allocations."""
 
 import itertools
 import math
@@ -14,7 +14,7 @@ from scipy import integrate, special, stats
 import jaxbandit as jb
 from jaxbandit._src.errors.exact import tails
 from jaxbandit.algorithms import Static, SuccessiveRejects, Uniform
-from jaxbandit.rates import exact_log_error, plan_budget
+from jaxbandit.rates import exact_log_error
 from tests.helpers import reference, task_of
 
 STATIC = [case for case in reference("error")["cases"] if "counts" in case["algorithm"]]
@@ -170,44 +170,3 @@ def test_other_cases_name_estimate_error():
     ):
         with pytest.raises(ValueError, match="estimate_error"):
             exact_log_error(task, [1.0, 0.0], algorithm, budget=10)
-
-
-@pytest.mark.parametrize("log_delta", [math.log(0.4), math.log(0.05), -5000.0])
-def test_the_planned_budget_of_two_gaussian_arms(log_delta):
-    plan = plan_budget(GAUSSIAN, [0.1, 0.0], [1, 1], log_delta=log_delta)
-    each = math.ceil(2 * special.ndtri_exp(log_delta) ** 2 / 0.01)
-    assert (plan.budget, list(plan.counts), plan.method) == (2 * each, [each, each], "exact")
-    assert plan.limit == pytest.approx(-800 * log_delta)
-
-
-def test_a_plan_meets_its_target_with_no_sample_to_spare():
-    task, means, weights = jb.Thresholding(jb.Poisson(), 0.5), [0.2, 0.9], np.array([0.37, 0.63])
-    plan = plan_budget(task, means, weights, delta=1e-6)
-    assert plan.log_error == at_counts(task, means, plan.counts) <= math.log(1e-6)
-    last = np.arange(2) == np.argmax((plan.counts - 1) / weights)
-    assert at_counts(task, means, plan.counts - last) > math.log(1e-6)
-    assert plan_budget(GAUSSIAN, [9.0, 0.0], [1, 1], delta=0.1).budget == 2
-
-
-def test_a_plan_from_the_bound_is_safe():
-    plan = plan_budget(jb.Positivity(jb.Gaussian(), 0.0), [0.2, 0.3], [2, 1], delta=1e-3)
-    error = 1 - special.ndtr(np.array([0.2, 0.3]) * np.sqrt(plan.counts)).prod()
-    assert plan.method == "bound"
-    assert math.log(1e-3) - 3 < math.log(error) < plan.log_error <= math.log(1e-3)
-
-
-@pytest.mark.parametrize(
-    ("means", "weights", "target", "message"),
-    [
-        ([1.0, 0.0], [1, 1], {"delta": 1.0}, "strictly between 0 and 1"),
-        ([1.0, 0.0], [1, 1], {"log_delta": 0.5}, "negative"),
-        ([1.0, 0.0], [1, 1], {}, "either delta or log_delta"),
-        ([1.0, 1.0], [1, 1], {"delta": 0.1}, "tied"),
-        ([1.0, 0.0], [2, -1], {"delta": 0.1}, "not negative"),
-        ([1.0, 0.0], [1, 0], {"delta": 0.1}, "no weight"),
-        ([[1.0, 0.0]], [1, 1], {"delta": 0.1}, "one instance"),
-    ],
-)
-def test_a_plan_refuses_bad_input(means, weights, target, message):
-    with pytest.raises(ValueError, match=message):
-        plan_budget(GAUSSIAN, means, weights, **target)

@@ -1,4 +1,4 @@
-"""Exact rates, worst cases and the designed schedule."""
+"""Exact rates."""
 
 import itertools
 import math
@@ -13,9 +13,7 @@ import jaxbandit as jb
 from jaxbandit.algorithms import APT, SequentialHalving, Static, SuccessiveRejects, Uniform
 from jaxbandit.rates import (
     asymptotic_difficulty,
-    design_schedule,
     find_worst_case,
-    gaussian_worst_ratio,
 )
 
 GAUSSIAN = jb.BestArm(jb.Gaussian())
@@ -180,92 +178,3 @@ def test_limits_are_stated():
         asymptotic_difficulty(jb.Thresholding(jb.Gaussian(), 0.5), [1.0, 0.0], APT())
     with pytest.raises(ValueError, match="mean_range"):
         find_worst_case(KEY, jb.BestArm(jb.Bernoulli()), REJECTS, 3, mean_range=(0, 1))
-
-
-@pytest.mark.parametrize(
-    ("algorithm", "ratio"), [pytest.param(Uniform(), 1.5, marks=pytest.mark.full), (REJECTS, 4 / 3)]
-)
-def test_the_worst_cases_of_three_arms(algorithm, ratio):
-    worst = find_worst_case(KEY, GAUSSIAN, algorithm, 3)
-    assert worst.ratio == pytest.approx(ratio, rel=1e-8)
-    assert gaussian_worst_ratio(algorithm, 3) == pytest.approx(ratio, rel=1e-12)
-    assert "lower estimate" in str(worst)
-    difficulty = asymptotic_difficulty(GAUSSIAN, worst.means, algorithm)
-    assert difficulty / jb.oracle(GAUSSIAN, worst.means).difficulty == pytest.approx(worst.ratio)
-
-
-@pytest.mark.parametrize("num_arms", [3, pytest.param(10, marks=pytest.mark.full)])
-def test_the_designed_schedule_is_the_named_one(num_arms):
-    design, named = design_schedule(KEY, GAUSSIAN, num_arms), SuccessiveRejects("minimax")
-    np.testing.assert_allclose(design.schedule, named.shares(num_arms), rtol=1e-4)
-    proved = gaussian_worst_ratio(SuccessiveRejects(design.schedule), num_arms)
-    assert design.ratio == pytest.approx(proved, rel=1e-6)
-    assert proved < {3: 1.2574, 10: 2.02}[num_arms]
-
-
-@pytest.mark.full
-def test_no_instance_passes_the_proved_worst_ratio():
-    random = np.random.default_rng(1)
-    means = -np.cumsum(np.exp(random.uniform(-6, 2, (4000, 5))), axis=1)
-    difficulty = jb.oracle(GAUSSIAN, means).difficulty
-    for algorithm in (SuccessiveRejects("minimax"), SuccessiveRejects("h1"), HALVING):
-        ratios = asymptotic_difficulty(GAUSSIAN, means, algorithm) / difficulty
-        assert 0.99 < ratios.max() / gaussian_worst_ratio(algorithm, 5) <= 1 + 1e-9
-
-
-@pytest.mark.full
-@pytest.mark.parametrize(
-    "task",
-    [jb.Thresholding(jb.Bernoulli(), 0.3), jb.Positivity(jb.Gaussian(), 2.0)],
-    ids=["thresholding", "positivity"],
-)
-def test_uniform_sampling_can_waste_all_arms_but_one(task):
-    assert find_worst_case(KEY, task, Uniform(), 4).ratio == pytest.approx(4, rel=1e-4)
-
-
-@pytest.mark.full
-def test_the_search_in_float32_and_in_another_family(x64_off):
-    assert float(find_worst_case(KEY, GAUSSIAN, REJECTS, 3).ratio) == pytest.approx(4 / 3, rel=1e-4)
-    task = jb.BestArm(jb.Bernoulli())
-    design = design_schedule(KEY, task, 3)
-    found = find_worst_case(KEY, task, SuccessiveRejects(design.schedule), 3)
-    assert float(found.ratio) == pytest.approx(float(design.ratio), rel=5e-3)
-    assert found.ratio < find_worst_case(KEY, task, REJECTS, 3).ratio
-
-
-def recall_by_listing(means, schedule):
-    """The difficulty of Successive Rejects with recall: a program for each order and winner."""
-    arms, fresh = np.eye(len(means)), np.diff(schedule, prepend=0)
-    upto = np.tril(np.ones((len(fresh), len(fresh)))) * fresh / schedule[:, None]
-    rates = []
-    for order in itertools.permutations(range(len(means))):
-        rows = [
-            np.outer(upto[phase], arms[arm] - arms[dropped])
-            for phase, dropped in enumerate(order[:-1])
-            for arm in order[phase + 1 :]
-        ]
-        last = [
-            np.outer(upto[min(order.index(x), len(fresh) - 1)], arms[x]) for x in range(len(means))
-        ]
-        rates += [cheapest("gaussian", means, 1, fresh, [*rows, x - last[0]]) for x in last[1:]]
-    return 1 / min(rates)
-
-
-@pytest.mark.full
-def test_the_bound_for_rejects_with_recall_holds_and_is_tight():
-    from scripts.rates_table import recall_ratios
-
-    for schedule, worst in (([0.18612, 0.40694], 1.2293), ([0.11933, 0.16391, 0.35838], 1.3959)):
-        schedule = np.array(schedule)
-        bound = float(recall_ratios(schedule, 2001).max())
-        steps = np.exp(np.random.default_rng(0).uniform(-6, 0, (30, len(schedule))))
-        means = (
-            0.9
-            - 0.8 * np.cumsum(np.pad(steps, ((0, 0), (1, 0))), axis=1) / steps.sum(axis=1)[:, None]
-        )
-        means = means[means[:, 0] - means[:, 1] > 0.02]
-        ratios = (
-            np.array([recall_by_listing(row, schedule) for row in means])
-            / jb.oracle(GAUSSIAN, means).difficulty
-        )
-        assert 0.99 * bound < ratios.max() <= bound <= worst

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,8 +18,10 @@ from jaxbandit._src.core.pytree import static_field
 from jaxbandit._src.core.results import Result
 from jaxbandit._src.core.status import raise_unless_converged
 from jaxbandit._src.core.validation import as_array, as_dtype, log_target
+from jaxbandit._src.errors.exact.envelope import best_arm_envelope, thresholding_envelope
 from jaxbandit._src.errors.exact.static_error import has_exact_error
 from jaxbandit._src.errors.exact.sums import (
+    DISCRETE,
     Arms,
     SumTooLarge,
     best_arm_log_error,
@@ -35,6 +37,9 @@ from jaxbandit._src.tasks.thresholding import Thresholding
 MAX_PLANNED, MAX_EXACT = 10**15, 2 * 10**9
 #: The search sums a dozen times, so its sums must be smaller than those of `exact_log_error`.
 MAX_EXACT_ARMS, MAX_EXACT_TERMS = 500, 5_000_000
+# The search for the last miss may stop within this share of an earlier one. It first takes
+# _EFFORT / sqrt(budget) steps, since that is how the cost of a sum grows, and never over the most.
+_CLOSE_ENOUGH, _EFFORT, _MOST_STEPS = 0.005, 30_000, 2000
 
 
 class BudgetPlan(Result):
@@ -65,11 +70,12 @@ def plan_budget(
     log_delta: float | None = None,
     mask: Any = None,
 ) -> BudgetPlan:
-    """The fewest samples, in given proportions, whose error is at most delta. It does not trace.
+    """The budget from which on given proportions err at most with delta. It does not trace.
 
-    Arm k gets ceil(t w_k) samples, for a t at which the error meets the target while the counts
-    just before it do not. A discrete family's error rises and falls a little with t, so a slightly
-    smaller budget may also do, and a slightly larger one may not.
+    Arm k gets ceil(t w_k) samples. The error need not fall with t: rare events give it a hump, and
+    whole numbers a sawtooth. The plan meets the target at its t and at every larger one. The counts
+    just before it miss; for a large budget of discrete arms it may instead be up to 0.5% past the
+    last miss. See docs/rare-errors.md for what this rests on.
 
     The error is exact wherever `exact_log_error` is, up to 500 arms, 2e9 samples and 5e6 terms.
     Otherwise it is bounded from above.
@@ -105,8 +111,7 @@ def plan_budget(
         raise ValueError("weights must be finite, not negative, and not all 0")
     costs = costs[costs != np.inf].astype(float)
 
-    def counts_at(scale: float) -> np.ndarray:
-        return np.where(real, np.maximum(np.ceil(scale * shares), 1), 0).astype(np.int64)
+    split = _Split(shares[real])
 
     def bound(scale: float) -> float:
         return float(np.logaddexp.reduce(-scale * costs))
@@ -117,29 +122,16 @@ def plan_budget(
             "arm that matters has no weight"
         )
     limit = -target / costs.min()
-    scale, error = _first_crossing(bound, counts_at, limit, target)
+    scale = _crossing(bound, split, limit, MAX_PLANNED, target)
+    error = bound(scale)
     method: Literal["exact", "bound"] = "bound"
-    known: dict[bytes, float] = {}
-
-    def exact(scale: float) -> float:
-        counts = counts_at(scale)[real]
-        if (name := counts.tobytes()) not in known:
-            known[name] = sum_for(counts)
-        return known[name]
-
-    def sum_for(counts: np.ndarray) -> float:
-        own = np.asarray(means, float)[real]
-        variances = np.broadcast_to(flat.family.dispersion, real.shape)[real].astype(float)
-        arms = Arms(law.of(task.family).name, own, variances, counts, np.zeros(own.size, bool), 0)
-        if isinstance(flat, Thresholding):
-            return thresholding_log_error(arms, flat.threshold[real], answer[real], MAX_EXACT_TERMS)
-        return best_arm_log_error(arms, int(own.argmax()), MAX_EXACT_TERMS)
-
-    if has_exact_error(task) and real.sum() <= MAX_EXACT_ARMS and scale <= MAX_EXACT:
+    if has_exact_error(task) and real.sum() <= MAX_EXACT_ARMS:
+        errors = _ExactErrors(flat, np.asarray(means, float), real, answer, split)
         with contextlib.suppress(SumTooLarge):
-            scale, error = _first_crossing(exact, counts_at, scale, target)
-            method = "exact"
-    counts = counts_at(scale)
+            scale = _last_crossing(errors, min(scale, MAX_EXACT), target)
+            error, method = errors.at(scale), "exact"
+    counts = np.zeros(real.shape, np.int64)
+    counts[real] = split.counts(scale)
     return BudgetPlan(int(counts.sum()), counts, error, method, float(limit))
 
 
@@ -152,26 +144,107 @@ def _costs(task: Task, means: Array, mask: Array, weights: Array) -> tuple[Any, 
     return status, costs, task, task.answer(means, mask)
 
 
-def _first_crossing(
-    log_error: Callable[[float], float],
-    counts_at: Callable[[float], np.ndarray],
-    start: float,
-    target: float,
-) -> tuple[float, float]:
-    """A scale whose error meets the target while that of the counts before it does not."""
+class _Split(NamedTuple):
+    """The counts ceil(t w) of the real arms, as the scale t grows."""
+
+    shares: np.ndarray
+
+    def counts(self, scale: float) -> np.ndarray:
+        return np.maximum(np.ceil(scale * self.shares), 1).astype(np.int64)
+
+    def before(self, scale: float) -> float:
+        """A scale with the previous counts. Arms whose weights differ by rounding step together."""
+        steps = (self.counts(scale) - 1) / np.where(self.shares > 0, self.shares, 1)
+        return max(steps.max() * (1 - 1e-15) - 1e-6, 0)
+
+
+class _ExactErrors:
+    """The log-errors of one instance along a split."""
+
+    def __init__(self, task: Any, means: Any, real: Any, answer: Any, split: _Split) -> None:
+        variances = np.broadcast_to(task.family.dispersion, real.shape)[real].astype(float)
+        none = np.zeros(variances.size, bool)
+        self.arms = Arms(law.of(task.family).name, means[real], variances, none, none, 0)
+        self.split, self.best = split, int(means[real].argmax())
+        self.known: dict[bytes, float] = {}
+        self.sides = (task.threshold[real], answer[real]) if isinstance(task, Thresholding) else ()
+
+    def at(self, scale: float) -> float:
+        return self._sum(self.split.counts(scale))
+
+    def most_between(self, low: float, high: float) -> float:
+        """An envelope of the errors at the scales from `low` to `high`."""
+        fewest, most = self.split.counts(low), self.split.counts(high)
+        arms, is_best = self.arms._replace(counts=fewest), np.arange(most.size) == self.best
+        if arms.family in DISCRETE and self.sides:
+            return thresholding_envelope(arms, most, *self.sides)
+        if arms.family in DISCRETE:
+            return best_arm_envelope(arms, most, self.best)
+        # A continuous error is smooth, but may rise while only the best arm or the others gain.
+        corners = np.where(is_best, fewest, most), np.where(is_best, most, fewest)
+        return max(map(self._sum, (fewest, *(() if self.sides else corners))))
+
+    def _sum(self, counts: np.ndarray) -> float:
+        if (name := counts.tobytes()) not in self.known:
+            arms = self.arms._replace(counts=counts)
+            self.known[name] = (
+                thresholding_log_error(arms, *self.sides, MAX_EXACT_TERMS)
+                if self.sides
+                else best_arm_log_error(arms, self.best, MAX_EXACT_TERMS)
+            )
+        return self.known[name]
+
+
+def _last_crossing(errors: _ExactErrors, safe: float, target: float) -> float:
+    """Go down from a scale beyond which the target is met, by ranges in which it is met too."""
+    split = errors.split
+    found = _crossing(errors.at, split, safe / 2, safe, target)
+    if errors.at(found) > target:
+        raise SumTooLarge(f"the target needs over {MAX_EXACT:.0e} samples")
+    # With equal counts no rule finds the best arm more often, not even one that ignores samples.
+    if not errors.sides and np.ptp(split.shares) == 0:
+        return found
+    width, effort = safe, _EFFORT / math.sqrt(found + 1)
+    for step in range(_MOST_STEPS):
+        if np.array_equal(split.counts(safe), split.counts(found)):
+            break
+        before = split.before(safe)
+        # A range spans a third at most, lest it hold a whole hump.
+        low = min(max(safe - width, safe / 1.5, found), before)
+        single = np.array_equal(split.counts(low), split.counts(before))
+        if (errors.at(low) if single else errors.most_between(low, safe)) <= target:
+            safe, width = low, 1.3 * (safe - low) + single
+        elif single or (step > effort and safe <= found * (1 + _CLOSE_ENOUGH)):
+            break
+        else:
+            width = (safe - low) / 2
+            if step > effort and errors.at(low) > target:
+                found = _crossing(errors.at, split, low, safe, target)
+    return safe
+
+
+def _crossing(
+    log_error: Callable[[float], float], split: _Split, start: float, most: float, target: float
+) -> float:
+    """A scale whose error meets the target while that of the counts before it does not.
+
+    It is past `start` if that misses. It is 0 if no miss was seen, and `most` if only misses were.
+    """
     low, high = (0.0, log_error(0.0)), (start, log_error(start))
-    if low[1] <= target:
-        return low
+    if low[1] <= target and high[1] <= target:
+        return 0.0
     while high[1] > target:
-        low, high = high, (2 * high[0] + 1, log_error(2 * high[0] + 1))
+        if high[0] >= most:
+            return most
+        scale = min(2 * high[0] + 1, most)
+        low, high = high, (scale, log_error(scale))
     for step in itertools.count():
-        width = high[0] - low[0]
-        # Arms of equal weight step up together, so the scales may have to close in instead.
-        if (counts_at(high[0]) - counts_at(low[0])).sum() <= 1 or width <= 1e-6 + 1e-15 * high[0]:
+        before = split.before(high[0])
+        if np.all(split.counts(before) <= split.counts(low[0])):
             break
         # The log-error is nearly straight. Every third step halves, lest one end get stuck.
         share = 0.5 if step % 3 == 2 else (low[1] - target) / (low[1] - high[1])
-        scale = low[0] + width * min(max(share, 0.01), 0.99)
+        scale = min(low[0] + (high[0] - low[0]) * min(max(share, 0.01), 0.99), before)
         probe = (scale, log_error(scale))
         low, high = (low, probe) if probe[1] <= target else (probe, high)
-    return high
+    return high[0]

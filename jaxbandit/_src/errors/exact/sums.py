@@ -1,5 +1,6 @@
 """The exact error of one static allocation, as a sum or a quadrature on the host."""
 
+import functools
 import math
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -15,8 +16,11 @@ MAX_TERMS = 50_000_000
 DISCRETE = ("bernoulli", "poisson")
 # Whatever is left out is this many nats below the result.
 _MARGIN = 36.0
+# The trapezoid rule is then right to float64's precision.
 _POINTS_A_DEVIATION = 4
+_MOST_BISECTIONS = 40
 _LOG_2 = math.log(2)
+_gauss_legendre = functools.cache(np.polynomial.legendre.leggauss)
 
 
 class SumTooLarge(ValueError):
@@ -77,9 +81,7 @@ def thresholding_log_error(
         np.array([log_wrong_side(arm, count) for count in arms.possible_counts(arm)])
         for arm in range(len(arms.means))
     ]
-    scale = max(each.max() for each in logs)
-    chance = _chance_of_any([np.exp(each - scale) for each in logs], np.exp(scale), arms.spare)
-    return min(float(scale + np.log(chance)), 0.0)
+    return min(float(log_chance_of_any(logs, arms.spare)), 0.0)
 
 
 def best_arm_log_error(arms: Arms, best: int, most_terms: int = MAX_TERMS) -> float:
@@ -100,19 +102,26 @@ def best_arm_log_error(arms: Arms, best: int, most_terms: int = MAX_TERMS) -> fl
 
 def _log_error_given_count(arms: Arms, best: int, most_terms: int) -> float:
     """Leave out what Chernoff's bound shows to be negligible beside the result."""
-    points, costs = _meetings(arms, best)
     margin = _MARGIN + math.log(len(arms.means))
-    cut = costs.min() + margin + 12 + math.log1p(costs.min())
+    points, costs = _meetings(arms, best)
+    cut = _first_cut(costs, margin)
     while True:
-        # An arm that may get a spare pull is kept, since it affects who else does.
-        near = costs <= cut
-        rivals = np.flatnonzero(near | arms.tied)
-        low, high = _window(arms, best, np.flatnonzero(near), points[near], cut)
-        value = _sum_over_window(arms, best, rivals, low, high, most_terms)
+        value = _sum_over_window(arms, best, *_window(arms, best, points, costs, cut), most_terms)
         if not margin - value > cut:
             return value
         # With few pulls, whole numbers can make an error far rarer than the bound.
         cut = min(margin - value + 1, 4 * cut)
+
+
+def likely_levels(arms: Arms, best: int) -> tuple[np.ndarray, float, float]:
+    """The rivals, and the ends of the best arm's means, that make all but 1e-6 of the error."""
+    points, costs = _meetings(arms, best)
+    return _window(arms, best, points, costs, _first_cut(costs, math.log(1e6 * len(costs))))
+
+
+def _first_cut(costs: np.ndarray, margin: float) -> float:
+    """An exponent that is likely to be `margin` below the error, which is below its bound."""
+    return costs.min() + margin + 12 + math.log1p(costs.min())
 
 
 def _meetings(arms: Arms, best: int) -> tuple[np.ndarray, np.ndarray]:
@@ -138,9 +147,10 @@ def _exponents(arms: Arms, best: int, rivals: np.ndarray, levels: np.ndarray) ->
 
 
 def _window(
-    arms: Arms, best: int, rivals: np.ndarray, points: np.ndarray, cut: float
-) -> tuple[float, float]:
-    """The best arm's means outside which every rival's exponent is above `cut`."""
+    arms: Arms, best: int, points: np.ndarray, costs: np.ndarray, cut: float
+) -> tuple[np.ndarray, float, float]:
+    """The rivals with an exponent under `cut`, and the ends of the levels at which they have it."""
+    rivals = np.flatnonzero(costs <= cut)
     mean, price = arms.means[best], cut * arms.variances[best] / arms.counts[best]
     ends = {
         "gaussian": (-math.sqrt(2 * price), math.sqrt(2 * price)),
@@ -148,13 +158,18 @@ def _window(
         "poisson": (0, mean + math.sqrt(2 * abs(mean) * price) + price),
         "exponential": (mean * math.exp(-1 - price), 2 * mean * (1 + price)),
     }[arms.family]
+    points = points[rivals]
     inner, outer = np.broadcast_arrays(points, np.array(ends, float)[:, None])
-    for _ in range(40):
-        geometric = arms.family == "exponential"
+    geometric = arms.family == "exponential"
+    for _ in range(_MOST_BISECTIONS):
         middle = np.sqrt(inner) * np.sqrt(outer) if geometric else (inner + outer) / 2
         inside = _exponents(arms, best, rivals, middle) <= cut
         inner, outer = np.where(inside, middle, inner), np.where(inside, outer, middle)
-    return outer[0].min(), outer[1].max()
+        # A window that is a tenth too wide costs less than narrowing it further.
+        if not geometric and np.ptp(outer) <= 1.1 * np.ptp(inner):
+            break
+    # An arm that may get a spare pull is kept, since it affects who else does.
+    return np.flatnonzero((costs <= cut) | arms.tied), outer[0].min(), outer[1].max()
 
 
 def _sum_over_window(
@@ -184,9 +199,8 @@ def _sum_over_window(
     def log_beats(arm: int, own: int) -> np.ndarray:
         """log P(above) and log P(above or level), `(2, size)`."""
         if family == "gaussian":
-            return special.log_ndtr((means[arm] - grid) * math.sqrt(own / arms.variances[arm]))[
-                None
-            ]
+            scores = (means[arm] - grid) * math.sqrt(own / arms.variances[arm])
+            return special.log_ndtr(scores)[None]
         if family == "exponential":
             return tails.log_gamma_tail(own, own * np.exp(grid) / means[arm], up=True)[None]
         whole, rest = np.divmod(grid, count)
@@ -208,16 +222,25 @@ def _sum_over_window(
     chances = [np.exp(each - scale) for each in logs]
 
     # Ties go to the largest of uniform draws. Given the best arm's, the rivals are independent,
-    # and the result is a polynomial in it.
+    # and the result is a polynomial in it, which few nodes integrate unless many arms tie.
     ties = sum(((each[:, -1] - each[:, 0]) * np.exp(scale)).max() for each in chances)
     order = min((len(rivals) + 2) // 2, 7 + int(2.5 * math.sqrt(ties))) if family in DISCRETE else 1
     _check_size(terms + size * states * order // 8, most_terms)
     total = np.zeros(size)
-    for node, mass in zip(*np.polynomial.legendre.leggauss(order), strict=True):
+    for node, mass in zip(*_gauss_legendre(order), strict=True):
         wins = [each[:, 0] + (each[:, -1] - each[:, 0]) * (node + 1) / 2 for each in chances]
         total += mass / 2 * _chance_of_any(wins, np.exp(scale), arms.spare)
     with np.errstate(divide="ignore"):
         return float(np.logaddexp.reduce(masses + scale + np.log(total)))
+
+
+def log_chance_of_any(logs: list[np.ndarray], spare: int) -> np.ndarray:
+    """`_chance_of_any` in logs."""
+    scale = np.max([each.max(axis=0) for each in logs], axis=0)
+    scale = np.where(np.isfinite(scale), scale, 0)
+    chance = _chance_of_any([np.exp(each - scale) for each in logs], np.exp(scale), spare)
+    with np.errstate(divide="ignore"):
+        return scale + np.log(chance)
 
 
 def _chance_of_any(chances: list[np.ndarray], unit: np.ndarray, spare: int) -> np.ndarray:
