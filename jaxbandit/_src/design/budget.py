@@ -37,9 +37,11 @@ from jaxbandit._src.tasks.thresholding import Thresholding
 MAX_PLANNED, MAX_EXACT = 10**15, 2 * 10**9
 #: The search sums a dozen times, so its sums must be smaller than those of `exact_log_error`.
 MAX_EXACT_ARMS, MAX_EXACT_TERMS = 500, 5_000_000
-# The search for the last miss may stop within this share of an earlier one. It first takes
-# _EFFORT / sqrt(budget) steps, since that is how the cost of a sum grows, and never over the most.
-_CLOSE_ENOUGH, _EFFORT, _MOST_STEPS = 0.005, 30_000, 2000
+# Above this budget the search for the last miss stops within this share of an earlier one.
+_LARGE_BUDGET, _CLOSE_ENOUGH = 10_000, 0.01
+# A range of fewer samples is cheaper to check count by count than by its envelope.
+_SHORTEST_RANGE = 4
+_MOST_STEPS = 2000
 
 
 class BudgetPlan(Result):
@@ -74,7 +76,7 @@ def plan_budget(
 
     Arm k gets ceil(t w_k) samples. The error need not fall with t: rare events give it a hump, and
     whole numbers a sawtooth. The plan meets the target at its t and at every larger one. The counts
-    just before it miss; for a large budget of discrete arms it may instead be up to 0.5% past the
+    just before it miss; above 10,000 samples of discrete arms it may instead be up to 1% past the
     last miss. See docs/rare-errors.md for what this rests on.
 
     The error is exact wherever `exact_log_error` is, up to 500 arms, 2e9 samples and 5e6 terms.
@@ -204,21 +206,22 @@ def _last_crossing(errors: _ExactErrors, safe: float, target: float) -> float:
     # With equal counts no rule finds the best arm more often, not even one that ignores samples.
     if not errors.sides and np.ptp(split.shares) == 0:
         return found
-    width, effort = safe, _EFFORT / math.sqrt(found + 1)
-    for step in range(_MOST_STEPS):
-        if np.array_equal(split.counts(safe), split.counts(found)):
+    width, discrete = safe, errors.arms.family in DISCRETE
+    for _ in range(_MOST_STEPS):
+        close = discrete and found > _LARGE_BUDGET and safe <= found * (1 + _CLOSE_ENOUGH)
+        if close or np.array_equal(split.counts(safe), split.counts(found)):
             break
-        before = split.before(safe)
         # A range spans a third at most, lest it hold a whole hump.
-        low = min(max(safe - width, safe / 1.5, found), before)
-        single = np.array_equal(split.counts(low), split.counts(before))
-        if (errors.at(low) if single else errors.most_between(low, safe)) <= target:
-            safe, width = low, 1.3 * (safe - low) + single
-        elif single or (step > effort and safe <= found * (1 + _CLOSE_ENOUGH)):
-            break
+        low, before = max(safe - width, safe / 1.5, found), split.before(safe)
+        if low > before - _SHORTEST_RANGE:
+            if errors.at(before) > target:
+                break
+            safe, width = before, width + 1
+        elif errors.most_between(low, safe) <= target:
+            safe, width = low, 1.3 * (safe - low)
         else:
             width = (safe - low) / 2
-            if step > effort and errors.at(low) > target:
+            if low > found * (1 + _CLOSE_ENOUGH) > _LARGE_BUDGET and errors.at(low) > target:
                 found = _crossing(errors.at, split, low, safe, target)
     return safe
 
