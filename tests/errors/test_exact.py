@@ -2,6 +2,8 @@
 
 import itertools
 import math
+import subprocess
+import sys
 from fractions import Fraction
 
 import jax
@@ -15,7 +17,7 @@ import jaxbandit as jb
 from jaxbandit._src.errors.exact import tails
 from jaxbandit.algorithms import Static, SuccessiveRejects, Uniform
 from jaxbandit.rates import exact_log_error
-from tests.helpers import reference, task_of
+from tests.helpers import ROOT, reference, task_of
 
 STATIC = [case for case in reference("error")["cases"] if "counts" in case["algorithm"]]
 GAUSSIAN = jb.BestArm(jb.Gaussian())
@@ -152,6 +154,42 @@ def test_it_traces_and_differentiates():
     )
     for pair in zip(jax.tree.leaves(got), jax.tree.leaves(expected), strict=True):
         np.testing.assert_allclose(*pair, rtol=1e-6)
+
+
+def test_what_moves_in_steps_has_no_derivative():
+    def by_weight(weight):
+        algorithm = Static(jnp.stack([weight, 1 - weight]))
+        return exact_log_error(GAUSSIAN, [1.0, 0.0], algorithm, budget=100)
+
+    def by_threshold(level):
+        return exact_log_error(jb.Thresholding(jb.Bernoulli(), level), [0.2], Uniform(), budget=9)
+
+    def by_gap(gap):
+        return exact_log_error(GAUSSIAN, jnp.stack([gap, 0.0]), Uniform(), budget=100)
+
+    value, slope = jax.value_and_grad(by_weight)(0.5)
+    assert value == pytest.approx(special.log_ndtr(-5))
+    assert np.isnan([slope, jax.grad(by_threshold)(0.5), jax.hessian(by_gap)(1.0)]).all()
+
+
+def test_float64_survives_a_callback_on_another_thread():
+    """A process of its own, since here x64 is on in every thread."""
+    program = """
+import jax, jax.numpy as jnp, jaxbandit as jb
+
+def error(means, load):
+    means += 0 * (load @ load).sum()  # A long program runs in the background.
+    return jb.exact_log_error(jb.BestArm(jb.Gaussian()), means, jb.Uniform(), budget=4e8)
+
+with jax.enable_x64(True):
+    value, slopes = jax.jit(jax.value_and_grad(error))(jnp.array([1e3 + 1e-3, 1e3]), jnp.eye(400))
+    print(float(value), float(slopes[0]))
+"""
+    run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, cwd=ROOT)
+    assert run.returncode == 0, run.stderr
+    value, slope = map(float, run.stdout.split())
+    assert value == pytest.approx(special.log_ndtr(-10), rel=1e-9)
+    assert slope == pytest.approx(-1e4 * math.exp(stats.norm.logpdf(10) - value), rel=1e-4)
 
 
 def test_a_bad_instance_spoils_no_other_and_alone_is_explained():

@@ -126,7 +126,6 @@ def test_successive_rejects_with_nine_tied_gaps():
     assert_finds(gaussian([0] + [-0.5] * 9, REJECTS, budget), truth)
 
 
-@full
 def test_a_schedule_array_and_the_mean_pulls_agree_with_counting():
     task, means = jb.BestArm(jb.Bernoulli()), [0.2, 0.9, 0.2, 0.1]
     algorithm = SuccessiveRejects([0.1, 0.2, 0.35])
@@ -146,7 +145,7 @@ def test_a_schedule_array_and_the_mean_pulls_agree_with_counting():
 
 
 @full
-def test_halving_finds_an_error_that_needs_a_detour():
+def test_halving_finds_an_error_that_begins_in_an_earlier_round():
     """The noisy lowest arm must first pass its neighbours, and then the best arm."""
     means, deviations = np.array([0.9, 0.5, 0.45, 0.3]), np.array([0.1, 0.1, 0.1, 2.0])
     task = jb.BestArm(jb.Gaussian(deviations**2))
@@ -192,10 +191,22 @@ class EqualPulls(Algorithm):
 
 
 class OwnRejects(SuccessiveRejects):
-    """The sampler does not know what a subclass does."""
+    """The sampler does not know what an override does."""
+
+    def update(self, *arguments):
+        return super().update(*arguments)
 
 
 @full
+def test_a_subclass_that_overrides_nothing_keeps_its_tilts():
+    class Renamed(SuccessiveRejects):
+        name = "renamed"
+
+    task, means = jb.BestArm(jb.Gaussian()), [0.0, -0.5, -0.5]
+    truth = log_lowest_of_all(0.5, REJECTS.phase_pulls(3, 30_000)[0], 2)
+    assert_finds(estimate(task, means, Renamed(), 30_000, num_runs=20_000), truth)
+
+
 def test_an_algorithm_of_ones_own_that_is_static_is_trusted():
     task, means = jb.BestArm(jb.Gaussian()), [0.0, -0.5, -0.5]
     result = estimate(task, means, EqualPulls(), 6000, method="auto")
@@ -214,7 +225,6 @@ def test_tilts_that_miss_the_cheapest_way_are_not_trusted():
     assert not estimate(task, means, OwnRejects(), 30_000, method="auto").weighted
 
 
-@full
 def test_auto_picks_for_each_instance_and_traces():
     task, means = jb.BestArm(jb.Gaussian()), jnp.array([[0.05, 0.0], [2.0, 0.0]])
 

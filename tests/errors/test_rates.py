@@ -169,6 +169,62 @@ def test_float32_keeps_a_small_gap(x64_off):
     assert float(value) == pytest.approx(3 / float(means[0] - means[1]) ** 2, rel=1e-5)
 
 
+@pytest.mark.parametrize("algorithm", [REJECTS, pytest.param(HALVING, marks=pytest.mark.full)])
+def test_float32_at_extreme_scales_is_right_or_nan(x64_off, algorithm):
+    """Means and deviations scaled by a and b scale the difficulty by (b / a)^2."""
+    powers = np.array(list(itertools.product(range(-70, 71, 5), range(-60, 61, 10))))
+    a, b = 2.0 ** powers.T[..., None]
+    means, variances = np.array([1, 0.5, 0]), np.array([1, 2, 3])
+
+    @jax.jit
+    @jax.vmap
+    def solve(means, variances):
+        def difficulty(means, variances):
+            return asymptotic_difficulty(jb.BestArm(jb.Gaussian(variances)), means, algorithm)
+
+        value, slopes = jax.value_and_grad(difficulty, (0, 1))(means, variances)
+        return value[None], *slopes
+
+    found = solve(np.float32(a * means), np.float32(b**2 * variances))
+    # The final between the two highest arms is the cheapest error.
+    unit = 2 * 3 / 0.25 / algorithm.shares(3)[-1] * (b / a) ** 2
+    truths = unit, unit / a * [-4, 4, 0], unit / b**2 * [1 / 3, 1 / 3, 0]
+    solved = ~np.isnan(found[0][:, 0])
+    assert solved[np.abs(powers).max(axis=1) <= 25].all()
+    for values, truth in zip(found, truths, strict=True):
+        values, size = np.asarray(values, float), np.abs(truth).max(axis=1, keepdims=True)
+        right = (np.abs(values - truth) <= 1e-4 * size) | np.isnan(values)
+        fits = (size > 1e-36) & (size < 1e37)
+        assert np.all((right | ~fits)[solved]), powers[solved & ~np.all(right | ~fits, axis=1)]
+
+
+@pytest.mark.parametrize("family", [jb.Exponential(), jb.Poisson()], ids=lambda x: x.name)
+def test_float32_with_extreme_positive_means_is_right_or_nan(x64_off, family):
+    scales, means = 2.0 ** np.arange(-120, 121, 5)[:, None], np.array([1, 0.75, 0.25])
+
+    def difficulty(means):
+        return asymptotic_difficulty(jb.BestArm(family), means, REJECTS)
+
+    values, slopes = jax.jit(jax.vmap(jax.value_and_grad(difficulty)))(np.float32(scales * means))
+    # Scaling changes nothing for waiting times, and speeds counts up.
+    factor = scales ** -float(family.name == "poisson")
+    middle, solved = len(scales) // 2, ~np.isnan(values)
+    expected = rejects_by_listing(family.name, 0.9 * means, 1, REJECTS.shares(3))
+    assert values[middle] == pytest.approx(expected * 0.9 ** (family.name == "poisson"), rel=1e-5)
+    np.testing.assert_allclose((values / factor[:, 0])[solved], values[middle], rtol=1e-4)
+    truths = np.asarray(slopes[middle], float) * factor / scales
+    size = np.abs(truths).max(axis=1, keepdims=True)
+    wrong = (np.abs(np.asarray(slopes) - truths) > 1e-3 * size) & (size > 1e-36) & (size < 1e37)
+    assert not wrong[solved].any(), np.log2(scales[solved & wrong.any(axis=1), 0])
+
+
+def test_second_derivatives():
+    def difficulty(gap):  # 12 / gap^2
+        return asymptotic_difficulty(GAUSSIAN, gap * jnp.array([0.0, -1, -1]), REJECTS)
+
+    assert jax.jit(jax.hessian(difficulty))(0.5) == pytest.approx(72 / 0.5**4)
+
+
 def test_limits_are_stated():
     for algorithm, most in ((REJECTS, 64), (HALVING, 12)):
         spread = np.arange(1.0, most + 2)

@@ -255,3 +255,18 @@ def test_a_batch_flags_what_raises_alone():
 def test_wrong_arguments_name_the_cause(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+def test_a_whole_number_of_samples_has_no_derivative_and_its_bound_has():
+    def sizes(gap):
+        found = minimax.samples_needed(jb.Gaussian(), 0.0, gap, delta=0.5)
+        return found.exact, found.pinsker
+
+    exact, pinsker = jax.jacfwd(sizes)(0.5)
+    assert np.isnan(exact)
+    assert pinsker == pytest.approx(-2 / 0.5**3)
+
+
+def test_one_bad_target_for_a_batch_is_flagged():
+    sizes = minimax.samples_needed(jb.Gaussian(), 0.0, [0.5, 1.0], delta=2.0)
+    assert list(sizes.status) == [jb.Status.INVALID_INPUT] * 2

@@ -134,3 +134,26 @@ def test_no_algorithm_beats_the_bound(algorithm, family):
     assert np.all(found.regret.mean(axis=-1) - 4 * found.standard_error.max(axis=-1) > found.bound)
     assert np.all(found.bound > found.minimax.bound)
     assert np.all(found.minimax.bound > 0)
+
+
+def test_what_rests_on_the_runs_has_no_derivative():
+    task, options = jb.BestArm(jb.Gaussian()), {"budget": 20, "num_runs": 50}
+
+    def decomposition(means, other):
+        result = minimax.simulate_decomposition(KEY, task, means, other, jb.Uniform(), **options)
+        return jnp.stack([result.predicted, result.standard_error])
+
+    means, other = jnp.array([0.5, 0.0]), jnp.array([0.0, 0.0])
+    by_means, by_other = jax.jacrev(decomposition, (0, 1))(means, other)
+    assert np.isnan(by_means).all()
+    # Ten pulls of the first arm give 10 gap^2 / 2, and a noise in proportion to the gap.
+    np.testing.assert_allclose(by_other[:, 0], [-5, -2 * decomposition(means, other)[1]])
+
+    def regrets(gap):
+        result = minimax.two_instance_regret(KEY, jb.Uniform(), num_arms=2, gap=gap, **options)
+        return result.regret, result.pulls, result.gap
+
+    values, slopes = jax.jvp(regrets, (0.1,), (1.0,))
+    np.testing.assert_allclose(values[0], 1)
+    assert np.isnan([*slopes[0], slopes[1]]).all()
+    assert slopes[2] == 1
