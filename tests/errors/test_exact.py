@@ -1,7 +1,9 @@
-"""Exact errors of static allocations, and the budgets planned from them."""
+"""Exact errors of static allocations."""
 
 import itertools
 import math
+import subprocess
+import sys
 from fractions import Fraction
 
 import jax
@@ -14,8 +16,8 @@ from scipy import integrate, special, stats
 import jaxbandit as jb
 from jaxbandit._src.errors.exact import tails
 from jaxbandit.algorithms import Static, SuccessiveRejects, Uniform
-from jaxbandit.rates import exact_log_error, plan_budget
-from tests.helpers import reference, task_of
+from jaxbandit.rates import exact_log_error
+from tests.helpers import ROOT, reference, task_of
 
 STATIC = [case for case in reference("error")["cases"] if "counts" in case["algorithm"]]
 GAUSSIAN = jb.BestArm(jb.Gaussian())
@@ -154,6 +156,42 @@ def test_it_traces_and_differentiates():
         np.testing.assert_allclose(*pair, rtol=1e-6)
 
 
+def test_what_moves_in_steps_has_no_derivative():
+    def by_weight(weight):
+        algorithm = Static(jnp.stack([weight, 1 - weight]))
+        return exact_log_error(GAUSSIAN, [1.0, 0.0], algorithm, budget=100)
+
+    def by_threshold(level):
+        return exact_log_error(jb.Thresholding(jb.Bernoulli(), level), [0.2], Uniform(), budget=9)
+
+    def by_gap(gap):
+        return exact_log_error(GAUSSIAN, jnp.stack([gap, 0.0]), Uniform(), budget=100)
+
+    value, slope = jax.value_and_grad(by_weight)(0.5)
+    assert value == pytest.approx(special.log_ndtr(-5))
+    assert np.isnan([slope, jax.grad(by_threshold)(0.5), jax.hessian(by_gap)(1.0)]).all()
+
+
+def test_float64_survives_a_callback_on_another_thread():
+    """A process of its own, since here x64 is on in every thread."""
+    program = """
+import jax, jax.numpy as jnp, jaxbandit as jb
+
+def error(means, load):
+    means += 0 * (load @ load).sum()  # A long program runs in the background.
+    return jb.exact_log_error(jb.BestArm(jb.Gaussian()), means, jb.Uniform(), budget=4e8)
+
+with jax.enable_x64(True):
+    value, slopes = jax.jit(jax.value_and_grad(error))(jnp.array([1e3 + 1e-3, 1e3]), jnp.eye(400))
+    print(float(value), float(slopes[0]))
+"""
+    run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, cwd=ROOT)
+    assert run.returncode == 0, run.stderr
+    value, slope = map(float, run.stdout.split())
+    assert value == pytest.approx(special.log_ndtr(-10), rel=1e-9)
+    assert slope == pytest.approx(-1e4 * math.exp(stats.norm.logpdf(10) - value), rel=1e-4)
+
+
 def test_a_bad_instance_spoils_no_other_and_alone_is_explained():
     values = exact_log_error(GAUSSIAN, [[1.0, 1.0], [1.0, 0.0], [np.nan, 0.0]], Uniform(), budget=8)
     np.testing.assert_allclose(values, [np.nan, special.log_ndtr(-math.sqrt(2)), np.nan])
@@ -170,44 +208,3 @@ def test_other_cases_name_estimate_error():
     ):
         with pytest.raises(ValueError, match="estimate_error"):
             exact_log_error(task, [1.0, 0.0], algorithm, budget=10)
-
-
-@pytest.mark.parametrize("log_delta", [math.log(0.4), math.log(0.05), -5000.0])
-def test_the_planned_budget_of_two_gaussian_arms(log_delta):
-    plan = plan_budget(GAUSSIAN, [0.1, 0.0], [1, 1], log_delta=log_delta)
-    each = math.ceil(2 * special.ndtri_exp(log_delta) ** 2 / 0.01)
-    assert (plan.budget, list(plan.counts), plan.method) == (2 * each, [each, each], "exact")
-    assert plan.limit == pytest.approx(-800 * log_delta)
-
-
-def test_a_plan_meets_its_target_with_no_sample_to_spare():
-    task, means, weights = jb.Thresholding(jb.Poisson(), 0.5), [0.2, 0.9], np.array([0.37, 0.63])
-    plan = plan_budget(task, means, weights, delta=1e-6)
-    assert plan.log_error == at_counts(task, means, plan.counts) <= math.log(1e-6)
-    last = np.arange(2) == np.argmax((plan.counts - 1) / weights)
-    assert at_counts(task, means, plan.counts - last) > math.log(1e-6)
-    assert plan_budget(GAUSSIAN, [9.0, 0.0], [1, 1], delta=0.1).budget == 2
-
-
-def test_a_plan_from_the_bound_is_safe():
-    plan = plan_budget(jb.Positivity(jb.Gaussian(), 0.0), [0.2, 0.3], [2, 1], delta=1e-3)
-    error = 1 - special.ndtr(np.array([0.2, 0.3]) * np.sqrt(plan.counts)).prod()
-    assert plan.method == "bound"
-    assert math.log(1e-3) - 3 < math.log(error) < plan.log_error <= math.log(1e-3)
-
-
-@pytest.mark.parametrize(
-    ("means", "weights", "target", "message"),
-    [
-        ([1.0, 0.0], [1, 1], {"delta": 1.0}, "strictly between 0 and 1"),
-        ([1.0, 0.0], [1, 1], {"log_delta": 0.5}, "negative"),
-        ([1.0, 0.0], [1, 1], {}, "either delta or log_delta"),
-        ([1.0, 1.0], [1, 1], {"delta": 0.1}, "tied"),
-        ([1.0, 0.0], [2, -1], {"delta": 0.1}, "not negative"),
-        ([1.0, 0.0], [1, 0], {"delta": 0.1}, "no weight"),
-        ([[1.0, 0.0]], [1, 1], {"delta": 0.1}, "one instance"),
-    ],
-)
-def test_a_plan_refuses_bad_input(means, weights, target, message):
-    with pytest.raises(ValueError, match=message):
-        plan_budget(GAUSSIAN, means, weights, **target)
