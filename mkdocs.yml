@@ -32,6 +32,7 @@ nav:
       - oracle.md
       - lower-bounds.md
       - simulation.md
+      - real-rewards.md
       - rare-errors.md
       - minimax.md
       - sweeps.md

@@ -1,5 +1,7 @@
 """The oracle beside SciPy, CVXPY and Numba: Bernoulli best arm, 10 unsorted arms."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +10,13 @@ import jaxbandit as jb
 from scripts.benchmarks.measure import best_seconds, on_cpu, peak_bytes, timed, working_bytes
 
 TASK = jb.BestArm(jb.Bernoulli())
+OTHER_SOLVERS = {
+    "ProjectedGradient": functools.partial(jb.oracle, TASK, solver=jb.ProjectedGradient()),
+    "min_weight 0.02": functools.partial(jb.oracle, TASK, min_weight=0.02),
+    "top-3": functools.partial(jb.oracle, jb.TopM(jb.Bernoulli(), 3)),
+    "half-space": functools.partial(jb.oracle, jb.HalfSpace(jb.Bernoulli(), np.ones(10), 5.0)),
+    "thresholding": functools.partial(jb.oracle, jb.Thresholding(jb.Bernoulli(), 0.5)),
+}
 
 
 def instances(size, num_arms=10):
@@ -92,13 +101,7 @@ def single_solve():
 
 def general_solvers(size=1 << 12):
     means = jnp.asarray(instances(size))
-    sides = {
-        "ProjectedGradient": lambda: jb.oracle(TASK, means, solver=jb.ProjectedGradient()),
-        "min_weight 0.02": lambda: jb.oracle(TASK, means, min_weight=0.02),
-        "top-3": lambda: jb.oracle(jb.TopM(jb.Bernoulli(), 3), means),
-        "half-space": lambda: jb.oracle(jb.HalfSpace(jb.Bernoulli(), np.ones(10), 5.0), means),
-        "thresholding": lambda: jb.oracle(jb.Thresholding(jb.Bernoulli(), 0.5), means),
-    }
+    sides = {name: functools.partial(side, means) for name, side in OTHER_SOLVERS.items()}
     results = {name: side() for name, side in sides.items()}
     for name, seconds in best_seconds(sides, 2).items():
         result = results[name]

@@ -28,15 +28,16 @@ def search_times(family, num_arms, mean_range):
     return jb.verify_certificate(found.certificate()), clock[1] - clock[0], clock[-1] - clock[1]
 
 
-def bounds_a_second(size=4096):
+def ratio_bounds(size=4096):
     """Three Gaussian arms, with one alternative for each way to change the best."""
     rng, task = np.random.default_rng(0), jb.BestArm(jb.Gaussian())
     means = -np.cumsum(rng.uniform(0.1, 1, (size, 3)), axis=-1)
     alternatives = means[:, None] + rng.uniform(3, 9, (size, 2, 1)) * np.eye(3)[1:]
+    return lambda: jb.ratio_lower_bound(task, means, alternatives)
 
-    def run():
-        return jb.ratio_lower_bound(task, means, alternatives)
 
+def bounds_a_second(size=4096):
+    run = ratio_bounds(size)
     run().check()
     return size / best_seconds({"bound": run}, 3)["bound"]
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandit._src.core.validation import check_count
+from jaxbandit._src.core.validation import as_array, check_count
 from jaxbandit._src.sweeps.settings import Settings, array_digest, describe, program_digest
 from jaxbandit._src.tasks.instances import as_means
 
@@ -113,7 +113,7 @@ class StoredMeans:
     def __init__(self, means: Any) -> None:
         self._path = Path(means) if isinstance(means, str | os.PathLike) else None
         self._stamp = self._file_stamp()
-        self._array = None if self._path else np.asarray(means)
+        self._array = None if self._path else np.asarray(as_array(means, "means"))
         shape = self._open().shape
         if len(shape) != 2 or 0 in shape or shape[0] > MAX_ROWS:
             raise ValueError(

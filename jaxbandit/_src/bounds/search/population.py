@@ -27,11 +27,11 @@ from jaxbandit._src.bounds.search.variables import (
 
 T = TypeVar("T")
 
-#: An alternative is idle below this share of the largest, or if its spending is this near another's.
+#: An alternative is idle below this share of the largest, or if it spends this like another.
 _IDLE_SHARE, _REPEAT_DISTANCE = 1e-4, 0.02
 #: Learning rates are drawn between these.
 _GENTLE_RATE, _BOLD_RATE = 0.01, 0.12
-#: The chances that a fresh start is spread out, that a mutant changes gaps, and that one gap changes.
+#: The chances that a new start is spread out, that a mutant changes gaps, and that a gap changes.
 _SPREAD_OUT_CHANCE, _JUMP_CHANCE, _ARM_JUMP_CHANCE = 0.4, 0.5, 0.3
 _FIXED_INSTANCE_RATES = (0.06, 0.06, 0.04, 0.04, 0.02, 0.01)
 _FIXED_INSTANCE_STEPS = 400
