@@ -1,6 +1,7 @@
 """start, ask and tell."""
 
 import pickle
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -150,3 +151,12 @@ def test_a_pickle_names_its_format_and_keeps_its_float_type():
         pickle.loads(stored.replace(b"jaxbandit-experiment/1", b"jaxbandit-experiment/9"))
     with jax.enable_x64(False), pytest.raises(ValueError, match="float64 turned off"):
         pickle.loads(stored)
+
+
+def test_a_stored_run_carries_on():
+    """Successive Rejects on 3 arms with a budget of 300, pickled after the sums (30, 10, 50)."""
+    stored = pickle.loads(Path(__file__).with_name("experiment-1.pickle").read_bytes())
+    stored, pulls = stored.ask()
+    assert (stored.counts.tolist(), pulls.tolist()) == ([75, 75, 75], [37, 0, 37])
+    ended = stored.tell(pulls, [30, 0, 5])
+    assert (bool(ended.done), int(ended.answer)) == (True, 0)

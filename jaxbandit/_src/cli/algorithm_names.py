@@ -7,6 +7,7 @@ from jaxbandit import algorithms
 from jaxbandit._src.cli.batches import Batch
 from jaxbandit._src.cli.lists import is_list, parse_list
 from jaxbandit._src.cli.messages import InputError
+from jaxbandit._src.core.capabilities import keeps
 from jaxbandit.algorithms import Algorithm
 from jaxbandit.allocation import oracle
 
@@ -42,6 +43,16 @@ class Choice(NamedTuple):
 
     label: str
     algorithm: Algorithm
+
+    @property
+    def stops_early(self) -> bool:
+        """Whether it has a stopping rule."""
+        return not keeps(type(self.algorithm), Algorithm, ["finished"])
+
+    @property
+    def for_regret(self) -> bool:
+        """Whether it is made to keep the regret low."""
+        return isinstance(self.algorithm, algorithms.UCB | algorithms.EpsilonGreedy)
 
     def for_batch(self, batch: Batch) -> Algorithm:
         """The algorithm, with the oracle's weights for these experiments if it was asked for."""

@@ -88,7 +88,7 @@ def command(
     experiments = read_experiments(source, question)
     records, panels = _simulate(experiments, choices, budgets, runs, seed, cast(Method, method))
     heading = describe(experiments[0], f"Runs: {runs:,}. Seed: {seed}.")
-    printer = functools.partial(_print_results, grouped=source.group is not None)
+    printer = functools.partial(_print_results, choices=choices, grouped=source.group is not None)
     output.deliver(records, _rows(records), panels, heading, printer)
     if all(record["problem"] for record in records):
         raise typer.Exit(NO_RESULT)
@@ -174,9 +174,7 @@ def _record(
     counts = np.asarray(estimate.mean_counts)[: len(experiment.arms)]
     # With no error seen there is only an upper bound. A stopping rule has no fixed-budget ratio.
     seen = estimate.effective_sample_size > 0
-    rated = (
-        seen and solution.status == Status.CONVERGED and choice.algorithm.name != "track_and_stop"
-    )
+    rated = seen and solution.status == Status.CONVERGED and not choice.stops_early
     return {
         "group": experiment.group,
         "algorithm": choice.label,
@@ -217,7 +215,7 @@ def _rows(records: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
         yield row
 
 
-def _print_results(records: list[dict[str, Any]], *, grouped: bool) -> None:
+def _print_results(records: list[dict[str, Any]], *, choices: list[Choice], grouped: bool) -> None:
     columns = {
         "group": lambda record: shorten(record["group"]),
         "algorithm": lambda record: shorten(record["algorithm"], 32),
@@ -230,14 +228,10 @@ def _print_results(records: list[dict[str, Any]], *, grouped: bool) -> None:
         "capped": lambda record: figure(record["capped"], 3),
         "regret": lambda record: figure(record["mean_regret"]),
     }
-    names = {record["algorithm"].partition(":")[0] for record in records}
-    hidden = {
-        "group": not grouped,
-        "pulls": "track_and_stop" not in names,
-        "capped": "track_and_stop" not in names,
-        "regret": names.isdisjoint({"ucb", "epsilon_greedy"}),
-    }
-    header = [name for name in columns if not hidden.get(name)]
+    stops = any(choice.stops_early for choice in choices)
+    regret = any(choice.for_regret for choice in choices)
+    shown = {"group": grouped, "pulls": stops, "capped": stops, "regret": regret}
+    header = [name for name in columns if shown.get(name, True)]
     print()
     rows = [[columns[name](record) for name in header] for record in records[:_ROWS_SHOWN]]
     print_table(header, rows, left=("group", "algorithm", "method"))

@@ -1,7 +1,6 @@
 """The exact rate at which an algorithm's error falls."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -31,6 +30,7 @@ from jaxbandit._src.experiment.problems import check_algorithm
 from jaxbandit._src.families.family import differs_only_in_dispersion
 from jaxbandit._src.families.gaussian import Gaussian
 from jaxbandit._src.numerics.elementary import epsilon, tiny
+from jaxbandit._src.numerics.scaling import reciprocal
 from jaxbandit._src.oracle.given_weights import static_difficulty
 from jaxbandit._src.tasks.instances import blank_unusable, checked, flatten
 from jaxbandit._src.tasks.task import Task
@@ -171,25 +171,8 @@ def _elimination_difficulty(
         return jnp.where((rate > least) & (rate < 1 / tiny(rate)), rate, jnp.nan)
 
     inputs = detach_unless(status == Status.CONVERGED.value, (task, means, shares))
-    difficulty = jax.vmap(functools.partial(_reciprocal, one_rate))(inputs, mask, rivals)
+    difficulty = jax.vmap(functools.partial(reciprocal, one_rate))(inputs, mask, rivals)
     return blank_unusable(status, difficulty).reshape(shape)
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _reciprocal(function: Callable[..., Array], inputs: Any, *rest: Array) -> Array:
-    """1 / function, differentiated through its logarithm, since its square may not fit."""
-    return 1 / function(inputs, *rest)
-
-
-@_reciprocal.defjvp
-def _reciprocal_jvp(function: Any, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    rate, pull_back = jax.vjp(lambda inputs: function(inputs, *primals[1:]), primals[0])
-    value, sound = 1 / rate, ~jnp.isnan(rate)
-
-    def term(log_slope: Array, tangent: Array) -> Array:
-        return jnp.sum(jnp.where(sound, -value * log_slope, 0) * tangent)
-
-    return value, sum(jax.tree.leaves(jax.tree.map(term, *pull_back(value), tangents[0])))
 
 
 def _cheapest_phase(arms: Ranked, shares: Array, rivals: Array, own_dispersions: bool) -> Array:
