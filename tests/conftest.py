@@ -1,6 +1,7 @@
-"""Shared set-up: float64, a cache of compiled programs, and the --full flag."""
+"""Shared set-up: float64, a cache of compiled programs, and the slower tiers of tests."""
 
 import gc
+import itertools
 import os
 from pathlib import Path
 
@@ -15,18 +16,20 @@ jax.config.update("jax_enable_x64", True)
 
 
 def pytest_addoption(parser):
-    parser.addoption("--full", action="store_true", help="also run the tests marked `full`")
+    parser.addoption("--slow", action="store_true", help="also run the tests marked `slow`")
+    parser.addoption("--full", action="store_true", help="run all tests")
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "full: too slow for the default run; needs --full")
+    config.addinivalue_line("markers", "slow: run by CI, and with --slow or --full")
+    config.addinivalue_line("markers", "full: too slow even for CI; needs --full")
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--full"):
-        for item in items:
-            if "full" in item.keywords:
-                item.add_marker(pytest.mark.skip(reason="needs --full"))
+    left_out = ["full"] if config.getoption("--slow") else ["full", "slow"]
+    for item, tier in itertools.product(items, [] if config.getoption("--full") else left_out):
+        if item.get_closest_marker(tier):
+            item.add_marker(pytest.mark.skip(reason=f"needs --{tier}"))
 
 
 @pytest.fixture

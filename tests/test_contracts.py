@@ -21,14 +21,17 @@ TABLE = [[1 / 3, 1 / 3, 1 / 3], [0.45, 0.45, 0.1]]
 full = pytest.mark.full
 
 
+@pytest.mark.slow
 def test_a_linear_task():
     check_task(KEY, LINEAR, FEATURES[:, 0])
 
 
+@pytest.mark.slow
 def test_a_task_with_several_right_answers():
     check_task(KEY, toys.GoodEnough(jb.Gaussian(), 0.15), [0.5, 0.45, 0.2])
 
 
+@pytest.mark.slow
 def test_mixed_bernoulli_and_poisson_arms():
     check_family(KEY, toys.CoinsAndCounts([1, 0, 1]), MEANS)
 
@@ -37,6 +40,7 @@ def test_a_batched_rule_with_a_table_of_parameters():
     check_algorithm(KEY, GAUSSIAN, MEANS, toys.SharesByRank(TABLE), budget=600)
 
 
+@pytest.mark.slow
 def test_a_top_two_rule_with_a_stopping_rule():
     algorithm = Until(toys.TopTwo(), LikelihoodRatio(0.2))
     check_algorithm(KEY, GAUSSIAN, 4 * MEANS, algorithm, budget=100)
@@ -87,6 +91,7 @@ def test_the_built_in_algorithms(algorithm):
     check_algorithm(KEY, task, MEANS, algorithm, budget=120)
 
 
+@pytest.mark.slow
 def test_the_toys_match_their_closed_forms():
     batch = jnp.stack([FEATURES, 2 * FEATURES])
     result = jb.oracle(LINEAR.replace(features=batch), batch[..., 0]).check()
@@ -168,6 +173,7 @@ class Optimist(toys.SharesByRank):
 capabilities.rate.declare(Optimist, lambda task, means, algorithm, mask: 20.0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algorithm", "message"),
     [

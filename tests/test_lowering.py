@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.extend import source_info_util
+from jax.extend.core import jaxprs_in_params
 
 import jaxbandit as jb
 from jaxbandit import algorithms
@@ -23,16 +25,26 @@ def full(*values):
     return pytest.param(*values, marks=pytest.mark.full)
 
 
+def doubles(program):
+    """The steps that touch a float64. Python's own numbers are weak, and take the other's type."""
+    for step in program.eqns:
+        types = [value.aval for value in (*step.invars, *step.outvars)]
+        if any(getattr(of, "dtype", None) == np.float64 and not of.weak_type for of in types):
+            yield step.primitive.name, source_info_util.summarize(step.source_info)
+        for inner in jaxprs_in_params(step.params):
+            yield from doubles(inner)
+
+
 def assert_lowers(function, *arguments):
     """A TPU has no 64-bit numbers and no calls back to the host, and rounds matrix products."""
     with pytest.MonkeyPatch.context() as patch:
         # Block sizes are chosen by the default backend, so trace what an accelerator would.
         patch.setattr(jax, "default_backend", lambda: "tpu")
-        exported = jax.export.export(jax.jit(function), platforms=("tpu", "cuda"))(*arguments)
+        function = jax.jit(function)
+        exported = jax.export.export(function, platforms=("tpu", "cuda"))(*arguments)
+        assert not list(doubles(function.trace(*arguments).jaxpr.jaxpr))[:3]
     text = exported.mlir_module()
     assert exported.platforms == ("tpu", "cuda")
-    wide = [line.strip() for line in text.splitlines() if "f64>" in line]
-    assert not wide, wide[:3]
     assert "callback" not in " ".join(re.findall(r"custom_call @(\w+)", text))
     products = re.findall(r"stablehlo\.dot_general.*f32>", text)
     assert all("HIGHEST" in product for product in products)
@@ -44,10 +56,15 @@ def test_the_check_fails_on_what_a_tpu_would_get_wrong():
         assert_lowers(lambda means: means @ means.T, MEANS)
     with pytest.raises(AssertionError):
         assert_lowers(lambda means: means * np.float64(2), MEANS)
+    with pytest.raises(AssertionError):
+        assert_lowers(
+            lambda m: jax.lax.map(lambda row: row + jnp.ones(4), m).astype(m.dtype), MEANS
+        )
     with pytest.raises((AssertionError, NotImplementedError, ValueError)):
         assert_lowers(lambda means: jax.pure_callback(np.sqrt, MEANS, means), MEANS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("task", "options"),
     [

@@ -132,6 +132,7 @@ def test_theorem_2(name):
     assert 1 < left <= right
 
 
+@pytest.mark.slow
 def test_ucb_has_logarithmic_regret_and_constant_exploration_linear():
     gaps = max(MEANS) - np.array(MEANS)
     ucb, greedy = (run(algorithm, MEANS, 3000) for algorithm in (UCB(), EpsilonGreedy(0.5)))
@@ -147,6 +148,7 @@ def stop(means, budget, **target):
     return jax.device_get(runs.check())
 
 
+@pytest.mark.slow
 def test_track_and_stop_agrees_with_a_direct_version():
     means, weights_of = [0.3, 0.8, 0.15], functools.cache(direct.confidence_weights)
     runs = stop(means, 60, delta=0.2)

@@ -52,6 +52,7 @@ def test_the_bound_is_the_linear_programs_and_its_certificate_proves_it():
     assert_proved(result)
 
 
+@pytest.mark.slow
 def test_projected_gradient_alone_agrees_and_an_early_stop_is_flagged_but_valid():
     def solve(max_steps):
         solver = ProjectedGradient(max_steps=max_steps)
@@ -66,6 +67,7 @@ def test_projected_gradient_alone_agrees_and_an_early_stop_is_flagged_but_valid(
     assert_proved(early)
 
 
+@pytest.mark.slow
 def test_gradients_match_differences_and_a_bad_instance_spoils_nothing():
     def total(variance, means, alternatives):
         result = ratio_lower_bound(jb.BestArm(jb.Gaussian(variance)), means, alternatives)
@@ -174,6 +176,7 @@ def test_every_task_and_family_is_proved_and_stays_below_k(task):
         assert_proved(result, slack=1e-9, index=index)
 
 
+@pytest.mark.slow
 def test_float32_bounds_are_proved_too(x64_off):
     task = jb.Thresholding(jb.Bernoulli(), 0.3)
     result = ratio_lower_bound(task, *random_problems(task, np.random.default_rng(3), np.float32))
@@ -211,6 +214,7 @@ def test_theorem_10_at_1e_minus_300_by_the_verifier():
     assert verify_certificate(certificate) == pytest.approx(claims["values"]["1e-300"], rel=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "size", [2, 3, *(pytest.param(size, marks=pytest.mark.full) for size in (5, 10, 30, 100, 1000))]
 )

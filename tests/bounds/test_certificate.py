@@ -285,6 +285,7 @@ def mutated(certificate, rng):
     return result
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "limit"),
     [

@@ -37,6 +37,7 @@ for line in sys.argv[1:]:
 """
 
 
+@pytest.mark.slow
 def test_float64_goes_to_the_host_and_float32_stays_on_the_accelerator(tmp_path):
     task = "--task thresholding --threshold 0"
     lines = [

@@ -144,6 +144,7 @@ def test_the_exit_code_is_one_if_nothing_was_solved(oracle):
     assert (result.code, result.groups[0]["status"]) == (1, "tied")
 
 
+@pytest.mark.slow
 def test_min_weight_is_kept_or_reported_per_group(oracle):
     table = "g,mean\na,-1\na,2\nb,-1\nb,2\nb,3\n"
     options = ("--task", "positivity", "--threshold", 0, "--min-weight", 0.4, "--json")
@@ -153,6 +154,7 @@ def test_min_weight_is_kept_or_reported_per_group(oracle):
     assert (three["status"], "at most 1/3" in three["problem"]) == ("invalid_input", True)
 
 
+@pytest.mark.slow
 def test_a_normal_may_be_a_column_of_groups_of_unequal_size(oracle):
     table = "g,mean,u\na,1,1\na,2,-3\nb,1,1\nb,1,2\nb,1,1\n"
     options = ("--task", "half-space", "--normal", "u", "--offset", -1, "--json")
@@ -186,6 +188,7 @@ def _typed(case):
     return [*case["means"], *options]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", _reference_cases())
 def test_options_reach_the_reference_values(oracle, case):
     (group,) = oracle(*_typed(case), "--json").groups
@@ -299,6 +302,7 @@ def test_one_huge_group_does_not_pad_thousands_of_small_ones():
             assert np.array_equal(means[mask], experiments[position].means)
 
 
+@pytest.mark.slow
 def test_a_fresh_process_works_in_float64_on_an_ascii_terminal():
     arguments = ["oracle", "1.000000001", "1", "--arm", "café,tea"]
     done = subprocess.run(
@@ -313,6 +317,7 @@ def test_a_fresh_process_works_in_float64_on_an_ascii_terminal():
     assert "caf\\xe9" in done.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not SHARED_DATA.is_dir(), reason="the data sets are not distributed")
 def test_real_tables(oracle):
     options = ("--group", "contest", "--successes", "funny", "--trials", "count", "--json")

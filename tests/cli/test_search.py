@@ -31,6 +31,7 @@ def interrupt_at_round(monkeypatch, number):
     monkeypatch.setattr(search, "run_round", interrupted)
 
 
+@pytest.mark.slow
 def test_search_writes_a_certificate_that_verify_accepts(run):
     code, out, _ = run(QUICK)
     assert code == 0

@@ -67,6 +67,7 @@ def test_a_table_keeps_its_groups_in_order(command, tmp_path):
     np.testing.assert_allclose(results["difficulty"], [6, 6.5, 4])
 
 
+@pytest.mark.slow
 def test_simulations(command):
     line = "0 -0.5 --job simulate --algorithm uniform --budget 16 --runs 2e4 --out a"
     assert command(line)[0] == 0

@@ -16,6 +16,7 @@ from jaxbandit.rates import (
 from tests.errors.test_rates import GAUSSIAN, HALVING, KEY, REJECTS, cheapest
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algorithm", "ratio"), [pytest.param(Uniform(), 1.5, marks=pytest.mark.full), (REJECTS, 4 / 3)]
 )
@@ -28,6 +29,7 @@ def test_the_worst_cases_of_three_arms(algorithm, ratio):
     assert difficulty / jb.oracle(GAUSSIAN, worst.means).difficulty == pytest.approx(worst.ratio)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("num_arms", [3, pytest.param(10, marks=pytest.mark.full)])
 def test_the_designed_schedule_is_the_named_one(num_arms):
     design, named = design_schedule(KEY, GAUSSIAN, num_arms), SuccessiveRejects("minimax")

@@ -156,6 +156,7 @@ def test_it_traces_and_differentiates():
         np.testing.assert_allclose(*pair, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_what_moves_in_steps_has_no_derivative():
     def by_weight(weight):
         algorithm = Static(jnp.stack([weight, 1 - weight]))
@@ -172,6 +173,7 @@ def test_what_moves_in_steps_has_no_derivative():
     assert np.isnan([slope, jax.grad(by_threshold)(0.5), jax.hessian(by_gap)(1.0)]).all()
 
 
+@pytest.mark.slow
 def test_float64_survives_a_callback_on_another_thread():
     """A process of its own, since here x64 is on in every thread."""
     program = """

@@ -78,6 +78,7 @@ def gaussian(means, algorithm, budget, variances=None, **options):
     return estimate(jb.BestArm(family), means, algorithm, budget, mask=mask, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("index", [13, 20, 27, 84, 111, 132, 133])
 def test_some_reference_cases(index):
     assert_finds(solve_case(CASES[index]), CASES[index]["log_error"])
@@ -126,6 +127,7 @@ def test_successive_rejects_with_nine_tied_gaps():
     assert_finds(gaussian([0] + [-0.5] * 9, REJECTS, budget), truth)
 
 
+@pytest.mark.slow
 def test_a_schedule_array_and_the_mean_pulls_agree_with_counting():
     task, means = jb.BestArm(jb.Bernoulli()), [0.2, 0.9, 0.2, 0.1]
     algorithm = SuccessiveRejects([0.1, 0.2, 0.35])
@@ -169,6 +171,7 @@ def test_positivity_with_six_low_arms_and_with_none():
     assert_finds(estimate(task, np.abs(means), Uniform(), 8 * 10**6), truth)
 
 
+@pytest.mark.slow
 def test_few_runs_are_not_trusted_and_no_error_gives_only_a_bound():
     task, means = jb.BestArm(jb.Gaussian()), [[1.0, 0.0], [1.0, 1.0], [np.nan, 0.0]]
     results = [estimate(task, means, Uniform(), 400, num_runs=2, seed=seed) for seed in range(20)]
@@ -207,6 +210,7 @@ def test_a_subclass_that_overrides_nothing_keeps_its_tilts():
     assert_finds(estimate(task, means, Renamed(), 30_000, num_runs=20_000), truth)
 
 
+@pytest.mark.slow
 def test_an_algorithm_of_ones_own_that_is_static_is_trusted():
     task, means = jb.BestArm(jb.Gaussian()), [0.0, -0.5, -0.5]
     result = estimate(task, means, EqualPulls(), 6000, method="auto")
@@ -225,6 +229,7 @@ def test_tilts_that_miss_the_cheapest_way_are_not_trusted():
     assert not estimate(task, means, OwnRejects(), 30_000, method="auto").weighted
 
 
+@pytest.mark.slow
 def test_auto_picks_for_each_instance_and_traces():
     task, means = jb.BestArm(jb.Gaussian()), jnp.array([[0.05, 0.0], [2.0, 0.0]])
 

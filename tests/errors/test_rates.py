@@ -95,6 +95,7 @@ def test_the_known_difficulties_of_successive_rejects():
     np.testing.assert_allclose(values, [48, 535 / 6], rtol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", [jb.Bernoulli(), jb.Poisson(), jb.Exponential()])
 def test_each_family_against_every_order_of_elimination(family):
     means = np.array([[0.3, 0.8, 0.5, 0.45], [0.2, 0.21, 0.7, 0.2]])
@@ -126,6 +127,7 @@ def test_unequal_variances_against_every_order_of_elimination():
         assert halving[row] == pytest.approx(halving_by_listing(*own), rel=1e-6)
 
 
+@pytest.mark.slow
 def test_two_thousand_arms_with_equal_gaps():
     means = np.append(1.0, np.zeros(1999))
     value = asymptotic_difficulty(jb.BestArm(jb.Gaussian(np.ones(2000))), means, REJECTS)
@@ -139,6 +141,7 @@ def test_static_allocations():
     np.testing.assert_allclose(values, [8, 12.5])
 
 
+@pytest.mark.slow
 def test_derivatives_in_the_means_the_variances_and_the_schedule():
     @jax.jit
     def difficulty(x):
@@ -198,6 +201,7 @@ def test_float32_at_extreme_scales_is_right_or_nan(x64_off, algorithm):
         assert np.all((right | ~fits)[solved]), powers[solved & ~np.all(right | ~fits, axis=1)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", [jb.Exponential(), jb.Poisson()], ids=lambda x: x.name)
 def test_float32_with_extreme_positive_means_is_right_or_nan(x64_off, family):
     scales, means = 2.0 ** np.arange(-120, 121, 5)[:, None], np.array([1, 0.75, 0.25])

@@ -158,6 +158,7 @@ def log_halving_error(means, variances, budget):
     return special.logsumexp(terms)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_sequential_halving_with_errors_of_like_cost(seed):
     random, budget, cases = np.random.default_rng(seed), 2400, []
@@ -251,6 +252,7 @@ def test_a_half_space_of_two_arms_is_their_best_arm(family):
     assert_right(estimate(jb.HalfSpace(family, [1, -1]), means, algorithm, 2000), truths)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spare", [0, 7])
 @pytest.mark.parametrize("family", families(quick="bernoulli"))
 def test_positivity_with_thirty_arms(family, spare):

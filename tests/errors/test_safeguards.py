@@ -17,6 +17,7 @@ def assert_near(estimate, truth):
     assert abs(estimate.log_probability - truth) < 4 * estimate.relative_error
 
 
+@pytest.mark.slow
 def test_fixed_pulls_with_another_answer_are_not_trusted_at_depth():
     class Biased(jb.Algorithm):
         def num_steps(self, problem):
@@ -50,6 +51,7 @@ def test_a_half_space_tells_single_successes_apart_in_float32(x64_off):
     assert_near(jb.estimate_error(KEY, task, means, jb.Uniform(), **options), truth)
 
 
+@pytest.mark.slow
 def test_an_estimate_has_no_derivative():
     def log_error(gap):
         options = {"budget": 100, "num_runs": 500, "method": "plain"}

@@ -100,6 +100,7 @@ def test_numbers_that_cannot_be_right_are_refused(pulls, sums, message):
         rejects().tell(pulls, sums)
 
 
+@pytest.mark.slow
 def test_it_runs_under_jit_and_vmap_where_bad_rewards_become_a_status():
     def experiment(key, means):
         def step(x):
@@ -115,6 +116,7 @@ def test_it_runs_under_jit_and_vmap_where_bad_rewards_become_a_status():
     np.testing.assert_array_equal(found, [[0, 1, -1], [20, 20, 0], [0, 0, jb.Status.INVALID_INPUT]])
 
 
+@pytest.mark.slow
 def test_a_batch_with_masks_on_a_family_without_a_sampler():
     task = jb.Thresholding(toys.NegativeBinomial(2.0), [[1.5], [2.5]])
     mask = np.array([[True, True, True], [False, True, True]])

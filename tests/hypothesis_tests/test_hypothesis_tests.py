@@ -67,11 +67,13 @@ def best_test(name, cases=CASES):
     return minimax.likelihood_ratio_test(FAMILIES[name], p, q, num_samples=n)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FAMILIES)
 def test_the_errors_and_the_total_variation_keep_their_digits(name):
     np.testing.assert_allclose(outputs(best_test(name).check()), exact_table(name), rtol=1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", [name if name == "bernoulli" else pytest.param(name, marks=full) for name in FAMILIES]
 )
@@ -142,6 +144,7 @@ def test_the_rule_of_a_family_has_the_stated_errors():
     np.testing.assert_allclose((under_q * ~rejects).sum(0), np.exp(test.log_type_two), rtol=1e-11)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", [name if name == "poisson" else pytest.param(name, marks=full) for name in FAMILIES]
 )

@@ -105,6 +105,7 @@ def assert_close(derivative, expected, tolerance):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("solve", "point"), PROBLEMS)
 def test_gradient_hessian_and_jacobian(solve, point):
     @jax.jit

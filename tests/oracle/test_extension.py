@@ -99,6 +99,7 @@ def test_a_new_family_is_accurate_in_float32_at_a_small_gap(x64_off):
     assert float(result.difficulty) == pytest.approx(exact, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_a_new_task_is_solved_and_differentiated():
     def difficulty(means):
         return jb.oracle(Ranking(Geometric()), means).difficulty

@@ -43,6 +43,7 @@ def test_positivity_lifts_all_low_arms_together():
     assert jb.static_difficulty(task, MEANS, WEIGHTS) == pytest.approx(1 / rate, rel=1e-12)
 
 
+@pytest.mark.slow
 def test_a_nonconvex_half_space_finds_the_global_minimum_of_a_fine_grid():
     rng = np.random.default_rng(0)
     weights, offsets = rng.dirichlet(np.ones(3), 60), rng.uniform(3.1, 20, 60)
@@ -84,6 +85,7 @@ def test_lemma_15():
     np.testing.assert_allclose(result.weights, np.abs(normal) * deviations, rtol=1e-13)
 
 
+@pytest.mark.slow
 def test_lemma_20_bounds_bernoulli_arms_and_is_exact_for_gaussian_ones():
     means = np.random.default_rng(0).uniform(0.001, 0.999, (500, 2))
     ratios = jb.oracle(jb.BestArm(jb.Bernoulli()), means).lower
@@ -110,6 +112,7 @@ def test_proxies_by_hand():
     np.testing.assert_allclose(jb.h_delta(means, mask=mask), [8 + 2 * total, np.inf, np.nan])
 
 
+@pytest.mark.slow
 def test_equal_gaps_against_h_delta():
     for count, ratio in CLAIMS["h_over_h_delta"]["equal_gaps"].items():
         means, mask = -np.minimum(np.arange(10_000.0), 1), np.arange(10_000) < int(count)

@@ -62,6 +62,7 @@ def test_the_weights_attain_the_bracket_and_no_others_beat_it(task, setting):
         assert np.all(jb.static_difficulty(task, MEANS, weights, setting=setting) >= result.lower)
 
 
+@pytest.mark.slow
 @each_task
 @pytest.mark.parametrize("padding", [np.nan, np.inf, 0.5, -7.0])
 def test_a_masked_result_equals_the_unpadded_one(task, setting, padding):
@@ -95,6 +96,7 @@ def test_masked_gradients_equal_the_unpadded_ones():
         assert np.all(long[~mask] == 0)
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None, database=None)
 @given(st.lists(st.floats(1e-6, 1e3), min_size=1, max_size=7))
 def test_h_delta_is_within_a_factor_of_two(gaps):
@@ -105,6 +107,7 @@ def test_h_delta_is_within_a_factor_of_two(gaps):
     assert result.lower <= 2 * proxy
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", [None, jb.ProjectedGradient()], ids=["tuned", "gradient"])
 @pytest.mark.parametrize("num_arms", [2, 3, 4, 10])
 def test_a_floor_costs_positivity_a_known_share_of_its_rate(num_arms, solver):
@@ -115,6 +118,7 @@ def test_a_floor_costs_positivity_a_known_share_of_its_rate(num_arms, solver):
     assert kept == pytest.approx(1 - (num_arms - 1) / 20, rel=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("floor", [0.1, *(pytest.param(x, marks=full) for x in (1e-9, 0.199, 0.2))])
 def test_both_solvers_agree_on_best_arm_with_a_floor(floor):
     task = jb.BestArm(jb.Bernoulli())
@@ -141,6 +145,7 @@ def test_the_bracket_holds_at_every_step_limit_and_with_another_optimizer():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("optimizer", "dtype", "least_share"),
     [
@@ -177,6 +182,7 @@ def test_new_values_compile_nothing():
         jb.oracle(task, MEANS[0] * value, solver=solver, min_weight=value / 10).check()
 
 
+@pytest.mark.slow
 def test_a_result_does_not_depend_on_its_batch():
     task = jb.BestArm(jb.Bernoulli())
     means = np.random.default_rng(1).uniform(0.01, 0.99, (3, 5001, ARMS))

@@ -57,6 +57,7 @@ def test_float64_is_within_1e_8_with_the_weights(cases):
             np.testing.assert_allclose(result.weights, case["weights"], rtol=1e-7, atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cases", selections(1, (2, 1, 1, 1, 1)))
 def test_float32_is_within_1e_4(cases, x64_off):
     for case, result in solved(cases, np.float32):
@@ -64,6 +65,7 @@ def test_float32_is_within_1e_4(cases, x64_off):
         assert result.converged or "nonconvex" in case["tags"], case["id"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cases", selections(2, (2, 1, 1, 1, 1)))
 def test_projected_gradient_converges_or_says_so(cases):
     for case, result in solved(cases, np.float64, solver=jb.ProjectedGradient()):
@@ -72,6 +74,7 @@ def test_projected_gradient_converges_or_says_so(cases):
             assert result.converged, case["id"]
 
 
+@pytest.mark.slow
 def test_a_nonconvex_case_is_bracketed_and_not_certified():
     cases = [case for case in CASES if "nonconvex" in case["tags"]]
     for case, result in solved(cases, np.float64):
@@ -88,6 +91,7 @@ def awkward_combinations():
                 yield pytest.param(family, task, setting, marks=marks)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("family_name", "task_name", "setting"), list(awkward_combinations()))
 def test_float32_brackets_hold_the_float64_value(family_name, task_name, setting):
     task, means, mask = random_batch(0, family_name, task_name, 500)

@@ -100,6 +100,7 @@ def test_given_weights(family, task, setting):
         assert_right_or_nan(costs, times_two_to(expected[1], -power), 0.3)
 
 
+@pytest.mark.slow
 def test_exponential_top_m_is_the_same_at_any_scale(x64_off):
     means = np.ldexp(np.float32([1, 0.9999, 0.9998, 0.9997]), [[0], [-65], [-125], [127]])
     result = jb.oracle(jb.TopM(jb.Exponential(), 2), means).check()
@@ -130,6 +131,7 @@ def test_the_two_arm_bound(dtype):
     assert_right_or_nan(found, times_two_to(expected, power), 0.6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "family",
     ["gaussian", *(pytest.param(name, marks=pytest.mark.full) for name in FAMILY_NAMES[1:])],
@@ -165,6 +167,7 @@ def test_gradients_whose_difficulty_cannot_be_squared(mode, x64_off):
     np.testing.assert_allclose(slopes[0, 3], [-192, 192, 0], rtol=1e-5)  # of 12 / gap^2
 
 
+@pytest.mark.slow
 @each(("gaussian", "thresholding", "fixed_budget"), alternate=True)
 def test_gradients_are_right_or_nan(family, task, setting):
     def difficulties(instances):

@@ -136,6 +136,7 @@ def test_no_algorithm_beats_the_bound(algorithm, family):
     assert np.all(found.minimax.bound > 0)
 
 
+@pytest.mark.slow
 def test_what_rests_on_the_runs_has_no_derivative():
     task, options = jb.BestArm(jb.Gaussian()), {"budget": 20, "num_runs": 50}
 

@@ -77,6 +77,7 @@ def test_flags(release, monkeypatch):
         assert set(flags) <= set(surface.flags(command))
 
 
+@pytest.mark.slow
 @each_release
 @pytest.mark.parametrize("call", surface.CALLS)
 def test_output_keys(release, call, tmp_path):
@@ -102,6 +103,7 @@ def test_a_stored_sweep_opens_and_resumes(release, name, tmp_path):
         np.testing.assert_allclose(resumed[field], stored[field], rtol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page",
     [

@@ -56,6 +56,7 @@ def assert_same(first, second):
         np.testing.assert_allclose(left, right, rtol=1e-6 * (left.dtype.kind == "f"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algorithm", "errors", "their_runs", "rounding"),
     [
@@ -124,6 +125,7 @@ def test_the_exact_errors_above_one_in_a_thousand():
             assert np.all(np.asarray(runs.counts)[:, :size] == spec["counts"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "means"),
     [
@@ -221,6 +223,7 @@ def test_a_users_algorithm_that_pulls_one_arm_at_a_time(family, means, error):
     assert np.all(runs.counts == 5)
 
 
+@pytest.mark.slow
 def test_a_users_algorithm_in_phases_is_batched():
     means, options = [0.0, -0.5, -0.5], {"budget": 100, "num_runs": 50_000}
     runs = simulate(KEY, GAUSSIAN, means, TwoStages(np.array([0.3, 0.6])), **options).check()
@@ -269,6 +272,7 @@ class OnePhase(Algorithm):
         return Phase(self.pulls.astype(jnp.int32), jnp.ones(history.counts.shape, bool))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "algorithm", [Insistent(), Impatient(), OnePhase([2, 4]), OnePhase([2, -1])]
 )
@@ -423,23 +427,6 @@ def test_a_proposal_reaches_a_rare_error():
 
     value = estimate(check_arguments(GAUSSIAN, means, Uniform(), 400))
     assert value / stats.norm.sf(10) == pytest.approx(1, abs=0.05)
-
-
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
-@pytest.mark.parametrize(
-    ("task", "algorithm"),
-    [
-        (BERNOULLI, SuccessiveRejects()),
-        (jb.Thresholding(jb.Gaussian(), 0.45), APT()),
-        pytest.param(jb.BestArm(jb.Exponential()), SequentialHalving(), marks=full),
-        pytest.param(jb.TopM(jb.Poisson(), 2), Uniform(), marks=full),
-        pytest.param(BERNOULLI, TrackAndStop(0.1), marks=full),
-    ],
-)
-def test_it_lowers_for_accelerators_in_float32(x64_off, platform, task, algorithm):
-    run = jax.jit(lambda means: simulate(KEY, task, means, algorithm, budget=100, num_runs=64))
-    text = run.trace(jnp.array([0.5, 0.4, 0.3])).lower(lowering_platforms=(platform,)).as_text()
-    assert "while" in text and "callback" not in text and "f64" not in text
 
 
 def test_the_program_does_not_grow_with_the_arms_or_the_budget():

@@ -104,6 +104,7 @@ def on_three_devices(name, folder):
     print(len(used))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     ["oracle", *(pytest.param(name, marks=pytest.mark.full) for name in ("simulation", "search"))],
@@ -139,6 +140,7 @@ def as_one_of_two_hosts(address, rank, parent):
         sweep(QUICK, instances(), parent / "fails", progress=lambda *_: 1 / (1 - rank))
 
 
+@pytest.mark.slow
 def test_two_hosts_give_the_bits_of_one_device_and_fail_together(tmp_path):
     address = loopback_address()
     with (
@@ -159,6 +161,7 @@ def slowing_down(folder):
     sweep(QUICK, instances(), folder, chunk_size=50, progress=report)
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_resumes_to_the_files_of_an_unbroken_one(tmp_path):
     killed, unbroken = tmp_path / "killed", tmp_path / "unbroken"
     options = {"chunk_size": 50, "devices": jax.devices("cpu")[:1]}

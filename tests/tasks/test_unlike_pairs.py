@@ -75,6 +75,7 @@ class Tweedie(jb.Family):
         return x * (self.natural(x) - self.natural(y)) - (x**rest - y**rest) / rest
 
 
+@pytest.mark.slow
 def test_a_meeting_that_is_only_a_local_minimum_is_not_trusted():
     """A steady arm and one whose variance grows fast: they meet near one mean or near the other."""
     family, means = Tweedie([0.0, 4.0]), np.array([10.0, 1.0])

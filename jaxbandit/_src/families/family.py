@@ -112,8 +112,10 @@ class Family(Node, abc.ABC):
         at_end = (y == self.lower) | (y == self.upper) | jnp.isinf(x) | self._excluded(x)
         value = jnp.where(at_end, jnp.where(x == y, 0, jnp.inf).astype(dtype), value)
         inside = (jnp.minimum(x, y) >= self.lower) & (jnp.maximum(x, y) <= self.upper)
-        # A denormal counts as 0, which is right only beside a much larger mean.
+        # A denormal counts as 0: right only beside a much larger mean, and if KL is finite there.
+        singular = _is_denormal(y) | (_is_denormal(x) & (self._degree_near_zero != 1))
         flushed = (_is_denormal(x) | _is_denormal(y)) & _near_underflow(x, y)
+        flushed |= singular & (self.lower == 0)
         return jnp.where(inside & ~flushed & (self.dispersion > 0), value, jnp.nan)
 
     def _kl(self, x: Array, y: Array, dispersion: Array) -> Array:

@@ -30,7 +30,7 @@ from jaxbandit._src.experiment.problems import check_algorithm
 from jaxbandit._src.families.family import differs_only_in_dispersion
 from jaxbandit._src.families.gaussian import Gaussian
 from jaxbandit._src.numerics.elementary import epsilon, tiny
-from jaxbandit._src.numerics.scaling import reciprocal
+from jaxbandit._src.numerics.scaling import keeps_digits, reciprocal
 from jaxbandit._src.oracle.given_weights import static_difficulty
 from jaxbandit._src.tasks.instances import blank_unusable, checked, flatten
 from jaxbandit._src.tasks.task import Task
@@ -168,7 +168,7 @@ def _elimination_difficulty(
             rate = _cheapest_phase(arms, shares, rivals, own_dispersions)
         # Neither the rate nor the divergences at dispersion 1 may have lost digits to underflow.
         least = tiny(rate) / epsilon(rate) * jnp.maximum(arms.precisions.max(), 1)
-        return jnp.where((rate > least) & (rate < 1 / tiny(rate)), rate, jnp.nan)
+        return jnp.where((rate > least) & keeps_digits(1 / rate), rate, jnp.nan)
 
     inputs = detach_unless(status == Status.CONVERGED.value, (task, means, shares))
     difficulty = jax.vmap(functools.partial(reciprocal, one_rate))(inputs, mask, rivals)
