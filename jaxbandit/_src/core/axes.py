@@ -57,7 +57,9 @@ def batch_shape(node: Node, means: Any, *others: Node, **per_arm_arrays: Any) ->
     """The batch axes to which the means, the parameters and further `(..., K)` arrays broadcast."""
     *shape, num_arms = means.shape
     groups = [parameters_of(each) for each in (node, *others)]
-    groups.append([(name, value, (ARM,)) for name, value in per_arm_arrays.items()])
+    groups.append(
+        [(name, value, (ARM,)) for name, value in per_arm_arrays.items() if value is not None]
+    )
     for group in groups:
         lengths = {ARM: num_arms}
         for name, value, axes in group:
@@ -72,7 +74,8 @@ def batch_shape(node: Node, means: Any, *others: Node, **per_arm_arrays: Any) ->
                     f"{name} has shape {np.shape(value)}, which does not fit means of shape "
                     f"{means.shape}: {_rule(axes, lengths)}"
                 )
-            shape = list(np.broadcast_shapes(shape, batch))
+            if batch:
+                shape = list(np.broadcast_shapes(shape, batch))
     return tuple(shape)
 
 

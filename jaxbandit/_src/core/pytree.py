@@ -1,6 +1,7 @@
 """Frozen dataclasses that JAX can trace, batch and differentiate."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
@@ -92,7 +93,10 @@ class Node:
 
 def fields_of(node: Any) -> tuple[dataclasses.Field[Any], ...]:
     """`dataclasses.fields`, which type checkers do not know that a `Node` has."""
-    return dataclasses.fields(node)
+    return _fields_of_class(type(node))
+
+
+_fields_of_class = functools.cache(dataclasses.fields)
 
 
 def with_fields(node: N, **changes: Any) -> N:

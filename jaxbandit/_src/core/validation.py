@@ -22,7 +22,7 @@ def is_traced(tree: Any) -> bool:
 
 def as_array(value: Any, name: str, dtype: Any = None) -> Any:
     """A JAX array if the value holds one, and otherwise a NumPy array. `dtype` is a hint."""
-    if isinstance(value, jax.Array):
+    if type(value) is np.ndarray or isinstance(value, jax.Array):
         return value
     leaves = jax.tree.leaves(value)
     if any(np.ma.is_masked(leaf) for leaf in leaves):

@@ -115,7 +115,7 @@ def _screen(task: Task, means: Array, mask: Array) -> Array:
 
 def _warn_if_rounding_matters(means: Any, dtype: Any, name: str, task: Task | None) -> None:
     """JAX narrows silently, which may bend a gap or the distance to an end of the range."""
-    if is_traced(means):
+    if means.dtype == dtype == np.float64 or is_traced(means):
         return
     if task is None or is_traced(task):
         task = BestArm(Gaussian())
