@@ -49,6 +49,8 @@ def find_root(function: Callable[[Array], tuple[Array, Array]], start: Array) ->
         following = jnp.where(trusted, proposal, fallback)
         improved = ~search.done & (jnp.abs(residual) < search.best_residual)
         done = search.done | (jnp.abs(residual) <= 4 * eps) | (jnp.abs(newton) <= eps)
+        # This near the root, a step that fails shows that the residual is all rounding.
+        done |= (jnp.abs(residual) <= 16 * eps) & ~(trusted & improved)
         done |= (above <= below * (1 + 2 * eps)) | ~jnp.isfinite(following) | (following == 0)
         return _Search(
             x=jnp.where(done, x, following),

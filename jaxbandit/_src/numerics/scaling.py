@@ -36,7 +36,7 @@ def power_of_two(n: Array, dtype: Any) -> Array:
 
 def shifted(x: Array, n: Array) -> Array:
     """x 2^n, which is exact wherever it is normal, even if 2^n is not."""
-    third = n // 3
+    third = lax.div(n, jnp.full_like(n, 3))
     factor = power_of_two(third, x.dtype)
     return x * factor * factor * power_of_two(n - 2 * third, x.dtype)
 
