@@ -79,13 +79,14 @@ def check_task(key: Array, task: Task, means: Any) -> None:
         means: `(K,)`, not tied, with a difficulty from about 10 to 1e6.
     """
     task, means = _one_instance(task, means)
-    real = np.ones(means.shape, bool)
+    real = jnp.ones(means.shape, bool)
 
     def is_right(point: Array) -> Array:
         return task.is_correct(task.answer(point, real), means, real)
 
     _require(is_right(means), "is_correct must accept the task's own answer")
-    for setting in get_args(Setting) if has_one_answer(task) else ["fixed_budget"]:
+    settings: tuple[Setting, ...] = get_args(Setting) if has_one_answer(task) else ("fixed_budget",)
+    for setting in settings:
         found = closest_alternatives(task, means, real / real.size, setting=setting)
         points = found.means[found.exists]
         pair = (points, means) if setting == "fixed_budget" else (means, points)
@@ -100,7 +101,7 @@ def check_task(key: Array, task: Task, means: Any) -> None:
             is_right(nearer), "just short of the closest alternative, the answer must be right"
         )
 
-    arms, mask = np.arange(real.size + 1) % real.size, np.append(real, False)
+    arms, mask = jnp.arange(real.size + 1) % real.size, jnp.append(real, False)
     padded = oracle(take_arms(task, arms), jnp.append(means, jnp.nan), mask=mask)
     weights = padded.check().weights[:-1]
     difficulty = asymptotic_difficulty(task, means, Static(weights))
@@ -132,7 +133,7 @@ def check_algorithm(
         budget: one at which it errs in well under half of the runs.
     """
     task, means = _one_instance(task, means)
-    real = np.ones(means.shape, bool)
+    real = jnp.ones(means.shape, bool)
     closest = closest_alternatives(task, means, real / real.size).closest
     other = jnp.where(task.family.contains(2 * closest - means).all(), 2 * closest - means, closest)
     runs = simulate(key, task, jnp.stack([means, other]), algorithm, budget=budget, num_runs=2000)

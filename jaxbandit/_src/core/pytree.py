@@ -96,7 +96,7 @@ def fields_of(node: Any) -> tuple[dataclasses.Field[Any], ...]:
     return _fields_of_class(type(node))
 
 
-_fields_of_class = functools.cache(dataclasses.fields)
+_fields_of_class: Any = functools.cache(dataclasses.fields)
 
 
 def with_fields(node: N, **changes: Any) -> N:

@@ -184,8 +184,8 @@ class Family(Node, abc.ABC):
         if not (_is_endless(self.lower) and _is_endless(self.upper)):
             share = textbook / (1 + jnp.abs(x.mean))
             cancelled = ~near & ~(share > _CANCELLED)
-            family, *ends = lax.stop_gradient((self, x.mean, y.mean))
-            mended = family._kl_in_short_moves(*ends, cancelled)
+            family, first, second = lax.stop_gradient((self, x.mean, y.mean))
+            mended = family._kl_in_short_moves(first, second, cancelled)
             cancelled &= ~(jnp.isnan(mended) & (share > _CANCELLED**2))
             textbook = jnp.where(cancelled, with_value(mended, textbook), textbook)
         return jnp.where(near, integral, textbook)
@@ -209,7 +209,8 @@ class Family(Node, abc.ABC):
             return jnp.any(state[2]) & (state[3] < 2 * jnp.finfo(x.dtype).nmant)
 
         start = jnp.broadcast_to(y, wanted.shape), jnp.zeros(wanted.shape, x.dtype), wanted
-        _, total, running, _ = lax.while_loop(unfinished, advance, (*start, jnp.int32(0)))
+        state: tuple[Array, ...] = (*start, jnp.int32(0))
+        _, total, running, _ = lax.while_loop(unfinished, advance, state)
         return jnp.where(running, jnp.nan, total)
 
     def natural_difference(self, x: Point, y: Point, difference: Array) -> Array:

@@ -128,7 +128,7 @@ def samples_needed(
     if (delta is None) == (log_delta is None):
         raise TypeError("give either delta or log_delta")
     # As a batch of one, a bad target is flagged like any other bad case.
-    target = log_target(*(None if value is None else [value] for value in (delta, log_delta)))[0]
+    target = (log_target(None, [log_delta]) if delta is None else log_target([delta], None))[0]
     family, p, q, log_delta = as_arrays(family, p, q, target)
     if isinstance(family, Finite):
         most = _enough_samples(p, q, log_delta)

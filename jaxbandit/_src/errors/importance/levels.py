@@ -77,7 +77,7 @@ def plan_phase_tilts(instance: Instance, *, unequal: bool) -> PhaseTilts:
     alike = jnp.all(arms.precisions == arms.precisions[0])
     rejects = isinstance(algorithm, SuccessiveRejects)
     listed = unequal and means.size <= (MAX_REJECTS_ARMS if rejects else MAX_HALVING_ARMS)
-    if rejects:
+    if isinstance(algorithm, SuccessiveRejects):
         listed &= law.of(problem.task.family) is Gaussian
         rivals = jnp.maximum(problem.num_arms - 1 - jnp.arange(means.size - 1, dtype=jnp.int32), 0)
         entering, pulls = jnp.full_like(rivals, means.size), problem.plan[:-1]
@@ -89,9 +89,10 @@ def plan_phase_tilts(instance: Instance, *, unequal: bool) -> PhaseTilts:
         pulls = problem.plan[: rivals.size]
     pulls = jnp.where((rivals > 0) & (problem.budget > 0), pulls, 0)
 
-    levels, scores, anchors, tries, costs, left = lax.map(
-        lambda each: _levels(arms, *each, listed and rejects), (pulls, rivals, entering)
-    )
+    def of_phase(phase: tuple[Array, Array, Array]) -> tuple[Array, ...]:
+        return _levels(arms, *phase, listed and rejects)
+
+    levels, scores, anchors, tries, costs, left = lax.map(of_phase, (pulls, rivals, entering))
     odds, cheapest = scores.max(axis=1), jnp.min(costs, where=rivals > 0, initial=jnp.inf)
     shares = blended_shares(scores, scores > -jnp.inf) * (1 - _DEFENSIVE)
     shares = jnp.pad(shares, ((0, 0), (0, 1)), constant_values=_DEFENSIVE)

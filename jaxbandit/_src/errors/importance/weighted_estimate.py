@@ -161,7 +161,8 @@ def _judge(job: _Job, arguments: Arguments, tallies: list[Tally]) -> ErrorEstima
     tally = merge_tallies(jax.tree.map(lambda *parts: jnp.stack(parts, axis=1), *tallies))
     total = job.num_runs.astype(dtype)
     if isinstance(job.proposals, Mixture) and _has_tails(arguments):
-        tally = jax.vmap(multiply_tails, (0, 0, 0, None))(batch, job.proposals.joint, tally, total)
+        joint = jnp.asarray(job.proposals.joint)
+        tally = jax.vmap(multiply_tails, (0, 0, 0, None))(batch, joint, tally, total)
     first, second, fourth = tally.moments.T
     untilted, wrong, capped, illegal = tally.flags.T.astype(dtype)
     status = jnp.where(illegal > 0, Status.INVALID_INPUT.value, batch.status)
