@@ -132,6 +132,7 @@ class HalfPriced(jb.Thresholding):
         return found._replace(divergences=found.divergences / 2)
 
 
+@capabilities.errors_are_pieces.declare
 class ShiftedAnswer(jb.Thresholding):
     def answer(self, means, mask):
         return super().answer(means - 0.05, mask)

@@ -89,6 +89,7 @@ def check_task(key: Array, task: Task, means: Any) -> None:
     for setting in settings:
         found = closest_alternatives(task, means, real / real.size, setting=setting)
         points = found.means[found.exists]
+        _require(jnp.isfinite(points), "its pieces must fit its answer, and have finite points")
         pair = (points, means) if setting == "fixed_budget" else (means, points)
         cost = task.family.kl(*pair).mean(axis=-1)
         _require_close(

@@ -11,6 +11,7 @@ from jaxbandit import capabilities
 from jaxbandit._src.core.capabilities import exact_answer, law, sampler, solver
 from jaxbandit._src.tasks.task import has_its_pieces
 from jaxbandit.capabilities import Capability
+from jaxbandit.contracts import ContractError, check_task
 from tests import toys
 
 KEY, GAUSSIAN = jax.random.key(0), jb.BestArm(jb.Gaussian())
@@ -114,6 +115,66 @@ def test_a_static_rule_serves_the_changed_question_but_its_tilts_are_not_trusted
     runs = jb.simulate(KEY, task, [1, 0.5, 0], jb.Uniform(), budget=3000, num_runs=10)
     assert runs.answers.tolist() == [2] * 10 and runs.correct.all()
     assert not has_its_pieces(task) and has_its_pieces(GAUSSIAN)
+
+
+class Shifted(jb.Thresholding):
+    def answer(self, means, mask):
+        return mask & (means > self.threshold + 0.3)
+
+
+class Bottom(jb.TopM):
+    def answer(self, means, mask):
+        return super().answer(-means, mask)
+
+
+class Lenient(jb.BestArm):
+    def is_correct(self, answer, means, mask):
+        return means[answer] >= jnp.max(jnp.where(mask, means, -jnp.inf)) - 0.2
+
+
+class Central(jb.BestArm):
+    def answer(self, means, mask):
+        return jnp.argmin(jnp.where(mask, abs(means - 0.46), jnp.inf))
+
+
+@pytest.mark.parametrize(
+    ("kind", "arguments"),
+    [
+        (Shifted, [0.5]),
+        pytest.param(Bottom, [1], marks=pytest.mark.slow),
+        pytest.param(Lenient, [], marks=pytest.mark.slow),
+        pytest.param(Central, [], marks=pytest.mark.slow),
+    ],
+)
+def test_a_new_question_never_gets_its_parents_numbers(kind, arguments):
+    task, means, equal = kind(jb.Gaussian(), *arguments), [1, 0.9, 0], np.ones(3) / 3
+    with pytest.warns(UserWarning, match=f"{kind.__name__} overrides .* inherits its pieces"):
+        result = jb.oracle(task, means)
+        assert np.isnan(jb.static_difficulty(task, means, equal))
+        assert np.isnan(jb.closest_alternatives(task, means, equal).means).all()
+        with pytest.raises(ValueError, match=r"do not fit its answer|errors_are_pieces"):
+            jb.plan_budget(task, means, equal, delta=0.01)
+        with pytest.raises(ContractError, match="pieces must fit its answer"):
+            check_task(KEY, task, means)
+    assert result.status == jb.Status.NOT_CERTIFIED
+    assert (result.lower, result.upper) == (0, np.inf) and np.isnan(result.difficulty)
+
+
+def test_inherited_pieces_that_fit_serve_and_warn_until_they_are_declared():
+    class Below(jb.Thresholding):
+        def answer(self, means, mask):
+            return mask & (means < self.threshold)
+
+    @capabilities.errors_are_pieces.declare
+    class Vouched(Below):
+        pass
+
+    means = np.array([1, 0.9, 0])
+    expected = pytest.approx(np.sum(2 / (means - 0.5) ** 2))
+    with pytest.warns(UserWarning, match="inherits its pieces"):
+        assert jb.oracle(Below(jb.Gaussian(), 0.5), means).check().difficulty == expected
+    task = Vouched(jb.Gaussian(), 0.5)
+    assert has_its_pieces(task) and jb.oracle(task, means).check().difficulty == expected
 
 
 def test_what_rests_on_the_default_judging_is_refused_without_it():

@@ -290,3 +290,13 @@ def test_unequal_dispersions_that_cannot_be_listed_are_not_trusted():
     result = estimate(task, [1.0, 0.6, 0.5], REJECTS, 2000)
     assert np.all(result.effective_sample_size > 100)
     assert list(result.reliable) == [True, False]
+
+
+def test_a_replaced_sampler_is_not_weighted_by_its_parents_likelihood():
+    class Noisier(jb.Gaussian):
+        def sample_sum(self, key, mean, count):
+            return mean * count + 2 * count**0.5 * jax.random.normal(key)
+
+    # The truth is log p = -15.07, and the parent's likelihood gives about -54.
+    result = estimate(jb.BestArm(Noisier()), [1.0, 0.0], jb.Uniform(), 400)
+    assert result.effective_sample_size > 50 and not result.reliable

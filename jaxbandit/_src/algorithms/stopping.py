@@ -17,7 +17,7 @@ from jaxbandit._src.families.gaussian import Gaussian
 from jaxbandit._src.families.history import History, run_by_run
 from jaxbandit._src.numerics.streams import Stream
 from jaxbandit._src.tasks.answers import answers_by_order
-from jaxbandit._src.tasks.task import Task, has_one_answer
+from jaxbandit._src.tasks.task import Task, has_one_answer, warn_of_borrowed_pieces
 
 
 class StoppingRule(Node, abc.ABC):
@@ -79,6 +79,7 @@ class LikelihoodRatio(Confidence, StoppingRule):
             raise ValueError(
                 f"LikelihoodRatio needs a task with one answer, not {type(task).__name__}"
             )
+        warn_of_borrowed_pieces(task)
         arms, exists, _, joint = task.pieces(means, mask)
         weights = jnp.maximum(history.counts, 1).astype(means.dtype)[arms]
         _, divergences, slack = task.closest(means, mask, arms, weights, "fixed_confidence")

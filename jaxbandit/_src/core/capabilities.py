@@ -65,6 +65,10 @@ class Capability:
         self._known.clear()
         return cls
 
+    def __contains__(self, cls: type) -> bool:
+        """Whether it was declared for this very class."""
+        return cls in self._declared
+
     def of(self, node: object) -> Any:
         """What was declared for this object's class, or None if it does not hold for it."""
         if (cls := type(node)) not in self._known:

@@ -1,12 +1,17 @@
 """An identification problem as a max-min game."""
 
+import jax
+import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbandit._src.core.pieces import Closest
 from jaxbandit._src.core.pytree import static_field
 from jaxbandit._src.families.family import Setting
 from jaxbandit._src.games.game import Game
-from jaxbandit._src.tasks.task import Task
+from jaxbandit._src.tasks.task import Task, borrows_its_pieces, warn_of_borrowed_pieces
+
+#: How far to either side of a closest point the answer is tried, as a share of the move.
+_PROBE = 0.01
 
 
 class AllocationGame(Game):
@@ -24,10 +29,29 @@ class AllocationGame(Game):
         closest = self.closest(weights)
         return closest.divergences, closest.slack
 
+    def alternatives(self, means: Array, points: Array) -> Array:
+        """The instances `(J, K)` in which each piece has moved its arms to its points `(J, S)`."""
+        arms, joint = self.pieces.arms, self.pieces.joint
+        dense = jax.vmap(lambda moved, point: means.at[moved].set(point))(arms, points)
+        return dense if joint is None else jnp.where(joint, means.at[arms].set(points), dense)
+
+    def misses_the_question(self, weights: Array) -> Array:
+        """Whether borrowed pieces are shown wrong: the answer changes elsewhere than they say."""
+        task, means, mask = self.task, self.means, self.mask
+        if not borrows_its_pieces(task):
+            return jnp.array(False)
+        costs = self.respond(weights).costs
+        moves = self.alternatives(means, self.closest(self.row_weights(weights)).points) - means
+        cheapest = self.pieces.exists & (costs <= (1 + _PROBE) * self.least(costs))
+        is_right = jax.vmap(lambda point: task.is_correct(task.answer(point, mask), means, mask))
+        short, past = (is_right(means + (1 + side) * moves) for side in (-_PROBE, _PROBE))
+        return jnp.any(cheapest & (past | ~short))
+
 
 def make_game(
     task: Task, means: Array, mask: Array, floor: Array | None, *, setting: Setting
 ) -> AllocationGame:
     """The game of one screened instance."""
+    warn_of_borrowed_pieces(task)
     pieces = task.pieces(lax.stop_gradient(means), mask)
     return AllocationGame(pieces, mask, floor, task, means, setting)

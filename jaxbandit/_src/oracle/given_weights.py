@@ -123,7 +123,8 @@ def _static_difficulty(
             & (least < 1 / tiny(least))
             & ~jnp.any(exists[:, None] & hidden)
         )
-        return jnp.where(vanishes, 0, jnp.where(sound, least, jnp.nan))
+        least = jnp.where(vanishes, 0, jnp.where(sound, least, jnp.nan))
+        return jnp.where(game.misses_the_question(weights), jnp.nan, least)
 
     inputs = task, means, weights
     difficulty = reciprocal(rate, *inputs, mask)
@@ -139,13 +140,11 @@ def _closest_alternatives(
     game = make_game(*rescaled[:2], mask, None, setting=setting)
     arms, exists = game.pieces.arms, game.pieces.exists & (status == Status.CONVERGED.value)
     points = game.closest(game.row_weights(weights)).points * (1 / rescaled.factor)
-    dense = jax.vmap(lambda moved, point: means.at[moved].set(point))(arms, points)
-    if game.pieces.joint is not None:
-        dense = jnp.where(game.pieces.joint, means.at[arms].set(points), dense)
+    dense = game.alternatives(means, points)
     costs = game.respond(weights).costs
     # An arm without weight moves for nothing, so that a cost may be as small as it likes.
     judged = jnp.where(jnp.any(weights[arms] == 0, axis=-1, where=mask[arms]), 1, costs)
-    sound = jax.vmap(rescaled.holds, (0, None))(judged, mask)
+    sound = jax.vmap(rescaled.holds, (0, None))(judged, mask) & ~game.misses_the_question(weights)
     return Alternatives(
         means=jnp.where((exists & sound)[:, None] & mask, dense, jnp.nan),
         costs=jnp.where(exists, jnp.where(sound, costs, jnp.nan), jnp.inf),

@@ -25,7 +25,7 @@ from jaxbandit._src.oracle.request import Request, solve_request
 from jaxbandit._src.oracle.solvers import solve_games
 from jaxbandit._src.oracle.units import rescale
 from jaxbandit._src.tasks.instances import blank_unusable, check_setting, checked, flatten
-from jaxbandit._src.tasks.task import Task
+from jaxbandit._src.tasks.task import Task, borrows_its_pieces
 
 
 class OracleResult(Result):
@@ -157,6 +157,10 @@ def _report(
     usable, rescaled = screened == Status.CONVERGED.value, rescale(task, means)
     sound = usable & is_representable(solution) & rescaled.holds(solution.upper, mask)
     status = jnp.where(sound, solution_status(solution, tolerance), Status.PRECISION_LIMIT.value)
+    if borrows_its_pieces(task):
+        game = _game(*lax.stop_gradient((task, means, mask, floor)), setting=setting)
+        missed = game.misses_the_question(solution.weights)
+        sound, status = sound & ~missed, jnp.where(missed, Status.NOT_CERTIFIED.value, status)
     status = jnp.where(usable, status, screened)
     smooth = sound & rescaled.holds_derivatives(solution.upper, (task, means))
     inputs = (*detach_unless(smooth, (task, means, mask, floor)), slopes)

@@ -29,7 +29,7 @@ from jaxbandit._src.tasks.thresholding import Thresholding, ThresholdTask
 from jaxbandit._src.tasks.top_m import TopM
 
 #: Of a task: the function `(task, factor)` that asks its question of means times a power of two.
-rescaled_task = Capability(all_but=("estimate_means", "empirical_answer", "is_correct"))
+rescaled_task = Capability(all_but=("estimate_means", "empirical_answer"))
 #: Of a family: the function `(family, means)` that gives it in a good unit, and that `factor`.
 _rescaled_family = Capability(["lower", "upper"], all_but=())
 

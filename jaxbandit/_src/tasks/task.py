@@ -1,6 +1,7 @@
 """What a task must say about itself."""
 
 import abc
+import warnings
 from typing import ClassVar
 
 import jax.numpy as jnp
@@ -112,8 +113,27 @@ def has_one_answer(task: Task) -> bool:
     return keeps(type(task), Task, ["is_correct"])
 
 
+def borrows_its_pieces(task: Task) -> bool:
+    """Whether a subclass asks a new question with its parent's pieces, and nobody vouches."""
+    owner = next(
+        base
+        for base in type(task).__mro__
+        if {"pieces", "closest"} & vars(base).keys() or base in errors_are_pieces
+    )
+    return not keeps(type(task), owner, ("answer", "is_correct"))
+
+
+def warn_of_borrowed_pieces(task: Task) -> None:
+    """Call it where a result rests on the pieces. They often do fit, so this is no refusal."""
+    if borrows_its_pieces(task):
+        warnings.warn(
+            f"{type(task).__name__} overrides `answer` or `is_correct` but inherits its pieces, so "
+            "the result may be that of its parent's question. Write `pieces`, `closest` and "
+            "`is_tied` for it or, if the parent's fit, declare that with errors_are_pieces",
+            stacklevel=2,
+        )
+
+
 def has_its_pieces(task: Task) -> bool:
-    """Whether the pieces are known to be the ways to err: `answer` is no newer than they are."""
-    cls = type(task)
-    owner = next(base for base in cls.__mro__ if {"pieces", "closest"} & vars(base).keys())
-    return bool(errors_are_pieces.of(task)) and keeps(cls, owner, ["answer"])
+    """Whether the pieces are known to be the ways to err."""
+    return bool(errors_are_pieces.of(task)) and not borrows_its_pieces(task)

@@ -37,6 +37,7 @@ from jaxbandit._src.execution.chunks import summarise_runs
 from jaxbandit._src.experiment.static_proof import is_static
 from jaxbandit._src.experiment.step import PROPOSE
 from jaxbandit._src.families.family import differs_only_in_dispersion, dispersions
+from jaxbandit._src.families.rewards import replaces_its_sampler
 from jaxbandit._src.numerics.elementary import epsilon
 from jaxbandit._src.simulation.arguments import Arguments, Instance, instances_of
 from jaxbandit._src.simulation.runs import over_runs, stream_of
@@ -193,6 +194,7 @@ def _judge(job: _Job, arguments: Arguments, tallies: list[Tally]) -> ErrorEstima
     sound = (effective >= _LEAST_EFFECTIVE_SIZE) & (
         fourth <= _MOST_VARIANCE_OF_VARIANCE * second**2
     )
+    sound &= not replaces_its_sampler(arguments.task.family)
 
     def blank(values: Array) -> Array:
         return jnp.where(usable, values, jnp.nan)
