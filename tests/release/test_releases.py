@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
@@ -97,10 +98,33 @@ def test_a_stored_sweep_opens_and_resumes(release, name, tmp_path):
     stored = sweeps.load_sweep(release / f"sweep-{name}")
     folder = shutil.copytree(stored.folder, tmp_path / "copy")
     (folder / "chunk-000001.npz").unlink()
-    resumed = sweeps.sweep(*surface.sweep_arguments(name), folder)
     assert len(stored) == 4
-    for field in stored.fields:
-        np.testing.assert_allclose(resumed[field], stored[field], rtol=1e-9)
+    whole = {field: stored[field] for field in stored.fields}
+    began = pinned(folder, "manifest")["versions"]["jax"]
+    try:
+        resumed = sweeps.sweep(*surface.sweep_arguments(name), folder)
+    except sweeps.SweepError as refusal:
+        # A function is known by its program, which another JAX may spell differently.
+        if name != "random" or began == jax.__version__:
+            raise
+        assert f"Resume it with JAX {began}" in str(refusal)
+        resumed = sweeps.sweep(*surface.sweep_arguments(name), tmp_path / "anew")
+    for field, values in whole.items():
+        np.testing.assert_allclose(resumed[field], values, rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("seed", "advice"), [(0, "Resume it with JAX 0.0.1"), (1, "Repeat its settings")]
+)
+def test_a_refusal_blames_jax_only_if_functions_alone_differ(seed, advice, tmp_path):
+    folder = shutil.copytree(RELEASES[0] / "sweep-random", tmp_path / "copy")
+    manifest = pinned(folder, "manifest")
+    manifest["versions"]["jax"] = "0.0.1"
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+    job, _ = surface.sweep_arguments("random")
+    means = sweeps.RandomMeans(jax.random.key(seed), 4, lambda key: jax.random.uniform(key, (2,)))
+    with pytest.raises(sweeps.SweepError, match=advice):
+        sweeps.sweep(job, means, folder)
 
 
 @pytest.mark.slow

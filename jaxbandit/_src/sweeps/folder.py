@@ -15,7 +15,7 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from jaxbandit._src.sweeps.settings import Settings, differences
+from jaxbandit._src.sweeps.settings import Settings, differ_in_programs_alone, differences
 from jaxbandit.tables import atomic_path
 
 FORMAT = "jaxbandit-sweep/1"
@@ -90,9 +90,16 @@ def resumed(folder: Path, wanted: Manifest, chunk_size: int | None) -> Manifest:
         own = {"size": manifest.size, "fields": sorted(manifest.fields), "chunk_size": chunk_size}
         return manifest.settings | own
 
-    if found := differences(
-        compared(stored, stored.chunk_size), compared(wanted, chunk_size or stored.chunk_size)
-    ):
+    there = compared(stored, stored.chunk_size)
+    here = compared(wanted, chunk_size or stored.chunk_size)
+    if found := differences(there, here):
+        began, now = stored.versions.get("jax"), wanted.versions.get("jax")
+        if began not in (None, now) and differ_in_programs_alone(there, here):
+            raise SweepError(
+                f"{folder} was begun with JAX {began} and this is JAX {now}, so a changed function "
+                f"cannot be told from the same one: {'; '.join(found)}. "
+                f"Resume it with JAX {began}, or choose another folder. load_sweep still opens it"
+            )
         raise SweepError(
             f"{folder} holds another sweep: {'; '.join(found)}. "
             "Repeat its settings to resume it, or choose another folder"

@@ -73,6 +73,15 @@ def differences(stored: Settings, wanted: Settings) -> list[str]:
     ]
 
 
+def differ_in_programs_alone(stored: Settings, wanted: Settings) -> bool:
+    """Whether all that differs is the digests of functions."""
+    pairs = ((stored.get(name), wanted.get(name)) for name in stored | wanted)
+    return all(
+        old == new or all(str(value).startswith("function sha256:") for value in (old, new))
+        for old, new in pairs
+    )
+
+
 def _sha256(parts: Iterable[bytes]) -> str:
     digest = hashlib.sha256()
     for part in parts:
