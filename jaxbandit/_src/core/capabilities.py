@@ -18,6 +18,11 @@ _HARMLESS = {
 }
 
 
+def defining_class(cls: type, *names: str) -> type:
+    """The class itself, or its nearest base, that writes any of these attributes."""
+    return next(base for base in cls.__mro__ if vars(base).keys() & names)
+
+
 def keeps(cls: type, owner: type, behaviour: Collection[str]) -> bool:
     """Whether a class has these attributes as `owner` has. Writing an abstract one is no change."""
 

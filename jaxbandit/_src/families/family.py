@@ -11,7 +11,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxbandit._src.core.axes import Axes, map_parameters
-from jaxbandit._src.core.capabilities import keeps, law
+from jaxbandit._src.core.capabilities import defining_class, keeps, law
 from jaxbandit._src.core.dependence import trace_sources
 from jaxbandit._src.core.pytree import ARM, Node
 from jaxbandit._src.numerics.elementary import at_least, bits_of, epsilon, tiny, with_value
@@ -71,7 +71,7 @@ class Family(Node, abc.ABC):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         for name in _CLOSED_FORMS:
-            owner = next(base for base in cls.__mro__ if name in vars(base))
+            owner = defining_class(cls, name)
             if (
                 owner is not Family
                 and issubclass(owner, Family)

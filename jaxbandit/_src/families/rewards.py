@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit._src.core.axes import take_arms
-from jaxbandit._src.core.capabilities import keeps, sampler
+from jaxbandit._src.core.capabilities import defining_class, keeps, sampler
 from jaxbandit._src.families.bernoulli import Bernoulli
 from jaxbandit._src.families.exponential import Exponential
 from jaxbandit._src.families.family import Family, dispersions
@@ -35,7 +35,7 @@ def has_sampler(family: Family) -> bool:
 def replaces_its_sampler(family: Family) -> bool:
     """Whether a subclass draws otherwise than its parent, whose likelihood it keeps."""
     cls = type(family)
-    owner = next(base for base in cls.__mro__ if {"natural", "dispersion"} & vars(base).keys())
+    owner = defining_class(cls, "natural", "dispersion")
     had_one = sampler.of(family) is not None or hasattr(owner, "sample_sum")
     return had_one and not keeps(cls, owner, ["sample_sum"])
 

@@ -40,8 +40,9 @@ class AllocationGame(Game):
         task, means, mask = self.task, self.means, self.mask
         if not borrows_its_pieces(task):
             return jnp.array(False)
-        costs = self.respond(weights).costs
-        moves = self.alternatives(means, self.closest(self.row_weights(weights)).points) - means
+        closest = self.closest(self.row_weights(weights))
+        costs = self.costs(weights, closest.divergences)
+        moves = self.alternatives(means, closest.points) - means
         cheapest = self.pieces.exists & (costs <= (1 + _PROBE) * self.least(costs))
         is_right = jax.vmap(lambda point: task.is_correct(task.answer(point, mask), means, mask))
         short, past = (is_right(means + (1 + side) * moves) for side in (-_PROBE, _PROBE))

@@ -139,9 +139,9 @@ def _closest_alternatives(
     rescaled = rescale(task, means)
     game = make_game(*rescaled[:2], mask, None, setting=setting)
     arms, exists = game.pieces.arms, game.pieces.exists & (status == Status.CONVERGED.value)
-    points = game.closest(game.row_weights(weights)).points * (1 / rescaled.factor)
-    dense = game.alternatives(means, points)
-    costs = game.respond(weights).costs
+    closest = game.closest(game.row_weights(weights))
+    dense = game.alternatives(means, closest.points * (1 / rescaled.factor))
+    costs = game.costs(weights, closest.divergences)
     # An arm without weight moves for nothing, so that a cost may be as small as it likes.
     judged = jnp.where(jnp.any(weights[arms] == 0, axis=-1, where=mask[arms]), 1, costs)
     sound = jax.vmap(rescaled.holds, (0, None))(judged, mask) & ~game.misses_the_question(weights)

@@ -64,7 +64,7 @@ def program_digest(function: Callable[[Any], Any], argument: Any) -> str:
 
 def differences(stored: Settings, wanted: Settings) -> list[str]:
     """One phrase for each setting that differs."""
-    names = [name for name in stored | wanted if stored.get(name) != wanted.get(name)]
+    names = _differing(stored, wanted)
     if "job" in names:  # Then nearly all the others differ too, and listing them is noise.
         names = ["job"]
     return [
@@ -75,11 +75,15 @@ def differences(stored: Settings, wanted: Settings) -> list[str]:
 
 def differ_in_programs_alone(stored: Settings, wanted: Settings) -> bool:
     """Whether all that differs is the digests of functions."""
-    pairs = ((stored.get(name), wanted.get(name)) for name in stored | wanted)
     return all(
-        old == new or all(str(value).startswith("function sha256:") for value in (old, new))
-        for old, new in pairs
+        str(settings.get(name)).startswith("function sha256:")
+        for name in _differing(stored, wanted)
+        for settings in (stored, wanted)
     )
+
+
+def _differing(stored: Settings, wanted: Settings) -> list[str]:
+    return [name for name in stored | wanted if stored.get(name) != wanted.get(name)]
 
 
 def _sha256(parts: Iterable[bytes]) -> str:
