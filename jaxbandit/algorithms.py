@@ -5,6 +5,7 @@ from jaxbandit._src.algorithms.apt import APT
 from jaxbandit._src.algorithms.continuous_rejects import ContinuousRejects
 from jaxbandit._src.algorithms.epsilon_greedy import EpsilonGreedy
 from jaxbandit._src.algorithms.evidence import evidence
+from jaxbandit._src.algorithms.least_sum import LeastSum
 from jaxbandit._src.algorithms.linear_elimination import LinearElimination
 from jaxbandit._src.algorithms.lucb import LUCB
 from jaxbandit._src.algorithms.rounding import Rounding
@@ -30,6 +31,7 @@ __all__ = [
     "ContinuousRejects",
     "EpsilonGreedy",
     "History",
+    "LeastSum",
     "LikelihoodRatio",
     "LinearElimination",
     "Phase",

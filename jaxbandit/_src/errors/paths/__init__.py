@@ -1,0 +1,1 @@
+"""The cheapest rewards on which an algorithm errs."""
