@@ -2,6 +2,7 @@
 
 from jaxbandit._src.algorithms.algorithm import Algorithm, Phase, Problem
 from jaxbandit._src.algorithms.apt import APT
+from jaxbandit._src.algorithms.batched import Batched
 from jaxbandit._src.algorithms.continuous_rejects import ContinuousRejects
 from jaxbandit._src.algorithms.epsilon_greedy import EpsilonGreedy
 from jaxbandit._src.algorithms.evidence import evidence
@@ -28,6 +29,7 @@ __all__ = [
     "UCB",
     "UCBE",
     "Algorithm",
+    "Batched",
     "ContinuousRejects",
     "EpsilonGreedy",
     "History",

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxbandit._src.numerics.choice import pick_top
 from jaxbandit._src.numerics.elementary import epsilon
 from jaxbandit._src.numerics.streams import Stream
 
@@ -69,6 +70,22 @@ def round_at_random(key: Array, weights: Array, mask: Array, budget: Array) -> A
     counts, tied, spare = round_weights(weights, mask, budget)
     lots = jnp.where(tied, jax.random.uniform(key, weights.shape, jnp.float32), 2)
     return counts + (tied & (jnp.argsort(jnp.argsort(lots)) < spare)).astype(counts.dtype)
+
+
+def round_shares(shares: Array, size: Array, sure: Array, random: Stream) -> Array:
+    """Pulls `(K,)` that sum to `size`, by largest remainder. Only the `sure` arms must get one."""
+    dtype, counts = shares.dtype, sure.astype(jnp.int32)
+    beyond = jnp.maximum(shares * size.astype(dtype) - sure.astype(dtype), 0)
+    shares = jnp.where(jnp.any(beyond > 0), beyond / jnp.sum(beyond), shares)
+    remainders = jnp.zeros_like(shares)
+    # The second pass shares out what rounding made the first miss, at a large size many pulls.
+    for _ in range(2):
+        left = (size - jnp.sum(counts, dtype=jnp.int32)).astype(dtype)
+        quotas = remainders + shares * (left - jnp.sum(remainders))
+        counts, remainders = counts + jnp.floor(quotas).astype(jnp.int32), quotas % 1
+    spare = size - jnp.sum(counts, dtype=jnp.int32)
+    lucky = pick_top([remainders.astype(jnp.float32)], shares > 0, jnp.maximum(spare, 1), random)
+    return counts + (lucky & (spare > 0)).astype(jnp.int32)
 
 
 def round_spending(quotas: Array, costs: Array, mask: Array, budget: Array) -> Array:

@@ -34,7 +34,7 @@ def map_parameters(
             continue
         if isinstance(value, Node):
             changes[field.name] = map_parameters(function, value, shared, f"{prefix}{field.name}.")
-        elif axes is None:
+        elif axes is None or (node.takes_trees and not jax.tree_util.all_leaves([value])):
             changes[field.name] = jax.tree.map(shared, value)
         else:
             changes[field.name] = function(prefix + field.name, value, axes)

@@ -53,6 +53,8 @@ class Node:
     #: The axes of a field that is not declared with `parameter`. With None it may be any pytree,
     #: which all instances share.
     undeclared_axes: ClassVar[tuple[str, ...] | None] = ()
+    #: Whether a `parameter` without named axes may hold such a pytree too.
+    takes_trees: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         fields = dataclasses.fields(dataclasses.dataclass(frozen=True)(cls))  # type: ignore[arg-type]
@@ -79,6 +81,8 @@ class Node:
         # A list would be a pytree of scalars, and each new length a new tree.
         for field in fields_of(self):
             value = getattr(self, field.name)
+            if self.takes_trees and field.metadata.get("axes") == () and _is_tree(value):
+                continue
             if "axes" in field.metadata and not (value is None or isinstance(value, str)):
                 array = as_dtype(value, None, field.name)
                 plain = isinstance(array, np.ndarray) and not array.ndim
@@ -89,6 +93,13 @@ class Node:
         node = with_fields(self, **changes)
         node.__post_init__()
         return node
+
+
+def _is_tree(value: Any) -> bool:
+    """Whether this is a container that does not merely spell out an array, number by number."""
+    if isinstance(value, list | tuple) and not hasattr(value, "_fields"):
+        return any(_is_tree(part) or getattr(part, "ndim", 0) > 0 for part in value)
+    return not jax.tree_util.all_leaves([value])
 
 
 def fields_of(node: Any) -> tuple[dataclasses.Field[Any], ...]:
