@@ -13,12 +13,16 @@ from jaxbandit._src.design.worst_case import WorstCase, find_worst_case
 from jaxbandit._src.errors.error_estimate import ErrorEstimate
 from jaxbandit._src.errors.estimate import estimate_error
 from jaxbandit._src.errors.exact.static_error import exact_log_error
+from jaxbandit._src.errors.paths.error_path import ErrorPath, find_error_path
+from jaxbandit._src.errors.paths.reward_path import RewardPath
 from jaxbandit._src.errors.rates.asymptotic import asymptotic_difficulty
 
 __all__ = [
     "BudgetPlan",
     "ErrorEstimate",
+    "ErrorPath",
     "NextBatch",
+    "RewardPath",
     "ScheduleDesign",
     "SplitDesign",
     "WorstCase",
@@ -27,6 +31,7 @@ __all__ = [
     "design_split",
     "estimate_error",
     "exact_log_error",
+    "find_error_path",
     "find_worst_case",
     "gaussian_worst_ratio",
     "next_batch",

@@ -41,7 +41,7 @@ class LeastSum(Algorithm):
         distance = jnp.abs(surplus) * scales
         if history.discrete:
             # 3 - 10 x 0.3 and 6 - 20 x 0.3 are equal, though floats round them apart.
-            blur = 2 * epsilon(counts) * counts * level * scales
+            blur = 2 * epsilon(counts) * counts * jnp.abs(level) * scales
             nearest = -random.hold(arm_max(-distance - blur, problem.mask[:, None]))
             distance = jnp.maximum(distance - blur, nearest)
         return pick_largest(jnp.where(counts > 0, -distance, jnp.inf), problem.mask, random)
