@@ -1,0 +1,1 @@
+"""The worst case of a batched rule, and training against it."""

@@ -1,0 +1,75 @@
+"""Instances within a range as a function of K + 1 free variables, with gaps on a log scale."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandit._src.numerics.elementary import by_precision
+from jaxbandit._src.tasks.task import Task
+from jaxbandit._src.tasks.thresholding import ThresholdTask
+from jaxbandit._src.tasks.top_m import TopM
+
+#: The means span at least this share of the range. Any closer, and the search would only find the
+#: small number that a rule adds to their spread before dividing by it.
+LEAST_SPREAD = 3e-3
+_SPREAD_REACH = -math.log(LEAST_SPREAD) / 2
+
+
+class Layout(NamedTuple):
+    """What the variables leave as it is.
+
+    Attributes:
+        order: `(K,)`, each arm's rank.
+        sides: `(K,)`, whether each arm lies above its threshold, if the task has one.
+    """
+
+    order: Array
+    sides: Array
+
+
+def means_at(task: Task, ends: Array, layout: Layout, variables: Array) -> Array:
+    """The means `(K,)`. Variable 0 sets their spread, 1 their place, and the rest their gaps."""
+    spread = jnp.exp(_bounded(variables[0], _SPREAD_REACH) - _SPREAD_REACH)
+    logs = _bounded(variables[1:], _gap_reach(variables))
+    if isinstance(task, ThresholdTask):
+        room = jnp.where(layout.sides, ends[1], ends[0]) - task.threshold
+        return task.threshold + room * spread * jnp.exp(logs - jnp.max(logs))[layout.order]
+    above = (1 - spread) * (1 - jnp.sin(variables[1])) / 2
+    higher = jnp.arange(layout.order.size - 1) < layout.order[:, None]
+    depths = jnp.sum(jnp.where(higher, jax.nn.softmax(logs[1:]), 0), axis=1)
+    return ends[1] - (ends[1] - ends[0]) * (above + spread * depths)
+
+
+def random_instance(task: Task, draws: Array) -> tuple[Layout, Array]:
+    """A layout and variables `(K + 1,)` from uniform draws `(4, K + 1)`.
+
+    Half of them have some rivals close together near the boundary between answers, and the other
+    arms far off, since most worst cases look like that.
+    """
+    num_arms, reach = draws.shape[1] - 1, _gap_reach(draws)
+    (spread, kind, crowd, lean), (ranks, sides, noise) = draws[:, 0], draws[:3, 1:]
+    order = jnp.sum(ranks[:, None] > ranks, axis=1, dtype=jnp.int32)
+    order += jnp.sum(jnp.tril(ranks[:, None] == ranks, -1), axis=1, dtype=jnp.int32)
+    # Gap i lies above the arm of rank i, and gap `first` is the one that the answer turns on.
+    gaps, first = jnp.arange(num_arms, dtype=draws.dtype), task.m if isinstance(task, TopM) else 1
+    close = (gaps >= first) & (gaps < first + 1 + jnp.floor(crowd * (num_arms - 1)))
+    crowded = jnp.where(gaps == first, 0, jnp.where(close, -2.0, 1.5)) + 2 * (noise - 0.5)
+    logs = jnp.where(kind < 0.5, crowded, 8 * kind**2 * (noise - 0.5))
+    logs = reach * jnp.arcsin(jnp.clip(logs / reach, -0.9, 0.9))
+    if not isinstance(task, ThresholdTask):
+        logs = logs.at[0].set(3 * (noise[0] - 0.5))
+    spread = _SPREAD_REACH * (1.5 - 2.9 * spread**1.5)
+    return Layout(order, sides < 0.5 + 0.7 * lean**2), jnp.append(spread, logs)
+
+
+def _gap_reach(like: Array) -> float:
+    """Half of how far apart in log the gaps may get before rounding would decide the ratio."""
+    return by_precision(like, 2.75, 4.5)
+
+
+def _bounded(variables: Array, reach: float) -> Array:
+    """A sine reaches its bounds at stationary points, where a search converges as at any other."""
+    return reach * jnp.sin(variables / reach)

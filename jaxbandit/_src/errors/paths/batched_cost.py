@@ -1,0 +1,232 @@
+"""What it costs to make a batched rule err, given the means of all its batches but the last.
+
+Nothing reacts to the last batch, so its cheapest means solve a convex problem: they are tilts, with
+one multiplier for each condition of the piece. What is left has no constraint. All means are
+carried as shifts from the true ones, which keeps the digits of small gaps.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxbandit._src.algorithms.batched import Batched, is_unrolled, num_batches, shares_of, sizes_of
+from jaxbandit._src.core.capabilities import law
+from jaxbandit._src.errors.paths.batched_boundary import Boundary, boundary_of, variances_of
+from jaxbandit._src.families.family import Family
+from jaxbandit._src.families.gaussian import Gaussian
+from jaxbandit._src.numerics.elementary import by_precision, epsilon
+from jaxbandit._src.numerics.roots import find_root
+from jaxbandit._src.tasks.task import Task
+from jaxbandit._src.tasks.thresholding import ThresholdTask
+
+#: What stands for the one pull that each arm is sure of, as a share of the budget.
+_ONE_PULL = 1e-12
+#: A batch with less than this share of an arm's pulls cannot move its mean.
+_NEGLIGIBLE = 1e-7
+#: A path may stop short of the piece by this share of the way.
+_SHORTFALL = 1e-3
+#: How near to an end of the range a level may come, in log.
+_NEAREST_END = 30.0
+#: What a pinch leaves of the spread at least, in float32 and float64.
+_TIGHTEST_PINCH = (1e-3, 1e-6)
+#: A batch with less than this share of an arm's pulls makes only part of a pinch.
+_LEAST_PINCHING_PART = 1e-2
+
+
+class Contest(NamedTuple):
+    """A rule on one screened instance."""
+
+    task: Task
+    means: Array
+    mask: Array
+    rule: Batched
+
+    @property
+    def num_variables(self) -> int:
+        """The piece's slide; then for each batch but the last, K means and a pinch."""
+        return 1 + (num_batches(self.rule) - 1) * (self.means.size + 1)
+
+
+class Path(NamedTuple):
+    """One way to err.
+
+    Attributes:
+        cost: the sum of pulls x divergence. If the rule's shares are not valid, up to there.
+        pulls: `(B, K)`, as shares of the budget.
+        shifts: `(B, K)`, each batch's means less the true ones.
+        seen: `(B, K)`, the empirical means after each batch less the true ones.
+        multipliers: `(F,)`, the derivatives of the cost in the boundary's distances.
+        boundary: the piece, after its slide.
+    """
+
+    cost: Array
+    pulls: Array
+    shifts: Array
+    seen: Array
+    multipliers: Array
+    boundary: Boundary
+
+    @property
+    def is_legal(self) -> Array:
+        """Whether the rule gave valid shares all along."""
+        return ~jnp.isnan(self.pulls).any()
+
+
+def follow(contest: Contest, piece: Array, variables: Array) -> Path:
+    """The cheapest path into a piece with these `(n,)` variables. Its cost is differentiable.
+
+    A rule that divides by the spread is often fooled most cheaply by means that all but tie, in
+    a chosen order. A batch's pinch draws the means together and keeps that order, which turns the
+    tip of that cone into an ordinary minimum.
+    """
+    task, means, mask, _ = contest
+    family, variances = task.family, variances_of(task.family, means)
+    boundary = boundary_of(task, means, mask, piece)
+    scales = boundary.depth(variances) * jnp.sqrt(variances)
+    rows = variables[1:].reshape(-1, means.size + 1)
+    early = _chart(family, means, scales, jnp.where(mask, rows[:, :-1], 0))
+    boundary = boundary._replace(distance=boundary.distance + variables[0] * boundary.slide)
+    pinches = jnp.sin(rows[:, -1]) ** 2 * (1 - by_precision(means, *_TIGHTEST_PINCH))
+
+    def update(before: Array, part: Array, row: Array) -> tuple[Array, Array]:
+        shift, pinch = row[:-1], row[-1]
+        apart = _from_tie(contest, before + part * (shift - before))
+        shift -= pinch * apart / jnp.maximum(part, _LEAST_PINCHING_PART)
+        return before + part * (shift - before), shift
+
+    given = jnp.pad(jnp.column_stack([early, pinches]), ((0, 1), (0, 0)))
+    pulls, seen, shifts = _play(contest, given, update)
+    totals = jnp.where(mask, jnp.sum(pulls, axis=0), 1)
+    # A stiff spring stands for the conditions, so that a last batch that cannot meet them, being
+    # too small, still leads the search to where it can.
+    give = by_precision(means, 1e-5, 1e-9) * boundary.noise(variances)
+    need = boundary.distance - boundary.pool(boundary.normal * seen[-1])
+    multipliers, last = _last_batch(
+        *lax.stop_gradient((family, means, boundary, pulls[-1], totals, need, give))
+    )
+    shifts = shifts.at[-1].set(last)
+    push = pulls[-1] / totals * last
+    missing = need - boundary.pool(boundary.normal * push)
+    prices = pulls * divergences(family, means, shifts)
+    cost = jnp.sum(prices) + jnp.sum(multipliers * (missing - give * multipliers / 2))
+
+    # Shares that are not valid end the path there, so that the search finds the fault. Exact ties
+    # are let off: a rule that divides by the spread meets them with probability 0.
+    tied = jnp.any(jnp.ptp(jnp.where(mask, means + seen, (means + seen)[:, [0]]), axis=1) == 0)
+    broken = jnp.where(tied, jnp.inf, jnp.nansum(lax.stop_gradient(prices)))
+    cost = jnp.where(jnp.isnan(pulls).any(), broken, cost)
+    if law.of(family) is not Gaussian:
+        outside = (shifts < family.lower - means) | (shifts > family.upper - means)
+        cost = jnp.where(outside[:-1].any(), jnp.inf, cost)
+    return Path(cost, pulls, shifts, seen.at[-1].add(push), multipliers, boundary)
+
+
+def pulls_after(contest: Contest, seen: Array) -> Array:
+    """The pulls `(B, K)` of each batch, given the shifts of the empirical means after each."""
+    return _play(contest, seen, lambda _before, _part, after: (after, after))[0]
+
+
+def _play(
+    contest: Contest, given: Array, update: Callable[[Array, Array, Array], tuple[Array, Array]]
+) -> tuple[Array, Array, Array]:
+    """The `pulls`, `seen` and `shifts` of a `Path`.
+
+    `update` gives a batch's rows of the last two from what was seen before it, its part of each
+    arm's pulls so far, and its row of `given`.
+    """
+    _, means, mask, rule = contest
+    sizes = sizes_of(rule, means.dtype)
+
+    def step(carry: tuple[Array, Array], row: tuple[Any, Array, Array]) -> tuple[Any, Any]:
+        (spent, before), (batch, size, own) = carry, row
+        if isinstance(batch, np.integer) and batch == 0:
+            pulls = size * shares_of(rule, batch, spent, before, mask) + jnp.where(
+                mask, _ONE_PULL, 0
+            )
+        else:
+            pulls = size * shares_of(rule, batch, spent, means + before, mask)
+        after, shift = update(before, pulls / jnp.where(mask, spent + pulls, 1), own)
+        return (spent + pulls, after), (pulls, after, shift)
+
+    carry, rows = (jnp.zeros_like(means), jnp.zeros_like(means)), []
+    unrolled = len(sizes) if is_unrolled(rule, means) else 1
+    for batch in range(unrolled):
+        carry, row = step(carry, (np.int32(batch), sizes[batch], given[batch]))
+        rows.append([part[None] for part in row])
+    if unrolled < len(sizes):
+        later = jnp.arange(1, len(sizes), dtype=jnp.int32), sizes[1:], given[1:]
+        rows.append(lax.scan(step, carry, later)[1])
+    pulls, seen, shifts = map(jnp.concatenate, zip(*rows, strict=True))
+    return pulls, seen, shifts
+
+
+def _from_tie(contest: Contest, seen: Array) -> Array:
+    """The empirical means less the threshold, or else less their average."""
+    task, means, mask, _ = contest
+    if isinstance(task, ThresholdTask):
+        return jnp.where(mask, (means - task.threshold) + seen, 0)
+    values = jnp.where(mask, (means - means[0]) + seen, 0)
+    return jnp.where(mask, values - jnp.sum(values) / jnp.sum(mask).astype(means.dtype), 0)
+
+
+def divergences(family: Family, means: Array, shifts: Array) -> Array:
+    """KL(means + shifts, means), for shifts `(..., K)`."""
+    start = family.point(jnp.broadcast_to(means, shifts.shape))
+    return (
+        family.divergence(start, family.move_by(start, shifts), "fixed_budget") / family.dispersion
+    )
+
+
+def errs(contest: Contest, path: Path) -> Array:
+    """Whether a path reaches its piece, and the task's own answer is wrong just beyond its end."""
+    task, means, mask, _ = contest
+    boundary, final = path.boundary, path.seen[-1]
+    variances = variances_of(task.family, means)
+    noise = boundary.noise(variances)
+    beyond = _SHORTFALL * boundary.depth(variances) * variances * boundary.normal / jnp.sqrt(noise)
+    beyond += 4 * epsilon(means) * jnp.sign(boundary.normal) * (jnp.abs(means) + jnp.abs(final))
+    reached = jnp.all(boundary.pool(boundary.normal * (final + beyond)) >= boundary.distance)
+    return reached & ~task.is_correct(task.answer(means + (final + beyond), mask), means, mask)
+
+
+def _chart(family: Family, means: Array, scales: Array, variables: Array) -> Array:
+    """Shifts that stay in the range, and are about `scales * variables` while they are small."""
+    if law.of(family) is Gaussian:
+        return scales * variables
+    below, above = 1 / (means - family.lower), 1 / (family.upper - means)
+    endless = below + above == 0
+    below = jnp.where(endless, 1, below)
+    logs = jnp.clip(variables * jnp.log1p(scales * (below + above)), -_NEAREST_END, _NEAREST_END)
+    return jnp.where(endless, scales * variables, jnp.expm1(logs) / (below + above * jnp.exp(logs)))
+
+
+def _last_batch(
+    family: Family,
+    means: Array,
+    boundary: Boundary,
+    pulls: Array,
+    totals: Array,
+    need: Array,
+    give: Array,
+) -> tuple[Array, Array]:
+    """The multipliers `(F,)` that make up the `need`, and the last batch's shifts `(K,)`."""
+    start, parts = family.point(means), pulls / totals
+    tilts = jnp.where(parts > _NEGLIGIBLE, boundary.normal * family.dispersion / totals, 0)
+    levers = boundary.normal * parts
+
+    def stiffness(end: Any) -> Array:
+        return boundary.pool(levers * tilts * family.unit_variance(end)) + give
+
+    def residual(multipliers: Array) -> tuple[Array, Array]:
+        move = family.tilt(start, multipliers * tilts)
+        gain = boundary.pool(levers * move.shift) + give * multipliers
+        return jnp.log(gain / need), multipliers * stiffness(move.end) / gain
+
+    multipliers = jnp.where(need > 0, need / stiffness(start), 0)
+    if law.of(family) is not Gaussian:
+        multipliers = find_root(residual, multipliers)
+    return multipliers, family.tilt(start, multipliers * tilts).shift

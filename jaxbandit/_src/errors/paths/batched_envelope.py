@@ -1,0 +1,79 @@
+"""The derivatives of a cheapest path's cost, by the envelope theorem.
+
+What is held fixed is the empirical means after each batch, which are all that the rule sees. So a
+kink in the means, as of a rule that sorts them, does no harm even if the path sits on it.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.flatten_util import ravel_pytree
+
+from jaxbandit._src.errors.paths.batched_boundary import boundary_of
+from jaxbandit._src.errors.paths.batched_cost import Contest, Path, divergences, pulls_after
+from jaxbandit._src.errors.paths.leaves import Leaves
+from jaxbandit._src.numerics.elementary import by_precision
+
+#: Beside a path that is not stationary, the pulls and the derivative may change by this share.
+_JUMP = 0.02
+
+
+def lagrangian(contest: Contest, piece: Array, path: Path) -> Array:
+    """A function of the contest with the first derivatives of the cost, if the path is cheapest."""
+    task, means, mask, rule = contest
+    family, held = task.family, lax.stop_gradient(means)
+    pulls = pulls_after(Contest(task, held, mask, rule), path.seen)
+    start = family.point(jnp.broadcast_to(means, pulls.shape))
+    slopes = family.divergence_slope(start, family.move_by(start, path.shifts), "fixed_budget")
+    # A level at an end of the range has no finite slope, and belongs to a batch of no size.
+    slopes = jnp.nan_to_num(lax.stop_gradient(slopes / family.dispersion), posinf=0, neginf=0)
+    steps = jnp.diff(path.seen, axis=0, prepend=jnp.zeros_like(means)[None])
+    unexplained = (jnp.cumsum(pulls, axis=0) - pulls) * steps + pulls * (path.seen - path.shifts)
+    prices = pulls * divergences(family, means, path.shifts - (means - held))
+    boundary = boundary_of(task, held, mask, piece)
+    missing = boundary.distance - boundary.pool(boundary.normal * path.seen[-1])
+    return jnp.sum(prices + slopes * unexplained) + jnp.sum(path.multipliers * missing)
+
+
+@jax.custom_jvp
+def cost_of(contest: Contest, piece: Array, path: Path, stationary: Array) -> Array:
+    """The cost of a cheapest path, differentiable once in the contest. Beyond that it is NaN.
+
+    The derivative in the rule is NaN too if the path rests on a jump in the shares, or on a kink
+    that the rule's parameters move.
+    """
+    return path.cost
+
+
+def _cost_of_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    contest, piece, path, stationary = lax.stop_gradient(primals)
+    moving, in_rule = (
+        Leaves.moving(contest, tangents[0]),
+        Leaves.moving(contest.rule, tangents[0].rule),
+    )
+    gradient = moving.gradient(lambda own: lagrangian(own, piece, path))
+    if count := len(in_rule.values):
+        smooth = stationary | _is_smooth(contest, in_rule, piece, path)
+        gradient[-count:] = [jnp.where(smooth, part, jnp.nan) for part in gradient[-count:]]
+    return cost_of(*primals), moving.along(gradient, primals[0], tangents[0], path.cost)
+
+
+cost_of.defjvp(_cost_of_jvp, symbolic_zeros=True)
+
+
+def _is_smooth(contest: Contest, leaves: Leaves, piece: Array, path: Path) -> Array:
+    """Whether the pulls, and the derivative in the rule, are alike on both sides of the path."""
+    size = by_precision(contest.means, 1e-3, 1e-4) * jnp.max(jnp.abs(path.seen))
+    nudge = size * jax.random.normal(jax.random.key(0), path.seen.shape, path.seen.dtype)
+
+    def beside(seen: Array) -> tuple[Array, Array]:
+        gradient = leaves.gradient(
+            lambda rule: lagrangian(contest._replace(rule=rule), piece, path._replace(seen=seen))
+        )
+        return pulls_after(contest, seen), ravel_pytree(gradient)[0]
+
+    sides = jax.vmap(beside)(jnp.stack([path.seen + nudge, path.seen - nudge]))
+    alike = [jnp.sum((a - b) ** 2) <= _JUMP**2 * jnp.sum(a**2) for a, b in sides]
+    return alike[0] & alike[1]
