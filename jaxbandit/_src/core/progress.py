@@ -4,6 +4,7 @@ import contextlib
 import datetime
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -56,6 +57,34 @@ def progress_bar(
     animated = console.is_interactive or console.is_jupyter
     with display if animated else _plain_lines(task):
         yield advance
+
+
+class Watch:
+    """How a `long_search` stands."""
+
+    def __init__(self, advance: Callable[..., None]) -> None:
+        self._advance, self.has_result, self.interrupted = advance, False, False
+
+    def report(self, share_done: float, remark: str) -> None:
+        """Call it whenever there is a result that would be worth returning."""
+        self.has_result = True
+        self._advance(0, remark, completed=int(100 * share_done))
+
+
+@contextlib.contextmanager
+def long_search(description: str, *, shown: bool) -> Iterator[Watch]:
+    """Once there is a result, Ctrl-C ends the block with a warning, and the caller goes on."""
+    silent = contextlib.nullcontext(lambda *_, **__: None)
+    with progress_bar(description, 100, status="compiling") if shown else silent as advance:
+        watch = Watch(advance)
+        try:
+            yield watch
+        except KeyboardInterrupt:
+            if not watch.has_result:
+                raise
+            watch.interrupted = True
+    if watch.interrupted:
+        warnings.warn("the search was interrupted, so this is only its best so far", stacklevel=3)
 
 
 @contextlib.contextmanager

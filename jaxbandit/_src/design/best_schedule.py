@@ -18,7 +18,8 @@ from jaxbandit._src.core.axes import one_instance
 from jaxbandit._src.core.capabilities import rate
 from jaxbandit._src.core.results import Result
 from jaxbandit._src.core.validation import check_count
-from jaxbandit._src.design.worst_case import ascend, check_search
+from jaxbandit._src.design.worst_cases.ascent import ascend
+from jaxbandit._src.design.worst_cases.ranges import check_search
 from jaxbandit._src.errors.rates.asymptotic import check_elimination
 from jaxbandit._src.errors.rates.overtaking import overtaking_cost, ranked
 from jaxbandit._src.families.gaussian import Gaussian

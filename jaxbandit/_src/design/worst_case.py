@@ -1,34 +1,39 @@
-"""A gradient search for the instance on which an algorithm is furthest from the oracle."""
+"""The instance on which an algorithm is furthest from the oracle."""
 
 import functools
-import math
-from collections.abc import Callable
 from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
-from jax import Array, lax
+from jax import Array
 
 from jaxbandit._src.algorithms.algorithm import Algorithm
 from jaxbandit._src.core.axes import batch_shape
+from jaxbandit._src.core.progress import long_search
+from jaxbandit._src.core.pytree import static_field
 from jaxbandit._src.core.results import Result
-from jaxbandit._src.core.validation import check_count
-from jaxbandit._src.errors.rates.asymptotic import asymptotic_difficulty, check_rate
-from jaxbandit._src.families.family import Family
-from jaxbandit._src.numerics.elementary import by_precision
-from jaxbandit._src.oracle.solve import oracle
-from jaxbandit._src.tasks.instances import checked
+from jaxbandit._src.core.validation import is_traced
+from jaxbandit._src.design.training.adversary import batched_worst_case
+from jaxbandit._src.design.worst_cases.ascent import ascend_known_rate
+from jaxbandit._src.design.worst_cases.certified import certified_attack, certified_points
+from jaxbandit._src.design.worst_cases.grounds import roaming_arenas
+from jaxbandit._src.design.worst_cases.ranges import check_search
+from jaxbandit._src.errors.paths import ladder
+from jaxbandit._src.errors.paths.batched_boundary import has_smooth_paths
+from jaxbandit._src.errors.paths.genome import Arena
+from jaxbandit._src.errors.paths.reward_path import RewardPath
+from jaxbandit._src.errors.paths.witness import Witness, witness_of_batches
+from jaxbandit._src.errors.rates.asymptotic import check_rate
+from jaxbandit._src.execution.cores import is_eager
+from jaxbandit._src.experiment.problems import check_algorithm
+from jaxbandit._src.experiment.step import raise_if_illegal
+from jaxbandit._src.numerics.elementary import without_derivative
 from jaxbandit._src.tasks.linear import Linear
 from jaxbandit._src.tasks.task import Task
-from jaxbandit._src.tasks.thresholding import ThresholdTask
-from jaxbandit._src.tasks.top_m import TopM
 
-_LEARNING_RATE = 0.25
-_MOST_STARTS, _MOST_STEPS = 10**5, 10**6
-#: The most arms in a search.
-MAX_SEARCH_ARMS = 1000
+#: The starts and the steps of a batched rule's search, for each that a user asks for.
+_STARTS_A_START, _STEPS_A_STEP = 8, 2
 
 
 class WorstCase(Result):
@@ -40,20 +45,35 @@ class WorstCase(Result):
     Attributes:
         ratio: the algorithm's asymptotic difficulty at `means` over the oracle's.
         means: `(K,)`.
-        ratios: `(starts,)`, what each start reached. NaN if it found no valid instance.
+        ratios: what each start reached, or each island that was kept. NaN if it found nothing.
+        exact: whether `ratio` is exact at `means`, from a known rate. Otherwise it is that of the
+            cheapest path found there, and so a lower estimate twice over.
+        settled: as in `ErrorPath`. If false, `ratio` is that at `budget`, and no limit.
+        path: unless `exact`, rewards on which `start`, with the same key and `budget`, errs. It has
+            no pulls if no replay erred.
+        budget: that of the path.
+        interrupted: whether the search was stopped early.
     """
 
     ratio: Array
     means: Array
     ratios: Array
+    exact: bool = static_field(default=True)
+    settled: Array | bool = True
+    path: RewardPath | None = None
+    budget: int | None = static_field(default=None)
+    interrupted: bool = static_field(default=False)
 
     #: Always true, for a program that must tell a search from a proof.
     is_lower_estimate: ClassVar[bool] = True
 
     def __str__(self) -> str:
+        remark = "exact" if self.exact else "as the cheapest error found shows it"
+        if not is_traced(self.settled) and not np.all(self.settled):
+            remark = f"that at the budget {self.budget:,}, and no limit"
         return (
             f"worst difficulty ratio of at least {self.ratio} (a lower estimate, found by search) "
-            f"at means {self.means}"
+            f"at means {self.means}. The ratio there is {remark}"
         )
 
 
@@ -66,8 +86,14 @@ def find_worst_case(
     mean_range: tuple[float, float] | None = None,
     num_starts: int = 32,
     num_steps: int = 300,
+    budget: int | None = None,
+    method: ladder.SearchMethod = "auto",
+    progress: bool = True,
 ) -> WorstCase:
-    """Maximise `asymptotic_difficulty` over the oracle's difficulty, by Adam from many starts.
+    """Maximise an algorithm's asymptotic difficulty over the oracle's, from many starts.
+
+    Where `asymptotic_difficulty` knows the rate, Adam climbs it. Otherwise the instance and a path
+    of rewards that errs on it are searched together, as in `find_error_path`.
 
     The gaps move on a log scale, since the worst cases lie where some vanish beside others. The
     search runs in JAX's default float type, and float64 gets closer to such limits.
@@ -75,134 +101,116 @@ def find_worst_case(
     Args:
         key: a JAX key.
         task: one task, not a batch.
-        algorithm: any that `asymptotic_difficulty` covers.
-        num_arms: K, up to 1,000.
+        algorithm: any with a fixed budget.
+        num_arms: K, up to 1,000 for a known rate and 100 for the evolutionary search.
         mean_range: the least and largest mean. By default (-1, 1) for Gaussian arms, or 1 either
             side of their threshold, (0.01, 0.99) for Bernoulli arms and (0.1, 10) otherwise.
-        num_starts: the starting instances.
-        num_steps: the gradient steps from each.
+        num_starts: the starting instances. Each is 8 for a `Batched` rule, or 2 islands.
+        num_steps: the steps from each; twice as many for a `Batched` rule.
+        budget: that of the path. The evolutionary search then looks at no other, and for no limit.
+        method: "black_box" makes the evolutionary search whatever is known of the algorithm.
+        progress: whether a long search shows a bar. One that is interrupted returns its best.
 
     Returns:
         A `WorstCase`, whose ratio is a lower estimate of the true maximum.
     """
-    task, ends = check_search(task, num_arms, mean_range)
-    check_rate(task, algorithm, num_arms)
-    num_starts = check_count("num_starts", num_starts, _MOST_STARTS)
-    num_steps = check_count("num_steps", num_steps, _MOST_STEPS)
-    return _find_worst_case(key, task, algorithm, ends, int(num_arms), num_starts, num_steps)
-
-
-def check_search(task: Task, num_arms: int, mean_range: Any) -> tuple[Task, np.ndarray]:
-    """The task in the default float type, and the ends of the range `(2,)`."""
-    num_arms = check_count("num_arms", num_arms, MAX_SEARCH_ARMS)
-    task, means, _ = checked(task, np.zeros(num_arms, int))
-    if shape := batch_shape(task, means):
-        raise ValueError(f"a search takes one task, but its parameters have batch axes {shape}")
-    if isinstance(task, Linear):
-        raise ValueError("a worst case is searched among all means, which linear arms cannot have")
-    family, centre = task.family, np.asarray(getattr(task, "threshold", 0.0))
-    if np.ndim(family.lower) or np.ndim(family.upper):
-        raise ValueError("a search needs one range for all the means")
-    ends = np.asarray(_default_range(family, centre) if mean_range is None else mean_range, float)
-    if ends.shape != (2,) or not family.lower < ends[0] < ends[1] < family.upper:
+    task, ends = check_search(task, num_arms, mean_range, linear=True)
+    effort = ladder.check_effort(method, budget, num_starts, num_steps, progress)
+    like = np.zeros(int(num_arms), ends.dtype)
+    check_algorithm(task, algorithm, None, like.size)
+    if shape := batch_shape(algorithm, like):
         raise ValueError(
-            f"mean_range must be two rising numbers strictly between {family.lower:g} and "
-            f"{family.upper:g}, got {mean_range!r}"
+            f"a search takes one algorithm, but its parameters have batch axes {shape}"
         )
-    if isinstance(task, ThresholdTask) and not ends[0] < centre.min() <= centre.max() < ends[1]:
-        raise ValueError(f"mean_range ({ends[0]:g}, {ends[1]:g}) must have the threshold inside it")
-    return task, ends.astype(means.dtype)
+    if method == "black_box" or isinstance(task, Linear):
+        return _by_evolution(key, task, algorithm, ends, like, effort)
+    if _has_rate(task, algorithm, like.size):
+        means, ratios = ascend_known_rate(key, task, algorithm, ends, like.size, *effort[1:3])
+        winner = _winner(ratios)
+        return WorstCase(ratios[winner], means[winner], ratios)
+    search = _by_gradient if has_smooth_paths(task, algorithm) else _by_evolution
+    return search(key, task, algorithm, ends, like, effort)
 
 
-def _default_range(family: Family, centre: np.ndarray) -> tuple[float, float]:
-    if math.isfinite(family.upper) and math.isfinite(family.lower):
-        margin = (family.upper - family.lower) / 100
-        return family.lower + margin, family.upper - margin
-    if math.isfinite(family.lower):
-        return family.lower + 0.1, family.lower + 10
-    return centre.min() - 1, centre.max() + 1
+def _has_rate(task: Task, algorithm: Algorithm, num_arms: int) -> bool:
+    try:
+        check_rate(task, algorithm, num_arms)
+    except ValueError:
+        return False
+    return True
 
 
-@functools.partial(jax.jit, static_argnums=(4, 5, 6))
-def _find_worst_case(
-    key: Array,
-    task: Task,
-    algorithm: Algorithm,
-    ends: Array,
-    num_arms: int,
-    num_starts: int,
-    num_steps: int,
+def _winner(ratios: Array) -> Array:
+    return jnp.argmax(jnp.nan_to_num(ratios, nan=-1, posinf=jnp.inf))
+
+
+def _by_gradient(
+    key: Array, task: Task, rule: Any, ends: Any, like: Any, effort: ladder.Effort
 ) -> WorstCase:
-    num_close = (
-        jnp.geomspace(1, num_arms - 1, num_starts).round() if num_arms > 1 else jnp.ones(num_starts)
+    budget = effort.budget or ladder.large_budget(like)
+    arguments = ladder.planned(task, like, None, rule, budget)
+    found: Any = None
+    with long_search("Searching", shown=effort.progress and is_eager((key, arguments))) as watch:
+
+        def keep(done: int, rounds: int, best: Any) -> None:
+            nonlocal found
+            found = best
+            watch.report(done / rounds, f"worst ratio {best[0][_winner(best[0])]:.4f}")
+
+        starts, steps = _STARTS_A_START * effort.num_starts, _STEPS_A_STEP * effort.num_steps
+        found = batched_worst_case(key, task, rule, ends, like.size, starts, steps, keep)
+    (ratios, means, levels), winner = found, _winner(found[0])
+    arenas = roaming_arenas(key, ends, arguments, None)
+    witness = _replay_batches(arenas, *jax.lax.stop_gradient((means[winner], levels[winner])))
+    if not is_traced(ratios) and np.isnan(ratios).all():
+        raise ValueError(
+            f"no error of {type(rule).__name__} was found. Its shares may not be valid at all the "
+            "means that it can meet, such as equal ones; or no answer is wrong within mean_range"
+        )
+    path = without_derivative(_path_of(witness, 0), arguments)
+    return WorstCase(
+        ratios[winner], means[winner], ratios, False, True, path, budget, watch.interrupted
     )
 
-    def difficulty(means: Array) -> Array:
-        return asymptotic_difficulty(task, means, algorithm)
 
-    means, ratios = ascend(key, task, difficulty, ends, num_close, num_arms, num_steps)
-    winner = jnp.argmax(jnp.nan_to_num(ratios, nan=-1, posinf=jnp.inf))
-    return WorstCase(ratios[winner], means[winner], ratios)
+@jax.jit
+def _replay_batches(arenas: Arena, means: Array, levels: Array) -> Witness:
+    return witness_of_batches(jax.tree.map(lambda leaf: leaf[0], arenas), means, levels[None])
 
 
-def ascend(
-    key: Array,
-    task: Task,
-    difficulty: Callable[[Array], Array],
-    ends: Array,
-    num_close: Array,
-    num_arms: int,
-    num_steps: int,
-) -> tuple[Array, Array]:
-    """The best instances `(S, K)` that S starts reach, and their ratios `(S,)`.
-
-    `difficulty` maps `(S, K)` to `(S,)`. Start i has `num_close[i]` rivals close together, near the
-    boundary between answers, and the other arms further off.
-    """
-    dtype, starts = ends.dtype, len(num_close)
-    noise_key, order_key, side_key = jax.random.split(key, 3)
-    orders = jax.vmap(lambda key: jax.random.permutation(key, num_arms))(
-        jax.random.split(order_key, starts)
+def _by_evolution(
+    key: Array, task: Task, algorithm: Algorithm, ends: Any, like: Any, effort: ladder.Effort
+) -> WorstCase:
+    arguments_at = functools.partial(ladder.planned, task, like, None, algorithm)
+    arenas_of = functools.partial(roaming_arenas, key, ends)
+    found = ladder.climb(key, arguments_at, arenas_of, like, effort)
+    if not is_traced(found.illegal):
+        raise_if_illegal(found.illegal)
+    scores, settled, witnesses = jax.tree.map(lambda leaf: leaf[0], found[:3])
+    ratios = jnp.where((scores < jnp.inf) & ~found.illegal, 1 / scores, jnp.nan)
+    if not is_traced(task) and (points := certified_points(task, like.size, ends)) is not None:
+        ratio, witness = certified_attack(found.arenas, points)
+        # It is a limit if the search's best is one, which it can beat only narrowly.
+        extra = ratio, settled[_winner(ratios)][None], witness
+        ratios, settled, witnesses = jax.tree.map(_joined, (ratios, settled, witnesses), extra)
+    winner = _winner(ratios)
+    worst = WorstCase(
+        ratio=ratios[winner],
+        means=witnesses.means[winner],
+        ratios=ratios,
+        exact=False,
+        settled=jnp.asarray(settled)[winner],
+        path=_path_of(witnesses, winner),
+        budget=found.budget,
+        interrupted=found.interrupted,
     )
-    sides = jax.random.bernoulli(
-        side_key, jnp.linspace(0.5, 1, starts)[:, None], (starts, num_arms)
-    )
-    # How far apart in log the gaps may get before rounding would decide the ratio.
-    reach = by_precision(dtype, 4.5, 10.0)
+    return without_derivative(worst, (task, algorithm))
 
-    def means_of(logits: Array) -> Array:
-        if isinstance(task, ThresholdTask):
-            room = jnp.where(sides, ends[1], ends[0]) - task.threshold
-            return task.threshold + room * jax.nn.sigmoid(
-                jnp.take_along_axis(logits[:, 1:], orders, 1)
-            )
-        falling = ends[1] - (ends[1] - ends[0]) * jnp.cumsum(jax.nn.softmax(logits), axis=1)[:, :-1]
-        return jnp.take_along_axis(falling, orders, axis=1)
 
-    def objective(logits: Array) -> tuple[Array, Array]:
-        means = means_of(logits)
-        best = oracle(task, means)
-        ratios = difficulty(means) / best.difficulty
-        ratios = jnp.where(best.converged, ratios, jnp.nan)
-        return -jnp.sum(jnp.log(jnp.where(jnp.isfinite(ratios), ratios, 1))), ratios
+def _joined(first: Array, second: Array) -> Array:
+    return jnp.concatenate([first, second])
 
-    optimizer = optax.adam(
-        optax.cosine_decay_schedule(_LEARNING_RATE, num_steps, 0.02), b2=0.9, eps=1e-12
-    )
 
-    def step(carry: tuple[Any, ...], _: None) -> tuple[tuple[Any, ...], None]:
-        logits, state, kept, record = carry
-        gradient, ratios = jax.grad(objective, has_aux=True)(logits)
-        better = ratios > record
-        kept, record = jnp.where(better[:, None], logits, kept), jnp.where(better, ratios, record)
-        updates, state = optimizer.update(jnp.nan_to_num(gradient, posinf=0, neginf=0), state)
-        return (jnp.clip(logits + updates, -reach, reach).astype(dtype), state, kept, record), None
-
-    # Gap 0 lies above the highest arm, and gap `first` is the one that the answer turns on.
-    gaps, first = jnp.arange(num_arms + 1), task.m if isinstance(task, TopM) else 1
-    close = (gaps >= first) & (gaps < first + num_close[:, None])
-    logits = jnp.where(gaps == first, -1.5, jnp.where(close, -4.0, 0.5)).astype(dtype)
-    logits += jax.random.normal(noise_key, logits.shape, dtype)
-    carry = (logits, optimizer.init(logits), logits, jnp.zeros(starts, dtype))
-    _, _, kept, record = lax.scan(step, carry, length=num_steps)[0]
-    return means_of(kept), jnp.where(record > 0, record, jnp.nan)
+def _path_of(witnesses: Witness, index: Any) -> RewardPath:
+    path, cost = jax.tree.map(lambda x: jnp.asarray(x)[index], (witnesses.path, witnesses.cost))
+    return path.replace(lengths=jnp.where(cost < jnp.inf, path.lengths, 0))

@@ -114,8 +114,11 @@ def cheapest_paths(key: Array, arguments: Arguments, num_runs: int) -> tuple[Rew
 
 @functools.partial(jax.jit, static_argnums=(2, 3))
 def _settle_all(key: Array, arenas: Arena, count: int, dtype: Any) -> Islands:
-    keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.fold_in(key, 0), jnp.arange(count))
-    return jax.vmap(lambda arena: jax.vmap(lambda key: settle(key, arena, dtype))(keys))(arenas)
+    def islands(arena: Arena) -> Islands:
+        return jax.vmap(lambda index: settle(own, index, arena, dtype))(jnp.arange(count))
+
+    own = jax.random.fold_in(key, 0)
+    return jax.vmap(islands)(arenas)
 
 
 @functools.partial(jax.jit, static_argnums=1)

@@ -1,31 +1,31 @@
 """The cheapest rewards on which an algorithm errs, and the difficulty that they show."""
 
 import functools
-from typing import Any, ClassVar, Literal, get_args
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxbandit._src.algorithms.algorithm import Algorithm
-from jaxbandit._src.core.axes import unflatten
-from jaxbandit._src.core.pytree import static_field
+from jaxbandit._src.core.axes import flatten_parameters, unflatten
+from jaxbandit._src.core.pytree import detach_unless, static_field
 from jaxbandit._src.core.results import Result
 from jaxbandit._src.core.status import Status, raise_unless_converged
-from jaxbandit._src.core.validation import check_count
 from jaxbandit._src.errors.paths import ladder
+from jaxbandit._src.errors.paths.batched import batched_paths
+from jaxbandit._src.errors.paths.batched_boundary import has_smooth_paths
 from jaxbandit._src.errors.paths.black_box import arenas_of
 from jaxbandit._src.errors.paths.reward_path import RewardPath
-from jaxbandit._src.experiment.problems import MAX_BUDGET
+from jaxbandit._src.errors.paths.witness import Witness, witness_of_batches
 from jaxbandit._src.experiment.step import blank_answers, raise_if_illegal
 from jaxbandit._src.numerics.elementary import without_derivative
 from jaxbandit._src.simulation.arguments import Arguments, instances_of
-from jaxbandit._src.tasks.instances import blank_unusable, checked
+from jaxbandit._src.tasks.instances import blank_unusable, checked, flatten
 from jaxbandit._src.tasks.task import Task
 
-SearchMethod = Literal["auto", "black_box"]
-
-MOST_STARTS, MOST_STEPS = 10**5, 10**6
+#: The gradient's starts for each that a user asks for, and how many of the best are replayed.
+_STARTS_A_START, _WITNESSES_TRIED = 4, 8
 #: Rounding may change the root of a path's cost by this share, and the limit still be trusted.
 _MOST_ROUNDING = 0.02
 _NO_ERROR = (
@@ -92,9 +92,9 @@ def find_error_path(
     *,
     mask: Any = None,
     budget: int | None = None,
-    method: SearchMethod = "auto",
-    num_starts: int | None = None,
-    num_steps: int | None = None,
+    method: ladder.SearchMethod = "auto",
+    num_starts: int = 32,
+    num_steps: int = 300,
     progress: bool = True,
 ) -> ErrorPath:
     """Search for the likeliest rewards on which an algorithm answers wrongly.
@@ -113,69 +113,76 @@ def find_error_path(
         mask: `(..., K)`, true for the arms that exist.
         budget: that of the path. The evolutionary search then looks at no other, and for no limit.
         method: "black_box" makes the evolutionary search for a `Batched` rule too.
-        num_starts: the starts, or the islands: 64 by default.
-        num_steps: the steps from each, or the first generations: 300 by default.
+        num_starts: the effort in breadth. Each is 4 starts of the gradient, or 2 islands.
+        num_steps: the effort in depth: gradient steps, or the first stage's generations.
         progress: whether a long search shows a bar. One that is interrupted returns its best.
 
     Returns:
         An `ErrorPath`, whose difficulty is a lower estimate.
     """
     task, means, mask = checked(task, means, mask)
-    budget, num_starts, num_steps = check_effort(method, budget, num_starts, num_steps)
-    largest = ladder.planned(task, means, mask, algorithm, budget or ladder.large_budget(means))
-    arguments_at = functools.partial(_at_budget, largest, algorithm)
-    found = ladder.climb(
-        key,
-        arguments_at,
-        functools.partial(arenas_of, key),
-        means,
-        budget=budget,
-        num_islands=num_starts or ladder.NUM_ISLANDS,
-        num_generations=num_steps or ladder.NUM_GENERATIONS,
-        progress=progress,
-    )
-    scales = arenas_of(key, largest, None).ground.difficulty
-    result = _result(largest, scales[:, None] / found.scores, found._replace(interrupted=None))
+    effort = ladder.check_effort(method, budget, num_starts, num_steps, progress)
+    arguments_at = functools.partial(ladder.planned, task, means, mask, algorithm)
+    largest = arguments_at(effort.budget or ladder.large_budget(means))
+    if method == "auto" and has_smooth_paths(task, algorithm):
+        return _by_gradient(key, largest, _STARTS_A_START * effort.num_starts, effort.num_steps)
+    found = ladder.climb(key, arguments_at, functools.partial(arenas_of, key), means, effort)
+    result = _by_evolution(largest, found)
     return without_derivative(result, largest).replace(interrupted=found.interrupted)
 
 
-def _at_budget(arguments: Arguments, algorithm: Algorithm, budget: int) -> Arguments:
-    return ladder.planned(*arguments[:3], algorithm, budget)
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _by_gradient(key: Array, arguments: Arguments, num_starts: int, num_steps: int) -> ErrorPath:
+    shape, num_arms = arguments.shape, arguments.means.shape[-1]
+    task, means, mask, _ = flatten(*arguments[:3], shape)
+    arenas, status = arenas_of(key, arguments, None), instances_of(arguments).status
+    rule = flatten_parameters(arguments.algorithm, shape, mask, num_arms)
+    inputs = detach_unless(status == Status.CONVERGED.value, (task, means, rule))
 
+    def search(instance: Any) -> tuple[Array, Witness]:
+        (task, means, rule), arena = instance
+        paths = batched_paths(key, task, means, arena.problem.mask, rule, num_starts, num_steps)
+        levels = lax.stop_gradient(paths.levels)[jnp.argsort(paths.rates)[:_WITNESSES_TRIED]]
+        return paths.rate, witness_of_batches(arena, lax.stop_gradient(means), levels)
 
-def check_effort(
-    method: str, budget: Any, num_starts: Any, num_steps: Any
-) -> tuple[int | None, ...]:
-    """The options that every search shares. None stands for a default."""
-    if method not in get_args(SearchMethod):
-        raise ValueError(f"method must be 'auto' or 'black_box', got {method!r}")
-    limits = {"budget": MAX_BUDGET, "num_starts": MOST_STARTS, "num_steps": MOST_STEPS}
-    return tuple(
-        None if value is None else check_count(name, value, most)
-        for (name, most), value in zip(limits.items(), (budget, num_starts, num_steps), strict=True)
-    )
+    rates, witness = lax.map(search, (inputs, arenas))
+    witness = without_derivative(jax.tree.map(lambda leaf: leaf[:, 0], witness), arguments)
+    illegal = witness.illegal & jnp.isnan(rates)
+    return _result(arguments, 1 / rates, jnp.ones_like(illegal), witness, illegal, arguments.budget)
 
 
 @jax.jit
-def _result(arguments: Arguments, difficulties: Array, found: ladder.Found) -> ErrorPath:
-    """From the islands' difficulties `(B, I)`, those of the best."""
-    status = jnp.where(found.illegal, Status.INVALID_INPUT.value, instances_of(arguments).status)
-    best = jnp.arange(len(status)), jnp.argmax(jnp.nan_to_num(difficulties, nan=0), axis=1)
-    difficulty, settled, witness = jax.tree.map(
-        lambda leaf: leaf[best], (difficulties, found.settled, found.witnesses)
-    )
-    missed = (status == Status.CONVERGED.value) & ~(difficulty > 0)
+def _by_evolution(arguments: Arguments, found: ladder.Found) -> ErrorPath:
+    scales = found.arenas.ground.difficulty  # type: ignore[attr-defined]
+    best = jnp.arange(len(scales)), jnp.argmin(found.scores, axis=1)
+    score, settled, witness = jax.tree.map(lambda leaf: leaf[best], found[:3])
+    settled &= witness.rounding < _MOST_ROUNDING**2 * witness.cost
+    # Where no answer is wrong, the scale is 0 and so is the difficulty.
+    difficulty = jnp.where((score < jnp.inf) | (scales == 0), scales / score, jnp.nan)
+    return _result(arguments, difficulty, settled, witness, found.illegal, found.budget)
+
+
+def _result(
+    arguments: Arguments,
+    difficulty: Array,
+    settled: Array,
+    witness: Witness,
+    illegal: Array,
+    budget: Any,
+) -> ErrorPath:
+    status = jnp.where(illegal, Status.INVALID_INPUT.value, instances_of(arguments).status)
+    missed = (status == Status.CONVERGED.value) & jnp.isnan(difficulty)
     status = jnp.where(missed, Status.STEP_LIMIT.value, status)
     usable = status == Status.CONVERGED.value
     result = ErrorPath(
         difficulty=blank_unusable(status, jnp.where(usable, difficulty, jnp.nan)),
-        settled=usable & settled & (witness.rounding < _MOST_ROUNDING**2 * witness.cost),
+        settled=usable & (settled | (difficulty == 0)),
         path=witness.path,
         means=witness.means,
         answer=jax.vmap(blank_answers)(usable, witness.answer),
         cost=jnp.where(usable, witness.cost, jnp.inf),
-        budget=jnp.full(status.shape, found.budget, jnp.int32),
-        illegal=found.illegal,
+        budget=jnp.full(status.shape, budget, jnp.int32),
+        illegal=illegal,
         status=status,
     )
     return unflatten(result, arguments.shape)

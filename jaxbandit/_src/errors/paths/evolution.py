@@ -24,22 +24,25 @@ class Islands(NamedTuple):
     """I islands of P candidates, along the leading axes.
 
     Attributes:
+        focus: `(I,)`, the arm that must be the victim there, or -1. At a small budget the way
+            to err that is cheapest in the limit may be dear, and would be lost without this.
         scores: `(I, P)`. Infinite for a candidate that does not err, or that has yet to be run.
-        answers: `(I, P)`, a digest of the wrong answer.
+        answers: `(I, P)`, a digest of the wrong answer and of its victim.
         illegal: `(I,)`, whether the algorithm broke the rules on any path.
     """
 
     genomes: Genome
     fixed: Any
+    focus: Array
     scores: Array
     answers: Array
     illegal: Array
 
 
-def settle(key: Array, arena: Arena, dtype: Any) -> Islands:
+def settle(key: Array, index: Array, arena: Arena, dtype: Any) -> Islands:
     """One new island, without its axis. Its candidates vary a random direction of its own."""
     stretches, num_arms = arena.num_stretches, arena.problem.mask.size
-    own, ground = jax.random.split(key)
+    own, ground = jax.random.split(jax.random.fold_in(key, index))
     draws = Draws(own, dtype)
     normal, uniform = draws.normal, draws.uniform
     shape = POPULATION, stretches, num_arms
@@ -47,6 +50,11 @@ def settle(key: Array, arena: Arena, dtype: Any) -> Islands:
     pushes = normal(POPULATION, 1, 1) * uniform() ** 2 + normal(POPULATION, 1, num_arms) * uniform()
     pushes += normal(*shape) * uniform() + 2 * normal(*shape[1:]) * (uniform(*shape[1:]) < 0.3)
     pushes *= jnp.where(uniform(POPULATION, 1, num_arms) < 0.3 + uniform(), 1, 0)
+    real = jnp.nonzero(arena.problem.mask, size=num_arms)[0].astype(jnp.int32)
+    focus = jnp.where(
+        arena.by_steps | (index % 2 == 0), -1, real[index // 2 % arena.problem.num_arms]
+    )
+    pushes *= jnp.where((focus < 0) | (jnp.arange(num_arms) == focus), 1, 0.3)
     pushes *= jnp.exp(3 * uniform(POPULATION, 1, 1) - 1)
     free = 0 if arena.by_steps else stretches - 1
     longest = jnp.log(arena.problem.budget.astype(dtype))
@@ -54,7 +62,7 @@ def settle(key: Array, arena: Arena, dtype: Any) -> Islands:
     places, fixed = arena.ground.draw(ground, POPULATION)
     scores = jnp.full(POPULATION, jnp.inf, dtype)
     unknown = jnp.zeros(POPULATION, jnp.int32)
-    return Islands(Genome(pushes, spans, places), fixed, scores, unknown, jnp.array(False))
+    return Islands(Genome(pushes, spans, places), fixed, focus, scores, unknown, jnp.array(False))
 
 
 def evolve(key: Array, arena: Arena, islands: Islands, first: Array, last: Array) -> Islands:
@@ -63,13 +71,19 @@ def evolve(key: Array, arena: Arena, islands: Islands, first: Array, last: Array
     def generation(index: Array, now: Islands) -> Islands:
         trials = _trials(Draws(jax.random.fold_in(key, index), now.scores.dtype), now)
         judged = judge_islands(arena, _where(index == 0, now.genomes, trials), now.fixed)
-        wins = (judged.scores <= now.scores) | (index == 0)
+        focus = now.focus[:, None]
+        scores = jnp.where((focus < 0) | (judged.victims == focus), judged.scores, jnp.inf)
+        wins = (scores <= now.scores) | (index == 0)
         answers = judged.replayed.answers.reshape(wins.size, -1).astype(jnp.int32)
         digest = jnp.sum(answers * _odd_numbers(answers.shape[1]), axis=1, dtype=jnp.int32)
-        new = judged.genomes, judged.scores, digest.reshape(wins.shape)
+        new = (
+            judged.genomes,
+            scores,
+            digest.reshape(wins.shape) * arena.problem.num_arms + judged.victims,
+        )
         genomes, scores, digest = _where(wins, new, (now.genomes, now.scores, now.answers))
         illegal = now.illegal | judged.replayed.illegal.reshape(wins.shape).any(axis=1)
-        return Islands(genomes, now.fixed, scores, digest, illegal)
+        return Islands(genomes, now.fixed, now.focus, scores, digest, illegal)
 
     return lax.fori_loop(first, last, generation, islands)
 
@@ -102,7 +116,7 @@ def best_first(islands: Islands) -> Islands:
         for values in (islands.scores, islands.answers)
     )
     rank = jnp.sum((answers == answers[:, None]) & (scores < scores[:, None]), axis=1)
-    order = jnp.lexsort((scores, rank, scores > 2 * scores.min()))
+    order = jnp.lexsort((scores, rank, scores > 3 * scores.min()))
     ordered = jax.tree.map(lambda leaf: leaf[order], islands)
     return ordered._replace(illegal=jnp.broadcast_to(islands.illegal.any(), order.shape))
 

@@ -45,8 +45,8 @@ class Ground(Node, abc.ABC):
         """The first places `(count, M)` of an island, and whatever stays fixed on it."""
 
     @abc.abstractmethod
-    def locate(self, places: Array, fixed: Any) -> tuple[Array, Array, Array]:
-        """For places `(R, M)`: the same within their limits, the means and a difficulty `(R,)`."""
+    def locate(self, places: Array, fixed: Any) -> tuple[Array, Array]:
+        """The means `(R, K)` at places `(R, M)`, and the difficulties `(R,)` to compare with."""
 
 
 class OneInstance(Ground):
@@ -60,9 +60,9 @@ class OneInstance(Ground):
     def draw(self, key: Array, count: int) -> tuple[Array, Any]:
         return jnp.zeros((count, 0), self.means.dtype), ()
 
-    def locate(self, places: Array, fixed: Any) -> tuple[Array, Array, Array]:
+    def locate(self, places: Array, fixed: Any) -> tuple[Array, Array]:
         count = len(places)
-        return places, jnp.tile(self.means, (count, 1)), jnp.full(count, self.difficulty)
+        return jnp.tile(self.means, (count, 1)), jnp.full(count, self.difficulty)
 
 
 class Judged(NamedTuple):
@@ -73,12 +73,14 @@ class Judged(NamedTuple):
         scores: `(R,)`, the rate times the difficulty; infinite unless the run erred.
         costs: `(R,)`, in nats.
         means: `(R, K)`.
+        victims: `(R,)`, the arm that is pushed hardest, of those misjudged if each has an answer.
     """
 
     genomes: Genome
     scores: Array
     costs: Array
     means: Array
+    victims: Array
     replayed: Replayed
 
 
@@ -124,8 +126,10 @@ class Arena(Node):
 
     def judge(self, genomes: Genome, fixed: Any) -> Judged:
         """Replay R candidates, each with what is fixed on its island."""
-        places, means, difficulties = self.ground.locate(genomes.place, fixed)
+        means, difficulties = self.ground.locate(genomes.place, fixed)
         problem, dtype = self.problem, means.dtype
+        usable = (difficulties > 0) & (difficulties < jnp.inf)
+        difficulties = jnp.where(usable, difficulties, 1)
         family, budget = problem.task.family, problem.budget.astype(dtype)
         replayer = Replayer(self.key, self.algorithm, problem, means.T)
         units = self.units(means, difficulties).T
@@ -149,7 +153,12 @@ class Arena(Node):
         if self.ground.pays_for_rounding:
             charged = (jnp.sqrt(costs) + jnp.sqrt(self.rounding(means).sum(axis=-1))) ** 2
         scores = charged / budget * difficulties
-        scores = jnp.where(replayed.wrong & (scores >= 0), scores, jnp.inf)
-        kept = (jnp.where(replayed.lengths > 0, pushes, 0), spans)
-        genomes = Genome(*jax.tree.map(lambda genes: jnp.moveaxis(genes, -1, 0), kept), places)
-        return Judged(genomes, scores, costs, means, replayed)
+        scores = jnp.where(usable & replayed.wrong & (scores >= 0), scores, jnp.inf)
+        pushes = jnp.where(replayed.lengths > 0, pushes, 0)
+        genomes = Genome(jnp.moveaxis(pushes, -1, 0), jnp.moveaxis(spans, -1, 0), genomes.place)
+        force = jnp.abs(genomes.pushes).max(axis=1)
+        if replayed.answers.shape == force.shape:
+            right = jax.vmap(problem.task.answer, (0, None))(means, problem.mask)
+            force = jnp.where(replayed.answers == right, -1, force)
+        victims = jnp.argmax(force, axis=1).astype(jnp.int32)
+        return Judged(genomes, scores, costs, means, victims, replayed)

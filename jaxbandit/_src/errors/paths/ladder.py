@@ -6,30 +6,32 @@ and the two terms are extrapolated away. They then climb down again, which makes
 those of one way to err.
 """
 
-import contextlib
 import functools
-import warnings
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandit._src.core.progress import progress_bar
+from jaxbandit._src.core.progress import long_search
+from jaxbandit._src.core.validation import check_count
 from jaxbandit._src.errors.paths.black_box import Stage, search, witnesses_of
 from jaxbandit._src.errors.paths.evolution import GROUP
 from jaxbandit._src.errors.paths.genome import Arena
 from jaxbandit._src.errors.paths.replay import count_steps
 from jaxbandit._src.errors.paths.witness import Witness
 from jaxbandit._src.execution.cores import is_eager
-from jaxbandit._src.experiment.problems import plan_phases
+from jaxbandit._src.experiment.problems import MAX_BUDGET, plan_phases
 from jaxbandit._src.numerics.elementary import by_precision
 from jaxbandit._src.simulation.arguments import Arguments
 
-#: The default effort: the islands at first, and their generations.
-NUM_ISLANDS, NUM_GENERATIONS = 64, 300
+SearchMethod = Literal["auto", "black_box"]
+
+_MOST_STARTS, _MOST_STEPS = 10**5, 10**6
+#: The islands for each start that a user asks for.
+_ISLANDS_A_START = 2
 #: The most arms. The work grows with their square, and so do the ways to err.
 MAX_BLACK_BOX_ARMS = 100
 #: An algorithm with more steps than this at a large budget is replayed at small ones.
@@ -43,21 +45,43 @@ _GROUPS_KEPT = 2
 _MOST_EXTRAPOLATED = 1.5
 
 
+class Effort(NamedTuple):
+    """The options of a search."""
+
+    budget: int | None
+    num_starts: int
+    num_steps: int
+    progress: bool
+
+
 class Found(NamedTuple):
     """What the I islands of each instance reached, `(B, I, ...)`.
 
     Attributes:
         scores: the limit of the rate times the difficulty, or its last value where not `settled`.
         illegal: `(B,)`.
-        budget: that of the witnesses.
+        arenas: `(B, ...)`, those of the witnesses, at `budget`.
     """
 
     scores: Array
     settled: Array
     witnesses: Witness
     illegal: Array
+    arenas: Arena
     budget: int
     interrupted: bool
+
+
+def check_effort(method: str, budget: Any, num_starts: Any, num_steps: Any, shown: bool) -> Effort:
+    """Check the options that every search shares."""
+    if method not in get_args(SearchMethod):
+        raise ValueError(f"method must be 'auto' or 'black_box', got {method!r}")
+    return Effort(
+        None if budget is None else check_count("budget", budget, MAX_BUDGET),
+        check_count("num_starts", num_starts, _MOST_STARTS),
+        check_count("num_steps", num_steps, _MOST_STEPS),
+        bool(shown),
+    )
 
 
 def large_budget(dtype: Any) -> int:
@@ -77,17 +101,13 @@ def climb(
     arguments_at: Callable[[int], Arguments],
     arenas_of: Callable[[Arguments, int | None], Arena],
     like: Any,
-    *,
-    budget: int | None,
-    num_islands: int,
-    num_generations: int,
-    progress: bool,
+    effort: Effort,
 ) -> Found:
     """Search at one given budget, or up and down the ladder. `like` has the means' type and arms.
 
     If it is interrupted, it warns and returns what the largest budget so far has shown.
     """
-    num_arms, dtype = like.shape[-1], like.dtype
+    num_arms, dtype, (budget, num_starts, num_steps, progress) = like.shape[-1], like.dtype, effort
     if num_arms > MAX_BLACK_BOX_ARMS:
         raise ValueError(
             f"a search that treats the algorithm as a black box takes at most "
@@ -104,37 +124,30 @@ def climb(
     steps = None if slow or None in counts else max(filter(None, counts))
     arenas = {each: arenas_of(arguments, steps) for each, arguments in rungs.items()}
 
-    groups = -(-num_islands // GROUP)
-    stages = [Stage(arenas[budgets[0]], budgets[0], groups, num_generations)]
+    groups = -(-num_starts * _ISLANDS_A_START // GROUP)
+    stages = [Stage(arenas[budgets[0]], budgets[0], groups, num_steps)]
     for rung, *shares in _CLIMB if budget is None else _CLIMB[2:3]:
-        generations = max(round(shares[slow] * num_generations), 2)
+        generations = max(round(shares[slow] * num_steps), 2)
         kept = min(groups, max(_GROUPS_KEPT, groups // 4))
         stages.append(Stage(arenas[budgets[rung]], budgets[rung], kept, generations))
 
-    scores, highest, interrupted = [], None, False
+    scores, highest, done = [], None, 0
     total = sum(stage.groups * stage.generations * stage.work for stage in stages)
-    shown = progress and is_eager((key, arenas))
-    silent = contextlib.nullcontext(lambda *_, **__: None)
-    with progress_bar("Searching", 100, status="compiling") if shown else silent as advance:
-        try:
-            done = 0
-            for index, islands, work, over in search(key, stages, dtype):
-                if highest is None or stages[index].budget >= highest[0].budget:
-                    highest = stages[index], islands
-                scores += [islands.scores] if over else []
-                done += work
-                advance(0, f"budget {stages[index].budget:,}", completed=100 * done // total)
-        except KeyboardInterrupt:
-            if highest is None:
-                raise
-            interrupted = True
-            warnings.warn("the search was interrupted: this is its best so far", stacklevel=4)
+    with long_search("Searching", shown=progress and is_eager((key, arenas))) as watch:
+        for index, islands, work, over in search(key, stages, dtype):
+            if highest is None or stages[index].budget >= highest[0].budget:
+                highest = stages[index], islands
+            scores += [islands.scores] if over else []
+            done += work
+            watch.report(done / total, f"budget {stages[index].budget:,}")
+    interrupted = watch.interrupted
     assert highest is not None
     stage, islands = highest
     climbed = None if interrupted or budget is not None else scores[2:]
     limits, settled = _limits(islands.scores, climbed)
     found = witnesses_of(stage.arenas, islands)
-    return Found(limits, settled, found, islands.illegal.any(axis=1), stage.budget, interrupted)
+    illegal = islands.illegal.any(axis=1)
+    return Found(limits, settled, found, illegal, stage.arenas, stage.budget, interrupted)
 
 
 @jax.jit

@@ -77,12 +77,16 @@ def has_whole_sums(family: Family, num_arms: int, dtype: Any) -> bool:
 
 
 class Replayer(NamedTuple):
-    """An algorithm on one problem, judged by the true means `(K, R)`."""
+    """An algorithm on one problem, judged by the true means `(K, R)`.
+
+    Continuous sums are measured from `origin`, by default those means.
+    """
 
     key: Array
     algorithm: Algorithm
     problem: Problem
     means: Array
+    origin: Array | None = None
 
     def by_pulls(self, lengths: Array, levels: Array) -> Replayed:
         """On stretches `(S, K, R)` of each arm's own pulls."""
@@ -131,16 +135,23 @@ class Replayer(NamedTuple):
         """Whether the sums are whole numbers."""
         return has_whole_sums(self.problem.task.family, len(self.means), self.means.dtype)
 
+    @property
+    def _origin(self) -> Array:
+        return (
+            self.means if self.origin is None else jnp.broadcast_to(self.origin, self.means.shape)
+        )
+
     def _excess(self, levels: Array, before: Array, after: Array) -> Array:
-        origin = 0 if self.whole else self.means
-        return paid_between(levels - origin, before, after, whole=self.whole)
+        return paid_between(
+            levels - (0 if self.whole else self._origin), before, after, whole=self.whole
+        )
 
     def _play(self, pay: Callable[..., Any], kept: Any) -> tuple[Array, Any, tuple[Array, ...]]:
         problem, means = self.problem, self.means
         random = Stream.from_key(self.key, jnp.zeros(means.shape[1], jnp.uint32))
         player = Player(self.algorithm, problem, random, means.dtype)
         now = player.begin()
-        empty = now.history if now.history.discrete else now.history._replace(origin=means)
+        empty = now.history if now.history.discrete else now.history._replace(origin=self._origin)
 
         def step(carry: tuple[Progress, Any]) -> tuple[Progress, Any]:
             now, request = carry[0], player.ask(carry[0])

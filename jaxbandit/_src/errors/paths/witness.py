@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxbandit._src.errors.paths.evolution import judge_islands
 from jaxbandit._src.errors.paths.genome import Arena, Genome
-from jaxbandit._src.errors.paths.replay import has_whole_sums
+from jaxbandit._src.errors.paths.replay import Replayed, Replayer, has_whole_sums
 from jaxbandit._src.errors.paths.reward_path import RewardPath
 from jaxbandit._src.numerics.elementary import by_precision
 from jaxbandit._src.numerics.rough_draws import Draws
@@ -26,6 +26,7 @@ class Witness(NamedTuple):
     Attributes:
         cost: in nats; infinite unless the answer is wrong.
         rounding: about what it costs to move the arms that the path moves by their rounding.
+        illegal: whether the algorithm broke the rules on any path that was tried.
     """
 
     path: RewardPath
@@ -33,6 +34,7 @@ class Witness(NamedTuple):
     answer: Array
     cost: Array
     rounding: Array
+    illegal: Array
 
 
 def witnesses(arena: Arena, genomes: Genome, fixed: Any) -> Witness:
@@ -48,15 +50,48 @@ def witnesses(arena: Arena, genomes: Genome, fixed: Any) -> Witness:
 
     errs = jnp.isfinite(judged.scores).reshape(count, -1, _SHAKES)
     choice = _SHAKES * jnp.argmax(2 * errs.all(axis=-1).astype(jnp.int32) + errs[..., 0], axis=1)
-    rows, replayed = jnp.arange(count), judged.replayed
-    runs, means = rows * size + choice, judged.means[:, 0]
+    runs = jnp.arange(count) * size + choice
+    costs = jnp.where(errs[..., 0].any(axis=1), judged.costs.ravel()[runs], jnp.inf)
+    return _witnesses(arena, judged.means[:, 0], judged.replayed, runs, costs)
+
+
+def witness_of_batches(arena: Arena, means: Array, levels: Array) -> Witness:
+    """The cheapest error beyond some paths `(N, B, K)` of a batched rule, with a leading axis of 1.
+
+    The last batch is pushed further, which the rule cannot answer; or else all are.
+    """
+    family, further = arena.problem.task.family, np.array(_FURTHER[1:], means.dtype)
+    last = np.arange(levels.shape[1])[:, None] == levels.shape[1] - 1
+    scales = 1 + further[:, None, None, None] * np.stack([last, last | True])
+    levels = means + scales.reshape(-1, 1, len(last), 1) * (levels - means)
+    levels = jnp.clip(levels, family.lower, family.upper).astype(means.dtype)
+    levels = jnp.moveaxis(levels.reshape(-1, *levels.shape[2:]), 0, -1)
+    columns = jnp.broadcast_to(means[:, None], levels.shape[1:])
+    replayer = Replayer(arena.key, arena.algorithm, arena.problem, columns)
+    replayed = replayer.by_steps(len(levels), lambda at, _: levels[at])
+    costs = replayer.cost(replayed)
+    costs = jnp.where(replayed.wrong & (costs >= 0), costs, jnp.inf)
+    # The paths that are pushed no further lie on the very edge, and are the last resort.
+    on_edge = jnp.repeat(further == 0, costs.size // further.size)
+    runs = jnp.argmin(jnp.where(on_edge, 2 * costs, costs), keepdims=True)
+    return _witnesses(arena, means[None], replayed, runs, costs[runs])
+
+
+def witness_of_constant(arena: Arena, means: Array, levels: Array) -> Witness:
+    """What one level an arm `(K,)` shows on each of N instances `(N, K)`."""
+    replayer = Replayer(arena.key, arena.algorithm, arena.problem, means.T, origin=levels[:, None])
+    levels = jnp.broadcast_to(levels[:, None], (arena.num_stretches, *means.T.shape))
+    replayed = replayer.by_pulls(jnp.zeros(levels.shape, jnp.int32), levels)
+    costs = jnp.where(replayed.wrong, replayer.cost(replayed), jnp.inf)
+    return _witnesses(arena, means, replayed, jnp.arange(len(means)), costs)
+
+
+def _witnesses(arena: Arena, means: Array, replayed: Replayed, runs: Array, cost: Array) -> Witness:
     lengths, levels = (jnp.moveaxis(leaf[..., runs], -1, 0) for leaf in replayed[:2])
     levels = jnp.where(lengths > 0, levels, means[:, None])
     moved = jnp.any(levels != means[:, None], axis=1)
-    return Witness(
-        RewardPath(lengths, levels, has_whole_sums(arena.problem.task.family, len(means.T), dtype)),
-        means,
-        replayed.answers[runs],
-        jnp.where(errs[..., 0].any(axis=1), judged.costs[rows, choice], jnp.inf),
-        jnp.sum(arena.rounding(means), axis=-1, where=moved),
-    )
+    whole = has_whole_sums(arena.problem.task.family, means.shape[-1], means.dtype)
+    rounding = jnp.sum(arena.rounding(means), axis=-1, where=moved)
+    illegal = replayed.illegal.reshape(len(runs), -1).any(axis=1)
+    path = RewardPath(lengths, levels, whole)
+    return Witness(path, means, replayed.answers[runs], cost, rounding, illegal)

@@ -1,0 +1,1 @@
+"""The searches for the instance on which an algorithm is furthest from the oracle."""
