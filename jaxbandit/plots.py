@@ -3,6 +3,7 @@
 from jaxbandit._src.plots.allocation import plot_allocation, plot_simplex
 from jaxbandit._src.plots.bounds import plot_bounds, plot_hard_instance
 from jaxbandit._src.plots.bracket import plot_bracket
+from jaxbandit._src.plots.error_path import plot_error_path
 from jaxbandit._src.plots.performance import plot_error, plot_regret
 from jaxbandit._src.plots.stopping_times import plot_stopping_times
 
@@ -11,6 +12,7 @@ __all__ = [
     "plot_bounds",
     "plot_bracket",
     "plot_error",
+    "plot_error_path",
     "plot_hard_instance",
     "plot_regret",
     "plot_simplex",

@@ -1,9 +1,10 @@
-"""Algorithms as they are typed: NAME, NAME:VALUE or NAME:VALUE:WORD."""
+"""Algorithms as they are typed: NAME, NAME:VALUE, NAME:VALUE:WORD or module:Class."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from jaxbandit import algorithms
+from jaxbandit._src.cli import own_algorithms
 from jaxbandit._src.cli.batches import Batch
 from jaxbandit._src.cli.lists import is_list, parse_list
 from jaxbandit._src.cli.messages import InputError
@@ -32,6 +33,7 @@ _KINDS = {
     "continuous_rejects": _Kind(algorithms.ContinuousRejects, "VARIANT"),
     "ucb_e": _Kind(algorithms.UCBE, "EXPLORATION", needs_value=True),
     "apt": _Kind(algorithms.APT, "EPSILON"),
+    "least_sum": _Kind(algorithms.LeastSum),
     "track_and_stop": _Kind(algorithms.TrackAndStop, "DELTA", True, _THRESHOLDS),
     "top_two": _Kind(algorithms.TopTwo, "DELTA", True, _THRESHOLDS | _LEADERS | {"BETA": "beta"}),
     "lucb": _Kind(algorithms.LUCB, "DELTA", True, _THRESHOLDS),
@@ -40,11 +42,14 @@ _KINDS = {
     "epsilon_greedy": _Kind(algorithms.EpsilonGreedy, "EPSILON"),
 }
 
-SPELLINGS = ", ".join(
-    name
-    + (f":{kind.value}" if kind.needs_value else f"[:{kind.value}]" if kind.value else "")
-    + (f"[:{'|'.join(kind.words)}]" if kind.words else "")
-    for name, kind in _KINDS.items()
+SPELLINGS = (
+    ", ".join(
+        name
+        + (f":{kind.value}" if kind.needs_value else f"[:{kind.value}]" if kind.value else "")
+        + (f"[:{'|'.join(kind.words)}]" if kind.words else "")
+        for name, kind in _KINDS.items()
+    )
+    + f", or your own as {own_algorithms.SPELLING}"
 )
 
 
@@ -53,6 +58,8 @@ class Choice(NamedTuple):
 
     label: str
     algorithm: Algorithm
+    #: A digest of a user's module, and None for a built-in algorithm.
+    revision: str | None = None
 
     @property
     def stops_early(self) -> bool:
@@ -75,7 +82,8 @@ def parse_algorithms(texts: list[str]) -> list[Choice]:
     """Each text holds one or more algorithms with commas between them."""
     specs: list[str] = []
     for item in (item.strip() for text in texts for item in text.split(",")):
-        if is_list(item) and specs and ":" in specs[-1]:
+        within_brackets = specs and "=" in specs[-1] and specs[-1].count("[") > specs[-1].count("]")
+        if within_brackets or (is_list(item) and specs and ":" in specs[-1]):
             specs[-1] += f",{item}"
         else:
             specs.append(item)
@@ -86,6 +94,8 @@ def _parse(spec: str) -> Choice:
     typed, _, text = spec.partition(":")
     name, text = typed.strip().replace("-", "_").lower(), text.strip()
     if name not in _KINDS:
+        if own_algorithms.names_own(spec):
+            return Choice(spec, *own_algorithms.load_own(spec))
         raise InputError(f"--algorithm {typed!r} is not one of {SPELLINGS}")
     kind = _KINDS[name]
     if not text:

@@ -69,9 +69,10 @@ def _application(first_argument: str) -> typer.Typer:
     modules = pkgutil.iter_modules(commands.__path__)
     names = [module.name for module in modules if not module.name.startswith("_")]
     # A command does not wait for the imports of the others.
-    for name in [first_argument] if first_argument in names else names:
+    asked = first_argument.replace("-", "_")
+    for name in [asked] if asked in names else names:
         module = importlib.import_module(f"{commands.__name__}.{name}")
-        app.command(name)(_with_option_groups(module.command))
+        app.command(name.replace("_", "-"))(_with_option_groups(module.command))
     return app
 
 

@@ -57,6 +57,16 @@ def padded_batches(
             yield _pad(experiments, taken[start : start + height], (height, width))
 
 
+def unpadded_batches(experiments: Sequence[Experiment]) -> Iterator[Batch]:
+    """A shape for each number of arms, for code that may take no notice of a mask."""
+    by_size: dict[int, list[int]] = {}
+    for position, experiment in enumerate(experiments):
+        by_size.setdefault(len(experiment.arms), []).append(position)
+    for positions in by_size.values():
+        for batch in padded_batches([experiments[position] for position in positions]):
+            yield batch._replace(positions=[positions[row] for row in batch.positions])
+
+
 def narrow_batches(experiments: Sequence[Experiment], rows: int) -> Iterator[Batch]:
     """Batches with less padding, for work that takes longer than compiling does.
 
@@ -77,8 +87,8 @@ def narrow_batches(experiments: Sequence[Experiment], rows: int) -> Iterator[Bat
 
 
 def stacked(values: Sequence[Any], mask: np.ndarray) -> np.ndarray:
-    """Arrays `(K,)` of a batch's experiments as one `(B, K)`. The filler repeats the last."""
-    padded = np.zeros(mask.shape)
+    """Arrays `(K, ...)` of a batch's experiments as `(B, K, ...)`. Filler repeats the last."""
+    padded = np.zeros(mask.shape + np.shape(values[0])[1:])
     padded[mask] = np.concatenate([*values, *[values[-1]] * (len(mask) - len(values))])
     return padded
 
@@ -89,11 +99,8 @@ def _pad(experiments: Sequence[Experiment], positions: list[int], shape: tuple[i
     mask = np.arange(shape[1]) < np.array([len(row.arms) for row in rows])[:, None]
 
     def stack(field: str) -> Any:
-        if getattr(rows[0], field) is None:
-            return None
-        padded = np.zeros(shape + getattr(rows[0], field).shape[1:])
-        padded[mask] = np.concatenate([getattr(row, field) for row in rows])
-        return padded
+        values = [getattr(row, field) for row in rows]
+        return None if values[0] is None else stacked(values, mask)
 
     control = None if rows[0].control is None else np.array([row.control for row in rows])
     task = rows[0].task_with(stack("variances"), stack("normal"), stack("features"), control)

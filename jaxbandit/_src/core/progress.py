@@ -12,6 +12,7 @@ from jaxbandit._src.core.labels import inert
 
 # Seconds before each plain line. They double, so that a day's work does not flood its log.
 _FIRST_WAIT, _LONGEST_WAIT = 10.0, 60.0
+INTERRUPTED_SEARCH = "the search was interrupted, so this is only its best so far"
 
 
 @contextlib.contextmanager
@@ -84,7 +85,7 @@ def long_search(description: str, *, shown: bool) -> Iterator[Watch]:
                 raise
             watch.interrupted = True
     if watch.interrupted:
-        warnings.warn("the search was interrupted, so this is only its best so far", stacklevel=3)
+        warnings.warn(INTERRUPTED_SEARCH, stacklevel=3)
 
 
 @contextlib.contextmanager

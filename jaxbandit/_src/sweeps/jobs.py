@@ -120,6 +120,8 @@ class SimulationJob(InstanceJob):
     """`simulate` on each instance: row i has the runs of the key `jax.random.fold_in(key, i)`.
 
     All instances share the algorithm. "oracle" stands for `Static` with each one's own weights.
+    A sweep records an algorithm's name and parameters, not its code. `revision` may be any text
+    that changes with that code, so that an edited algorithm does not resume the old one's sweep.
 
     Columns: `errors` and `capped`, which count runs, `mean_regret` and `status` `(N,)`; `means`
     and `mean_counts` `(N, K)`. On request, each run's `correct`, `counts`, `answers` and `regret`.
@@ -131,6 +133,7 @@ class SimulationJob(InstanceJob):
     key: Array
     budget: int = static_field()
     num_runs: int = static_field()
+    revision: str | None = static_field(default=None)
 
     optional: ClassVar[tuple[str, ...]] = ("correct", "counts", "answers", "regret")
 

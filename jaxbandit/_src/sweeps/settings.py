@@ -27,6 +27,10 @@ def describe(name: str, value: Any, like: jax.ShapeDtypeStruct) -> Settings:
             inner = field.name if name == "job" else f"{name}.{field.name}"
             settings |= describe(inner, getattr(value, field.name), like)
         return settings
+    if isinstance(value, dict | list | tuple) and not _is_array(value):
+        leaves = jax.tree.leaves_with_path(value)
+        parts = (describe(name + jax.tree_util.keystr(at), leaf, like) for at, leaf in leaves)
+        return {inner: setting for part in parts for inner, setting in part.items()}
     if value is None or isinstance(value, str):
         return {name: value}
     if isinstance(value, optax.GradientTransformation):
@@ -42,6 +46,14 @@ def describe(name: str, value: Any, like: jax.ShapeDtypeStruct) -> Settings:
         return {name: array_digest(array.__getitem__, len(array)) if array.ndim else str(array)}
     # Strict JSON has no infinities.
     return {name: array.tolist() if np.isfinite(array).all() else str(array.tolist())}
+
+
+def _is_array(value: Any) -> bool:
+    """Whether a list is a regular array, and not a tree such as a network's weights."""
+    try:
+        return bool(np.asarray(value).dtype != object)
+    except ValueError:
+        return False
 
 
 def array_digest(read: Callable[[slice], np.ndarray], size: int) -> str:

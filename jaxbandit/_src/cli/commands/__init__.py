@@ -1,4 +1,5 @@
 """One module a command: `NAME.py` defines the Typer function `command` of `jaxbandit NAME`.
+An underscore in the name is typed as a hyphen.
 
 A parameter annotated with a dataclass, such as `Source` or `Question`, stands for all of that
 class's options, which the help lists under its `panel`. A command reports bad input by raising

@@ -108,7 +108,9 @@ class Work:
             raise InputError("a sweep runs one --algorithm: give each its own folder")
         algorithm = "oracle" if chosen.label == "oracle" else chosen.algorithm
         runs = self.runs or _DEFAULT_RUNS
-        return sweeps.SimulationJob(task, algorithm, key=key, budget=self.budget, num_runs=runs)
+        return sweeps.SimulationJob(
+            task, algorithm, key=key, budget=self.budget, num_runs=runs, revision=chosen.revision
+        )
 
 
 @dataclass(frozen=True)
