@@ -15,6 +15,7 @@ SECTIONS = (
     "fixed_confidence",
     "experiments",
     "rare_events",
+    "error_paths",
     "search",
     "sweep",
     "tables",
