@@ -41,6 +41,7 @@ from jaxbandit.rates import (
     find_worst_case,
     next_batch,
     plan_budget,
+    train,
 )
 from jaxbandit.simulation import simulate
 from jaxbandit.status import SolveError, Status
@@ -115,5 +116,6 @@ __all__ = [
     "start",
     "static_difficulty",
     "sweep",
+    "train",
     "verify_certificate",
 ]

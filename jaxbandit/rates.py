@@ -9,6 +9,7 @@ from jaxbandit._src.design.best_schedule import (
 )
 from jaxbandit._src.design.budget import BudgetPlan, plan_budget
 from jaxbandit._src.design.splits.split import SplitDesign, design_split
+from jaxbandit._src.design.training.training import Training, train
 from jaxbandit._src.design.worst_case import WorstCase, find_worst_case
 from jaxbandit._src.errors.error_estimate import ErrorEstimate
 from jaxbandit._src.errors.estimate import estimate_error
@@ -25,6 +26,7 @@ __all__ = [
     "RewardPath",
     "ScheduleDesign",
     "SplitDesign",
+    "Training",
     "WorstCase",
     "asymptotic_difficulty",
     "design_schedule",
@@ -36,4 +38,5 @@ __all__ = [
     "gaussian_worst_ratio",
     "next_batch",
     "plan_budget",
+    "train",
 ]

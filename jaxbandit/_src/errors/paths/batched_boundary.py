@@ -95,7 +95,7 @@ def _positivity(task: Positivity, means: Array, mask: Array, piece: Array) -> Bo
 
 def _half_space(task: HalfSpace, means: Array, mask: Array, piece: Array) -> Boundary:
     crossing = task.crossing(means, mask, "fixed_budget")
-    return _fixed(crossing.normal, crossing.distance)
+    return _fixed(crossing.direction, crossing.distance)
 
 
 def _takeover(task: GoodArm, means: Array, mask: Array, piece: Array) -> Boundary:

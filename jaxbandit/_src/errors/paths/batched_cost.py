@@ -8,7 +8,6 @@ carried as shifts from the true ones, which keeps the digits of small gaps.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
