@@ -12,17 +12,21 @@ from jax import Array, lax
 from jaxbandit._src.algorithms.algorithm import Algorithm
 from jaxbandit._src.core.axes import unflatten
 from jaxbandit._src.core.status import Status
+from jaxbandit._src.core.validation import is_traced
+from jaxbandit._src.errors.adaptive.adaptive_estimate import adapt
+from jaxbandit._src.errors.adaptive.effort import LEAST_RUNS, Effort, plan_effort
 from jaxbandit._src.errors.error_estimate import ErrorEstimate
 from jaxbandit._src.errors.importance.weighted_estimate import known_tilts, sample_errors
 from jaxbandit._src.errors.intervals import log_binomial_interval
 from jaxbandit._src.execution.chunks import summarise_runs
+from jaxbandit._src.execution.cores import is_eager
 from jaxbandit._src.numerics.elementary import without_derivative
 from jaxbandit._src.simulation.arguments import Arguments, Instance, check_arguments, instances_of
 from jaxbandit._src.simulation.play import play
 from jaxbandit._src.simulation.runs import check_runs, over_runs, stream_of
 from jaxbandit._src.tasks.task import Task
 
-Method = Literal["auto", "plain", "importance"]
+Method = Literal["auto", "plain", "importance", "adaptive"]
 
 #: With fewer errors than this, a count's relative error is above 30%.
 _FEWEST_ERRORS = 10
@@ -55,23 +59,31 @@ def estimate_error(
     declared or proved static and keeps the default `recommend`, an estimate below 12 / num_runs is
     never marked reliable.
 
+    The adaptive method serves any algorithm with a fixed budget. It searches for the cheapest
+    rewards on which the algorithm errs, and reaches the probability by three routes: tilts,
+    tempering and splitting. A search proves nothing, so look at `confirmed` rather than `reliable`.
+
     Args:
         method: "plain" counts the errors of the runs that `simulate` would make. "importance"
-            weights them. "auto" counts first; where that sees under 1,000 errors and under 5% of
-            the runs, it makes as many weighted runs, and keeps their result if it is reliable and
-            the more precise.
+            weights them. "adaptive" shares `num_runs`, at least 10,000, among its search and its
+            routes. "auto" counts first; where that sees under 1,000 errors and under 5% of the
+            runs, it makes as many weighted runs, and keeps their result if it is reliable and the
+            more precise. Where neither is reliable and the algorithm has no tilts of its own, it
+            spends as many again on the adaptive method, if that applies.
         progress: called now and then, from any thread, with the number of further runs finished.
-            Under "auto" each run counts half, since a second pass may follow.
+            Under "auto" a run counts a half or a third, since further passes may follow.
 
     Returns:
         An `ErrorEstimate`. Its derivatives are NaN: differentiate `exact_log_error` or
         `asymptotic_difficulty` instead.
     """
     if method not in get_args(Method):
-        raise ValueError(f"method must be 'auto', 'plain' or 'importance', got {method!r}")
+        raise ValueError(
+            f"method must be 'auto', 'plain', 'importance' or 'adaptive', got {method!r}"
+        )
     arguments = check_arguments(task, means, algorithm, budget, mask)
     runs = check_runs(arguments, num_runs, first_run, chunk_size)
-    estimate = _estimate(key, arguments, method, *runs, progress)
+    estimate = _estimate(key, arguments, method, int(budget), *runs, progress)
     # Random draws have the derivative 0, which is not that of their probability.
     return without_derivative(estimate, arguments)
 
@@ -80,6 +92,7 @@ def _estimate(
     key: Array,
     arguments: Arguments,
     method: Method,
+    budget: int,
     num_runs: int,
     first_run: Any,
     chunk_size: int,
@@ -93,37 +106,69 @@ def _estimate(
         counts = None if known or pilot is None else pilot.mean_counts
         return sample_errors(key, arguments, counts, first_run, num_runs, chunk_size, progress)
 
+    def improve(effort: Effort, counted: ErrorEstimate, wanted: Any, share: float) -> ErrorEstimate:
+        # Other numbers than those of the plain and the weighted runs.
+        own = jax.random.fold_in(jax.random.fold_in(key, 2), first_run)
+        return adapt(own, arguments, effort, counted, wanted, meter.part(share * num_runs))
+
     known = known_tilts(arguments) is not None
     if method == "plain":
         return count(num_runs, progress)
     if method == "importance":
         return weigh(None if known else count(min(num_runs, _PILOT_RUNS), None), progress)
 
-    halves = progress and _in_halves(progress)
-    counted = count(num_runs, halves)
+    meter = _Meter(progress if is_eager((key, arguments, first_run)) else None, num_runs)
+    if method == "adaptive":
+        if isinstance(effort := plan_effort(arguments, budget, num_runs), str):
+            raise ValueError(f"method='adaptive' cannot be used: {effort}")
+        counted = count(effort.counted, meter.part(1))
+        estimate = improve(effort, counted, True, 1 - effort.counted / num_runs)
+        meter.finish()
+        return estimate
+
+    passes = 2 if known or num_runs < LEAST_RUNS else 3
+    counted = count(num_runs, meter.part(1 / passes))
     rare = counted.effective_sample_size < min(_ENOUGH_ERRORS, _ENOUGH_SHARE * num_runs)
-    if isinstance(rare, jax.core.Tracer):
-        return lax.cond(
-            rare.any(), lambda: _better(counted, weigh(counted, None), rare), lambda: counted
-        )
-    if np.any(rare):
-        return _better(counted, weigh(counted, halves), rare)
-    if halves:
-        halves(num_runs)
-    return counted
+    estimate = _where_needed(
+        rare, lambda: _better(counted, weigh(counted, meter.part(1 / passes)), rare), counted
+    )
+    unknown = rare & ~estimate.reliable
+    if passes == 3 and (is_traced(unknown) or np.any(unknown)):
+        plan, best = plan_effort(arguments, budget, num_runs), estimate
+        if isinstance(plan, Effort):
+            estimate = _where_needed(unknown, lambda: improve(plan, best, unknown, 1 / 3), best)
+    meter.finish()
+    return estimate
 
 
-def _in_halves(progress: Callable[[int], None]) -> Callable[[int], None]:
-    """Report every second run, from any thread."""
-    lock, total = threading.Lock(), 0
+def _where_needed(
+    needed: Array, better: Callable[[], ErrorEstimate], otherwise: ErrorEstimate
+) -> ErrorEstimate:
+    """`better()` if any instance needs it. An eager call compiles it only then."""
+    if is_traced(needed):
+        return lax.cond(needed.any(), better, lambda: otherwise)  # type: ignore[no-any-return]
+    return better() if np.any(needed) else otherwise
 
-    def report(runs: int) -> None:
-        nonlocal total
-        with lock:
-            progress((total + runs) // 2 - total // 2)
-            total += runs
 
-    return report
+class _Meter:
+    """Reports whole runs, from any thread, which add up to the total whatever passes are made."""
+
+    def __init__(self, progress: Callable[[int], None] | None, total: int) -> None:
+        self._progress, self._total, self._done, self._lock = progress, total, 0.0, threading.Lock()
+
+    def part(self, worth: float) -> Callable[[float], None] | None:
+        """What to tell the work of a pass, a unit of which is worth so many runs."""
+        return self._progress and (lambda units: self._advance(worth * units))
+
+    def finish(self) -> None:
+        """Report whatever is left."""
+        self._advance(self._total)
+
+    def _advance(self, runs: float) -> None:
+        with self._lock:
+            before, self._done = self._done, min(self._done + runs, self._total)
+            if self._progress and int(self._done) > int(before):
+                self._progress(int(self._done) - int(before))
 
 
 @jax.jit

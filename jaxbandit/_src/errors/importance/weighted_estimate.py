@@ -214,6 +214,7 @@ def _judge(job: _Job, arguments: Arguments, tallies: list[Tally]) -> ErrorEstima
         illegal=illegal > 0,
         budget=jnp.broadcast_to(arguments.budget, status.shape),
         status=status,
+        upper_bound=usable & ~seen,
     )
     return unflatten(estimate, arguments.shape)
 
