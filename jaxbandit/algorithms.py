@@ -9,6 +9,7 @@ from jaxbandit._src.algorithms.evidence import evidence
 from jaxbandit._src.algorithms.least_sum import LeastSum
 from jaxbandit._src.algorithms.linear_elimination import LinearElimination
 from jaxbandit._src.algorithms.lucb import LUCB
+from jaxbandit._src.algorithms.rank_shares import RankShares
 from jaxbandit._src.algorithms.rounding import Rounding
 from jaxbandit._src.algorithms.schedules import halving_rounds
 from jaxbandit._src.algorithms.sequential_halving import SequentialHalving
@@ -39,6 +40,7 @@ __all__ = [
     "Phase",
     "Problem",
     "Proportions",
+    "RankShares",
     "Rounding",
     "SequentialHalving",
     "Static",
