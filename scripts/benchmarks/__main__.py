@@ -12,6 +12,7 @@ SECTIONS = (
     "oracle",
     "linear",
     "simulation",
+    "comparison",
     "fixed_confidence",
     "experiments",
     "rare_events",

@@ -1,6 +1,6 @@
 """The best-arm rule that pays each arm the share of its current rank."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,13 @@ from jaxbandit._src.numerics.streams import Stream
 from jaxbandit._src.tasks.best_arm import BestArm
 from jaxbandit._src.tasks.good_arm import GoodArm
 from jaxbandit._src.tasks.task import Task
+
+
+class _Standing(NamedTuple):
+    """The pulls `(K, 1)` that are due to each rank, and each arm's rank `(K, R)`, from 0."""
+
+    quotas: Array
+    ranks: Array
 
 
 @centred.declare
@@ -94,25 +101,41 @@ class RankShares(Algorithm):
     def num_steps(self, problem: Problem) -> Array | None:
         return None if self.num_batches is None else jnp.int32(self.num_batches)
 
-    def init(self, problem: Problem, history: History) -> Array:
-        """The pulls `(K, 1)` that are due to each rank."""
-        if isinstance(self.shares, str):
-            return problem.plan[:, None]
-        real = jnp.arange(problem.mask.size) < problem.num_arms
-        return _quotas(self.shares, real, problem.budget)[:, None]
+    def init(self, problem: Problem, history: History) -> _Standing:
+        quotas = problem.plan
+        if not isinstance(self.shares, str):
+            real = jnp.arange(problem.mask.size) < problem.num_arms
+            quotas = _quotas(self.shares, real, problem.budget)
+        places = jnp.cumsum(problem.mask[:, None], axis=0, dtype=jnp.int32)
+        return _Standing(quotas[:, None], jnp.broadcast_to(places - 1, history.counts.shape))
 
     def select(
-        self, problem: Problem, state: Array, history: History, step: Array, random: Stream
+        self, problem: Problem, state: _Standing, history: History, step: Array, random: Stream
     ) -> Array:
-        counts, real = history.counts, problem.mask[:, None]
-        ranks = random.hold(_ranks(history.gaps(real), real, random.fold(0)))
-        due = jnp.where(real, jnp.take(state[:, 0], ranks, mode="clip"), 0)
+        counts = history.counts
+        due = jnp.take(state.quotas[:, 0], state.ranks, mode="clip")
+        due = random.hold(jnp.where(problem.mask[:, None], due, 0))
         if self.num_batches is None:
-            return pick_largest(-counts, counts < due, random.fold(1))
+            return pick_largest(-counts, counts < due, random)
         due = jnp.maximum(due, counts)
-        size = _batch_size(problem, state, counts, due, self.num_batches - step)
+        size = _batch_size(problem, state.quotas, counts, due, self.num_batches - step)
         size = jnp.maximum(size, jnp.where(step == 0, problem.num_arms, 0))
-        return _level_up(counts, due, size, random.fold(1))
+        return _level_up(counts, due, size, random)
+
+    def update(
+        self,
+        problem: Problem,
+        state: _Standing,
+        history: History,
+        latest: History,
+        step: Array,
+        random: Stream,
+    ) -> _Standing:
+        real = problem.mask[:, None]
+        means = random.hold(jnp.where(real & (history.counts > 0), history.gaps(real), -jnp.inf))
+        if self.num_batches is None:
+            return state._replace(ranks=_reranked(state.ranks, means, latest.counts > 0, random))
+        return state._replace(ranks=_ranks(means, real, random))
 
 
 def _fall(shares: Any) -> Any:
@@ -126,13 +149,22 @@ def _quotas(shares: Any, real: Any, budget: Any) -> Any:
     return -xp.sort(-(counts + (tied & (xp.cumsum(tied) <= spare)))).astype(np.int32)
 
 
+def _reranked(ranks: Array, means: Array, pulled: Array, random: Stream) -> Array:
+    """Move the one arm that was pulled, to a random place among those that it ties with."""
+    own = random.hold(arm_max(means, pulled))
+    new = arm_sum(means > own) + random.break_tie(arm_sum(means == own))
+    old, new = random.hold((arm_max(ranks, pulled), new))
+    ranks -= (ranks > old).astype(jnp.int32)
+    return jnp.where(pulled, new, ranks + (ranks >= new).astype(jnp.int32))
+
+
 def _ranks(means: Array, real: Array, random: Stream) -> Array:
     """How many real arms are ahead of each, `(K, R)`."""
     places = jnp.cumsum(real, axis=0, dtype=jnp.int32)
     # The places keep two equal lots from sharing a rank.
     spare_bits = len(means).bit_length()
     lots = random.fold(places).bits()[0] >> spare_bits << spare_bits | places.astype(jnp.uint32)
-    means, lots = random.hold((jnp.where(real, means, -jnp.inf), lots))
+    lots = random.hold(lots)
     if len(means) > MOST_ARMS_UNROLLED:
         return jnp.argsort(jnp.lexsort((~lots, -means), axis=0), axis=0).astype(jnp.int32)
     rivals = means[:, None]
