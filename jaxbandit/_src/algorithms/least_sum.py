@@ -3,10 +3,13 @@
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxbandit._src.algorithms.algorithm import Algorithm, Problem
+from jaxbandit._src.algorithms.algorithm import Algorithm, Problem, Range
 from jaxbandit._src.core.capabilities import centred
+from jaxbandit._src.core.pytree import static_field
+from jaxbandit._src.core.validation import is_traced
 from jaxbandit._src.execution.reductions import arm_max
 from jaxbandit._src.families.family import dispersions
 from jaxbandit._src.families.history import History
@@ -19,16 +22,30 @@ from jaxbandit._src.tasks.thresholding import Thresholding
 
 @centred.declare
 class LeastSum(Algorithm):
-    """Pull each arm once, and then the least |S_k - N_k threshold| / sigma_k.
+    """Pull each arm once, and then the least |S_k - N_k threshold| / (sigma_k N_k^power).
 
     S_k is the sum of an arm's N_k rewards, and sigma_k the deviation that one reward would have at
     the threshold. Ties are broken at random. The answer is each arm's side, by a fair coin at
     equality. The rule needs neither the budget nor the gaps.
+
+    Args:
+        power: one number from 0 to 1/2, which is compiled in. On Gaussian arms the rule is at least
+            as good as the static oracle on every instance of up to 17 arms with 0, and of up to 181
+            with 1/4. With 1/2 and equal variances it is APT.
     """
+
+    power: float = static_field(default=0.0)
 
     name = "least_sum"
     vectorised = True
     tasks = (Thresholding, Positivity)
+    ranges = (Range("power", 0, 0.5),)
+
+    def __post_init__(self) -> None:
+        if is_traced(self.power) or np.ndim(self.power):
+            raise TypeError(f"power must be one number that is not traced, got {self.power!r}")
+        vars(self)["power"] = float(self.power)
+        super().__post_init__()
 
     def select(
         self, problem: Problem, state: Any, history: History, step: Array, random: Stream
@@ -38,6 +55,8 @@ class LeastSum(Algorithm):
         scales = jnp.sqrt(variances.min() / variances)[:, None]
         counts, level = history.counts.astype(threshold.dtype), threshold[:, None]
         surplus = history.excess.astype(counts.dtype) + counts * (history.origin - level)
+        if self.power:
+            scales *= jnp.maximum(counts, 1) ** -self.power
         distance = jnp.abs(surplus) * scales
         if history.discrete:
             # 3 - 10 x 0.3 and 6 - 20 x 0.3 are equal, though floats round them apart.

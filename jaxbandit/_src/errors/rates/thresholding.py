@@ -1,0 +1,161 @@
+"""The exact rates of the thresholding rules that pull the arm with the least index.
+
+An error is cheapest where all arms rise to one level of the index, and one of them then falls to
+the threshold. Credit each pull with the rate: that arm then pays a `price` for its round trip, and
+every other arm earns a `gain`. The rate is where the least price just covers the others' gains.
+`docs/least-sum.md` has the proofs.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxbandit._src.algorithms.algorithm import Algorithm
+from jaxbandit._src.algorithms.apt import APT
+from jaxbandit._src.core.axes import batch_shape, cast_parameters, flatten_array
+from jaxbandit._src.core.capabilities import errors_are_pieces, law
+from jaxbandit._src.core.pytree import detach_unless
+from jaxbandit._src.core.status import Status
+from jaxbandit._src.core.validation import is_traced
+from jaxbandit._src.families.family import Point, dispersions
+from jaxbandit._src.families.gaussian import Gaussian
+from jaxbandit._src.numerics.elementary import epsilon, tiny
+from jaxbandit._src.numerics.roots import differentiable_root
+from jaxbandit._src.numerics.scaling import keeps_digits, no_derivative_where, reciprocal
+from jaxbandit._src.tasks.instances import blank_unusable, flatten
+from jaxbandit._src.tasks.task import Task, asks
+from jaxbandit._src.tasks.thresholding import Thresholding
+
+#: From a rate, and each arm's divergence to the threshold less that rate, to prices and gains.
+_Terms = Callable[[Array, Array], tuple[Array, Array]]
+
+
+def check_thresholding(task: Task, algorithm: Any) -> None:
+    """Raise unless the rate of this `LeastSum` or `APT` is known on the task."""
+    name, gaussian = type(algorithm).__name__, law.of(task.family) is Gaussian
+    if not (asks(task, Thresholding) and errors_are_pieces.of(task)):
+        known = f"for Thresholding only, not {type(task).__name__}"
+    elif not isinstance(algorithm, APT):
+        known = "" if gaussian or not algorithm.power else "for Gaussian arms or the power 0 only"
+    elif gaussian and (is_traced(algorithm) or not np.any(algorithm.epsilon)):
+        known = ""
+    else:
+        known = "only for Gaussian arms and epsilon 0"
+    if known:
+        raise ValueError(
+            f"the rate of {name} is known {known}; use find_error_path or estimate_error"
+        )
+
+
+def thresholding_rate(task: Task, means: Any, algorithm: Algorithm, mask: Any) -> Array:
+    """The difficulty of `LeastSum` or `APT`. It is NaN where a traced epsilon is not 0."""
+    return _difficulty(task, means, mask, cast_parameters(algorithm, means.dtype))
+
+
+@jax.jit
+def _difficulty(task: Task, means: Array, mask: Array | None, algorithm: Any) -> Array:
+    shape = batch_shape(task, means, algorithm, mask=mask)
+    task, means, mask, status = flatten(task, means, mask, shape)
+    is_apt = isinstance(algorithm, APT)
+    if is_apt:
+        precision = flatten_array(algorithm.epsilon, shape)
+        status = jnp.where(precision == 0, status, Status.INVALID_INPUT.value)
+
+    def one_rate(inputs: tuple[Any, Array], mask: Array) -> Array:
+        task, means = inputs
+        spreads = dispersions(task.family, means)
+        if is_apt:
+            # APT does not divide its index by the deviations.
+            terms = functools.partial(_gaussian_terms, 0.5, spreads.min() / spreads)
+        elif law.of(task.family) is Gaussian:
+            terms = functools.partial(_gaussian_terms, algorithm.power, 1.0)
+        else:
+            terms = functools.partial(_tilted_terms, task, means)
+        rate = _balance(terms, task.crossing_divergences(means, "fixed_budget"), mask)
+        # Neither the rate nor the divergences at dispersion 1 may have lost digits to underflow.
+        least = tiny(rate) / epsilon(rate) * jnp.maximum(1 / spreads.min(), 1)
+        return jnp.where((rate > least) & keeps_digits(1 / rate), rate, jnp.nan)
+
+    inputs = detach_unless(status == Status.CONVERGED.value, (task, means))
+    difficulty = jax.vmap(functools.partial(reciprocal, one_rate))(inputs, mask)
+    if is_apt:
+        difficulty = jax.vmap(no_derivative_where)(precision == 0, difficulty, precision)
+    return blank_unusable(status, difficulty).reshape(shape)
+
+
+def _balance(terms: _Terms, divergences: Array, mask: Array) -> Array:
+    """The rate at which the least price equals the other arms' gains; NaN if none was found."""
+    nearest = divergences[jnp.argmin(divergences)]
+    alone = jnp.sum(mask) == 1
+
+    # The unknown is (nearest - rate) / rate, which keeps its digits as the two come together.
+    def residual(margin: Array) -> Array:
+        rate = nearest / (1 + margin)
+        prices, gains = terms(rate, (divergences - nearest) + rate * margin)
+        others = _sum_of_others(jnp.where(mask, gains, 0))
+        balances = jnp.log(prices) - jnp.log(jnp.where(alone, 1, others))
+        erring = jnp.argmin(jnp.where(mask, balances, jnp.inf))
+        return jnp.where(alone, jnp.log(margin), balances[erring])
+
+    margin = differentiable_root(residual, jnp.ones_like(nearest))
+    solved = jnp.abs(lax.stop_gradient(residual(margin))) < epsilon(margin) ** 0.5
+    return jnp.where(alone, nearest, jnp.where(solved, nearest / (1 + margin), jnp.nan))
+
+
+def _sum_of_others(values: Array) -> Array:
+    """The total less each entry, which would cancel where one entry is most of it."""
+    before, after = lax.cumsum(values)[:-1], lax.cumsum(values, reverse=True)[1:]
+    return jnp.pad(before, (1, 0)) + jnp.pad(after, (0, 1))
+
+
+def _gaussian_terms(power: float, weights: Any, rate: Array, slacks: Array) -> tuple[Array, Array]:
+    """For the index |S| / N^power, in units where the level and twice the rate are 1."""
+    r, squares = 1 / (1 - power), slacks / rate
+    gaps, roots = jnp.sqrt(1 + squares), jnp.sqrt(squares + (r - 1) ** 2)
+    # An arm that does not err shows the mean `speeds`, which is its gap less `drags`.
+    drags, speeds = r / (gaps + roots), r * squares / ((r - 1) * gaps + roots)
+    prices = 4 * (2 - r) ** (r - 2) * r**-r * squares ** (1 - r / 2)
+    return weights * prices, weights * 2 / r * drags * speeds ** (1 - r)
+
+
+def _tilted_terms(task: Any, means: Array, rate: Array, slacks: Array) -> tuple[Array, Array]:
+    """t+ - t- and t-, for the two t at which log E exp(-t X) = -rate.
+
+    Those tilts lead to the two means x at which KL(threshold, x) is the slack. The rows below step
+    from the threshold to each, and from the true mean to the nearer, for where t- is small.
+    """
+    family, threshold, spreads = task.family, task.threshold, dispersions(task.family, means)
+    gaps, middle = means - threshold, family.point(threshold)
+    variances = family.unit_variance(middle)
+    starts = family.point(jnp.stack([threshold, threshold, means]))
+    directions = jnp.stack([gaps, -gaps, -gaps]) / jnp.abs(gaps)
+    far = rate < slacks
+    targets = jnp.stack([slacks, slacks, jnp.where(far, rate, slacks)]) * spreads
+
+    def residual(steps: Array) -> Array:
+        end, shifts = family.tilt(starts, lax.stop_gradient(directions) * steps)
+        back, both = family.point_kl(end, starts, shifts), steps * jnp.abs(shifts)
+        # The two divergences add up to `both`. The larger survives a mean that underflows.
+        direct = 2 * back > both
+        safe = Point(*(jnp.where(direct, x, y) for x, y in zip(end, starts, strict=True)))
+        forth = family.point_kl(starts, safe, jnp.where(direct, -shifts, 0))
+        forth = jnp.where(direct, forth, both - back)
+        left = jnp.abs(gaps) - jnp.abs(shifts[2])
+        reached = jnp.where(left > 0, back[2] + steps[2] * left, jnp.nan)
+        return jnp.log(forth.at[2].set(reached) / targets)
+
+    guesses = jnp.sqrt(2 * targets / variances).at[2].set(targets[2] / jnp.abs(gaps))
+    steps = differentiable_root(residual, guesses)
+    # A heavy tail ends the tilts, and the root may lie within rounding of that end.
+    tolerance = epsilon(steps) ** 0.5
+    solved = ~(lax.stop_gradient(residual(steps * (1 + 64 * epsilon(steps)))) < -tolerance)
+    solved &= lax.stop_gradient(residual(steps)) < tolerance
+    inner, outer, from_mean = jnp.where(solved, steps, jnp.nan)
+    whole = jnp.abs(family.natural_difference(family.point(means), middle, gaps))
+    scales = jnp.sqrt(variances / spreads)
+    return scales * (inner + outer), scales * jnp.where(far, from_mean, whole - inner)
