@@ -13,7 +13,7 @@ from tests.helpers import ROOT
 
 PACKAGE = ROOT / "jaxbandit"
 SOURCE = "jaxbandit._src."
-VERIFIER = "jaxbandit.bounds.verifier"
+VERIFIERS = ("jaxbandit.bounds.verifier", "jaxbandit.bounds.upper_verifier")
 
 
 def read_modules():
@@ -67,7 +67,7 @@ def test_imports_go_down_the_layers_and_make_no_cycle():
     graph = import_graph(read_modules())
     assert upward_imports(graph) == []
     graphlib.TopologicalSorter(graph).prepare()
-    assert graph[VERIFIER] == set()
+    assert not any(graph[verifier] for verifier in VERIFIERS)
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_an_upward_import_is_seen(line):
 
 def test_public_modules_only_re_export():
     for module, text in read_modules().items():
-        if not module.startswith(SOURCE) and module != VERIFIER:
+        if not module.startswith(SOURCE) and module not in VERIFIERS:
             kinds = {type(node) for node in ast.walk(ast.parse(text))}
             assert not kinds & {ast.FunctionDef, ast.ClassDef}, module
 

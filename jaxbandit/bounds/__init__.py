@@ -1,6 +1,11 @@
-"""Lower bounds on every algorithm, the search for the best of them, and their proofs."""
+"""Lower bounds on every algorithm, the search for the best of them, and proofs of both sides."""
 
 from jaxbandit._src.bounds.certificates import certificate_names, load_certificate
+from jaxbandit._src.bounds.certificates.upper import (
+    load_upper_bound,
+    recall_certificate,
+    upper_bound_names,
+)
 from jaxbandit._src.bounds.ratio import ratio_lower_bound
 from jaxbandit._src.bounds.ratio_bound import RatioBound
 from jaxbandit._src.bounds.search.hard_instance import find_hard_instance
@@ -11,6 +16,7 @@ from jaxbandit._src.bounds.theorems import (
     uniform_ratio_bound,
 )
 from jaxbandit.bounds import constructions
+from jaxbandit.bounds.upper_verifier import verify_upper_bound
 from jaxbandit.bounds.verifier import verify_certificate
 
 __all__ = [
@@ -20,9 +26,13 @@ __all__ = [
     "find_hard_instance",
     "finite_budget_bound",
     "load_certificate",
+    "load_upper_bound",
     "one_arm_bound",
     "ratio_lower_bound",
+    "recall_certificate",
     "static_ratio_upper_bound",
     "uniform_ratio_bound",
+    "upper_bound_names",
     "verify_certificate",
+    "verify_upper_bound",
 ]

@@ -1,7 +1,5 @@
 """Worst cases and the designed schedule."""
 
-import itertools
-
 import numpy as np
 import pytest
 
@@ -13,7 +11,7 @@ from jaxbandit.rates import (
     find_worst_case,
     gaussian_worst_ratio,
 )
-from tests.errors.test_rates import GAUSSIAN, HALVING, KEY, REJECTS, cheapest
+from tests.errors.test_rates import GAUSSIAN, HALVING, KEY, REJECTS
 
 
 @pytest.mark.slow
@@ -67,41 +65,3 @@ def test_the_search_in_float32_and_in_another_family(x64_off):
     found = find_worst_case(KEY, task, SuccessiveRejects(design.schedule), 3)
     assert float(found.ratio) == pytest.approx(float(design.ratio), rel=5e-3)
     assert found.ratio < find_worst_case(KEY, task, REJECTS, 3).ratio
-
-
-def recall_by_listing(means, schedule):
-    """The difficulty of Successive Rejects with recall: a program for each order and winner."""
-    arms, fresh = np.eye(len(means)), np.diff(schedule, prepend=0)
-    upto = np.tril(np.ones((len(fresh), len(fresh)))) * fresh / schedule[:, None]
-    rates = []
-    for order in itertools.permutations(range(len(means))):
-        rows = [
-            np.outer(upto[phase], arms[arm] - arms[dropped])
-            for phase, dropped in enumerate(order[:-1])
-            for arm in order[phase + 1 :]
-        ]
-        last = [
-            np.outer(upto[min(order.index(x), len(fresh) - 1)], arms[x]) for x in range(len(means))
-        ]
-        rates += [cheapest("gaussian", means, 1, fresh, [*rows, x - last[0]]) for x in last[1:]]
-    return 1 / min(rates)
-
-
-@pytest.mark.full
-def test_the_bound_for_rejects_with_recall_holds_and_is_tight():
-    from scripts.rates_table import recall_ratios
-
-    for schedule, worst in (([0.18612, 0.40694], 1.2293), ([0.11933, 0.16391, 0.35838], 1.3959)):
-        schedule = np.array(schedule)
-        bound = float(recall_ratios(schedule, 2001).max())
-        steps = np.exp(np.random.default_rng(0).uniform(-6, 0, (30, len(schedule))))
-        means = (
-            0.9
-            - 0.8 * np.cumsum(np.pad(steps, ((0, 0), (1, 0))), axis=1) / steps.sum(axis=1)[:, None]
-        )
-        means = means[means[:, 0] - means[:, 1] > 0.02]
-        ratios = (
-            np.array([recall_by_listing(row, schedule) for row in means])
-            / jb.oracle(GAUSSIAN, means).difficulty
-        )
-        assert 0.99 * bound < ratios.max() <= bound <= worst

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxbandit._src.algorithms.recall import minimax_shares
 from jaxbandit._src.numerics.elementary import epsilon
 
 
@@ -21,7 +22,7 @@ class NamedSchedule(enum.StrEnum):
     MINIMAX = "minimax"
 
 
-def named_shares(name: str, num_arms: int) -> np.ndarray:
+def named_shares(name: str, num_arms: int, recall: bool = False) -> np.ndarray:
     """The limit `(K - 1,)` of `named_pulls` over the budget, first phase first."""
     left = np.arange(num_arms, 1, -1, dtype=float)
     shares = {
@@ -29,17 +30,19 @@ def named_shares(name: str, num_arms: int) -> np.ndarray:
         NamedSchedule.H1: left / (left - 1) ** 2,
         NamedSchedule.MINIMAX: left / ((left - 1) * (1 + np.sqrt(left - 1)) ** 2),
     }[NamedSchedule(name)]
+    if recall and name == NamedSchedule.MINIMAX:
+        shares = minimax_shares(num_arms)
     return shares / (math.fsum(shares) + shares[-1])
 
 
-def named_pulls(name: str, num_arms: int, budget: int) -> np.ndarray:
+def named_pulls(name: str, num_arms: int, budget: int, recall: bool = False) -> np.ndarray:
     """The pulls `(K - 1,)` that each survivor has had in all by the end of each phase.
 
     With s arms left and x_s from `named_shares`, it is ceil((T - K) x_s) for "original" and
     1 + floor((T - K) x_s) for the others.
     """
     spare = budget - num_arms
-    scaled = spare * named_shares(name, num_arms)
+    scaled = spare * named_shares(name, num_arms, recall)
     pulls = np.floor(scaled).astype(np.int64) + 1
     # Floats decide wherever they are clear of a whole number, and fractions elsewhere.
     doubtful = np.flatnonzero(np.abs(scaled - np.round(scaled)) <= 1e-13 * scaled)

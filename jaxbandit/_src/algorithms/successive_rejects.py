@@ -16,7 +16,7 @@ from jaxbandit._src.algorithms.schedules import (
     named_shares,
 )
 from jaxbandit._src.core.capabilities import centred
-from jaxbandit._src.core.pytree import parameter
+from jaxbandit._src.core.pytree import added_option, parameter
 from jaxbandit._src.families.history import History
 from jaxbandit._src.numerics.choice import one_hot, pick_any, pick_largest
 from jaxbandit._src.numerics.streams import Stream
@@ -36,21 +36,28 @@ class SuccessiveRejects(Algorithm):
     - "original": 1 / s (Audibert, Bubeck and Munos, 2010);
     - "h1": s / (s - 1)^2, balanced against the difficulty H1 (Khair and Komiyama);
     - "minimax": s / ((s - 1) (1 + sqrt(s - 1))^2), which levels the ratio to the oracle over the
-      Gaussian instances with equal variances and equal gaps.
+      Gaussian instances with equal variances and equal gaps. With `recall` it is the schedule
+      that has the least worst ratio on such arms then, whose early phases are shorter.
 
     Args:
         schedule: one of those names, or the shares x `(..., K - 1)`, rising, first phase first.
             The last counts twice, for two arms, and together they may spend at most 1. An arm then
             has floor(T x) pulls. Under a mask, an instance with n arms reads the first n - 1.
+        recall: answer with the best empirical mean of all the arms, the dropped ones too, and not
+            with the last survivor.
     """
 
     schedule: Any = parameter(default="original", axes=("phase",))
+    recall: bool = added_option(default=False)
 
     name = "successive_rejects"
     vectorised = True
     tasks = (BestArm, GoodArm)
 
     def __post_init__(self) -> None:
+        if not isinstance(self.recall, bool | np.bool_):
+            raise ValueError(f"recall must be True or False, got {self.recall!r}")
+        vars(self)["recall"] = bool(self.recall)
         schedule = self.schedule
         if isinstance(schedule, str):
             if schedule not in list(NamedSchedule):
@@ -65,14 +72,14 @@ class SuccessiveRejects(Algorithm):
     def shares(self, num_arms: int) -> Any:
         """The limit `(..., K - 1)` of `phase_pulls` over the budget."""
         if isinstance(self.schedule, str):
-            return named_shares(self.schedule, num_arms)
+            return named_shares(self.schedule, num_arms, self.recall)
         return self.schedule
 
     def phase_pulls(self, num_arms: int, budget: int) -> Any:
         """The pulls `(K - 1,)` that each survivor has had in all by the end of each phase."""
         self.check_budget(num_arms, budget)
         if isinstance(self.schedule, str):
-            return named_pulls(self.schedule, num_arms, budget)
+            return named_pulls(self.schedule, num_arms, budget, self.recall)
         return array_pulls(jnp.asarray(self.schedule), num_arms, budget)
 
     def check(self, task: Task, mask: np.ndarray | None, num_arms: int) -> None:
@@ -114,7 +121,7 @@ class SuccessiveRejects(Algorithm):
 
     def plan(self, num_arms: int, budget: int) -> np.ndarray:
         if isinstance(self.schedule, str):
-            return named_pulls(self.schedule, num_arms, budget)
+            return named_pulls(self.schedule, num_arms, budget, self.recall)
         return super().plan(num_arms, budget)
 
     def is_valid(self, problem: Problem) -> Array:
@@ -153,6 +160,8 @@ class SuccessiveRejects(Algorithm):
         return state & ~one_hot(random.hold(pick_largest(lowest_first, state, random)), len(state))
 
     def recommend(self, problem: Problem, state: Array, history: History, random: Stream) -> Array:
+        if self.recall:
+            return super().recommend(problem, state, history, random)
         return pick_any(state, random)
 
 

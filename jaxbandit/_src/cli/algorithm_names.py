@@ -23,12 +23,13 @@ class _Kind(NamedTuple):
 
 _THRESHOLDS = dict.fromkeys(("proved", "heuristic"), "threshold")
 _LEADERS = dict.fromkeys(("empirical", "thompson"), "leader")
+_RECALL = {"recall": "recall"}
 
 _KINDS = {
     "uniform": _Kind(algorithms.Uniform),
     "oracle": _Kind(algorithms.Uniform),  # A stand-in until the means are known.
     "static": _Kind(algorithms.Static, "WEIGHTS", needs_value=True),
-    "successive_rejects": _Kind(algorithms.SuccessiveRejects, "SCHEDULE"),
+    "successive_rejects": _Kind(algorithms.SuccessiveRejects, "SCHEDULE", False, _RECALL),
     "rank_shares": _Kind(lambda n=None: algorithms.RankShares(num_batches=n), "BATCHES"),
     "sequential_halving": _Kind(algorithms.SequentialHalving),
     "continuous_rejects": _Kind(algorithms.ContinuousRejects, "VARIANT"),
@@ -84,7 +85,7 @@ def parse_algorithms(texts: list[str]) -> list[Choice]:
     specs: list[str] = []
     for item in (item.strip() for text in texts for item in text.split(",")):
         within_brackets = specs and "=" in specs[-1] and specs[-1].count("[") > specs[-1].count("]")
-        if within_brackets or (is_list(item) and specs and ":" in specs[-1]):
+        if within_brackets or (is_list(item.partition(":")[0]) and specs and ":" in specs[-1]):
             specs[-1] += f",{item}"
         else:
             specs.append(item)
@@ -105,15 +106,27 @@ def _parse(spec: str) -> Choice:
         return Choice(name, kind.build())
     if not kind.value:
         raise InputError(f"--algorithm {name} takes no value, got {text!r}")
-    if kind.value == "VARIANT" or (kind.value == "SCHEDULE" and not is_list(text)):
+    if kind.value == "SCHEDULE":
+        return _with_schedule(name, text)
+    if kind.value == "VARIANT":
         return Choice(f"{name}:{text.lower()}", kind.build(text.lower()))
     value, *words = map(str.strip, text.lower().split(":")) if kind.words else [text]
     numbers = parse_list(value, f"--algorithm {name}")
-    if kind.value in ("WEIGHTS", "SCHEDULE"):
+    if kind.value == "WEIGHTS":
         return Choice(f"{name}:{text}", kind.build(numbers))
     if len(numbers) != 1:
         raise InputError(f"--algorithm {name} takes one number, got {text!r}")
     return Choice(f"{name}:{text}", kind.build(numbers.item(), **_settings(name, words)))
+
+
+def _with_schedule(name: str, text: str) -> Choice:
+    """A schedule, by its name or its shares, and then or instead the word "recall"."""
+    value, *words = map(str.strip, text.lower().split(":"))
+    if value in _RECALL:
+        value, words = "original", [value, *words]
+    schedule = parse_list(value, f"--algorithm {name}") if is_list(value) else value
+    algorithm = _KINDS[name].build(schedule, recall=bool(_settings(name, words)))
+    return Choice(f"{name}:{text if is_list(value) else text.lower()}", algorithm)
 
 
 def _settings(name: str, words: list[str]) -> dict[str, Any]:

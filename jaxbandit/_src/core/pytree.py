@@ -24,6 +24,15 @@ def static_field(*, default: Any = dataclasses.MISSING) -> Any:
     return dataclasses.field(default=default, metadata={"static": True})
 
 
+def added_option(*, default: Any, kw_only: bool = True) -> Any:
+    """A static field that a released class has gained, and whose default is what it did before.
+
+    It takes no position from a subclass's fields, and a sweep records it only if it is set.
+    """
+    metadata = {"static": True, "added": True}
+    return dataclasses.field(default=default, kw_only=kw_only, metadata=metadata)
+
+
 def parameter(
     *, default: Any = dataclasses.MISSING, per_arm: bool = False, axes: Sequence[str] = ()
 ) -> Any:
@@ -41,7 +50,7 @@ def parameter(
     return dataclasses.field(default=default, metadata={"axes": (ARM,) if per_arm else tuple(axes)})
 
 
-@dataclass_transform(frozen_default=True, field_specifiers=(static_field, parameter))
+@dataclass_transform(frozen_default=True, field_specifiers=(static_field, added_option, parameter))
 class Node:
     """Base class that makes each subclass a frozen dataclass and a pytree.
 

@@ -10,6 +10,7 @@ import optax
 from jax import Array, lax
 
 from jaxbandit._src.algorithms.algorithm import Algorithm
+from jaxbandit._src.algorithms.recall import all_events, worst_ratios
 from jaxbandit._src.algorithms.schedules import halving_rounds
 from jaxbandit._src.algorithms.sequential_halving import SequentialHalving
 from jaxbandit._src.algorithms.static import Uniform
@@ -28,6 +29,8 @@ from jaxbandit._src.tasks.task import Task
 
 _DESIGN_STEPS = 4000
 _MOST_ARMS = 200
+# With recall there are K (K - 1) events to solve.
+_MOST_RECALL_ARMS = 1000
 
 
 class ScheduleDesign(Result):
@@ -57,7 +60,8 @@ def design_schedule(
 
     The ratio is the largest over the phases of a(means) / x, where x is the phase's share. So each
     phase's worst instance does not depend on the schedule, and is searched for first. For Gaussian
-    arms of equal variance the result is the named schedule "minimax".
+    arms of equal variance the result is the named schedule "minimax". It is designed for
+    `recall=False`.
 
     Args:
         key: a JAX key.
@@ -135,11 +139,12 @@ def gaussian_worst_ratio(algorithm: Algorithm, num_arms: int) -> float:
 
     This is proved, not searched for. A phase that judges each arm on the share x of the budget, and
     drops the best arm if r rivals pass it, has the worst ratio (r + 1) / (r (1 + sqrt(r))^2 x). It
-    is approached where those rivals have equal gaps and the other arms are far below.
+    is approached where those rivals have equal gaps and the other arms are far below. With recall
+    it is the largest ratio of K (K - 1) events, which `recall_certificate` lets anyone check.
 
     Args:
         algorithm: `Uniform`, `SuccessiveRejects` with one schedule, or `SequentialHalving`.
-        num_arms: K.
+        num_arms: K; with recall, up to 1,000.
     """
     num_arms = check_count("num_arms", num_arms, 10**7, least=2)
     known = rate.of(algorithm) is not None
@@ -155,6 +160,9 @@ def gaussian_worst_ratio(algorithm: Algorithm, num_arms: int) -> float:
     shares = np.asarray(algorithm.shares(num_arms), np.float64)
     if shares.ndim > 1:
         raise ValueError(f"give one schedule, not a batch of shape {shares.shape}")
+    if isinstance(algorithm, SuccessiveRejects) and algorithm.recall:
+        events = all_events(check_count("num_arms", num_arms, _MOST_RECALL_ARMS))
+        return float(worst_ratios(shares, events)[0].max())
     rivals = np.arange(num_arms - 1.0, 0, -1)
     if isinstance(algorithm, SequentialHalving):
         rivals = np.ceil(np.array(halving_rounds(num_arms)) / 2)

@@ -1,4 +1,4 @@
-"""`jaxbandit verify`: check certificates with interval arithmetic."""
+"""`jaxbandit verify`: check certificates of lower and upper bounds, with all rounding outwards."""
 
 import functools
 from pathlib import Path
@@ -7,11 +7,19 @@ from typing import Annotated, Any
 import typer
 
 from jaxbandit._src.bounds.certificates import statement
+from jaxbandit._src.bounds.certificates.upper import upper_statement
 from jaxbandit._src.cli.messages import NO_RESULT, InputError, report
 from jaxbandit._src.cli.options import PlotOption
 from jaxbandit._src.cli.output import Panel, check_plot, print_json, save_plot, say
 from jaxbandit._src.core.progress import progress_bar
-from jaxbandit.bounds import certificate_names, load_certificate, verify_certificate
+from jaxbandit.bounds import (
+    certificate_names,
+    load_certificate,
+    load_upper_bound,
+    upper_bound_names,
+    upper_verifier,
+    verify_certificate,
+)
 from jaxbandit.bounds.verifier import read_certificate
 from jaxbandit.plots import plot_hard_instance
 
@@ -24,7 +32,10 @@ def command(
         typer.Argument(metavar="FILE...", help="Certificate files.", show_default=False),
     ] = None,
     stored: Annotated[
-        bool, typer.Option("--stored", help="Check the certificates that come with jaxbandit.")
+        bool, typer.Option("--stored", help="Check the lower bounds that come with jaxbandit.")
+    ] = False,
+    stored_upper: Annotated[
+        bool, typer.Option("--stored-upper", help="Check the upper bounds that come with it.")
     ] = False,
     plot: PlotOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one record a file.")] = False,
@@ -33,7 +44,11 @@ def command(
 
     jaxbandit verify certificate.json
     """
-    sources: list[Path | str] = [*(files or []), *(certificate_names() if stored else [])]
+    sources: list[tuple[Any, Any]] = [(path, read_certificate) for path in files or []]
+    if stored:
+        sources += [(name, load_certificate) for name in certificate_names()]
+    if stored_upper:
+        sources += [(name, load_upper_bound) for name in upper_bound_names()]
     if not sources:
         raise InputError("give a certificate file, or --stored")
     for path in files or []:
@@ -42,25 +57,35 @@ def command(
     check_plot(plot, *(files or []))
     panels: list[Panel] = []
     records = []
-    for source in sources:
-        record: dict[str, Any] = {"file": str(source), "bound": None, "problem": None}
+    for source, read in sources:
+        record: dict[str, Any] = {"file": str(source), "bound": None, "side": None, "problem": None}
         try:
-            is_file = isinstance(source, Path)
-            certificate = read_certificate(source) if is_file else load_certificate(str(source))
+            certificate = read(source)
+            upper = _is_upper_bound(certificate)
+            verify = upper_verifier.verify_upper_bound if upper else verify_certificate
             with progress_bar("Verifying", status=str(source)) as advance:
-                record["bound"] = verify_certificate(
+                record["bound"] = verify(
                     certificate, progress=lambda done, of: advance(0, completed=done, total=of)
                 )
         except ValueError as error:
             record["problem"] = str(error)
             report(f"{source} is refused: {error}")
         else:
-            say([f"{source}: {statement(certificate, record['bound'])}"], as_json=as_json)
-            proved = certificate | {"bound": record["bound"]}
-            panels.append((Path(source).name, functools.partial(plot_hard_instance, proved)))
+            record["side"] = "upper" if upper else "lower"
+            shown = (upper_statement if upper else statement)(certificate, record["bound"])
+            say([f"{source}: {shown}"], as_json=as_json)
+            if not upper:  # An upper bound holds on every instance, so it has none to draw.
+                proved = certificate | {"bound": record["bound"]}
+                panels.append((Path(source).name, functools.partial(plot_hard_instance, proved)))
         records.append(record | {"format": FORMAT})
     save_plot(plot, panels)
     if as_json:
         print_json(records)
     if any(record["problem"] for record in records):
         raise typer.Exit(NO_RESULT)
+
+
+def _is_upper_bound(certificate: dict[str, Any]) -> bool:
+    """Of any version, so that a later one is refused by the verifier that it was meant for."""
+    found, kind = certificate.get("format"), upper_verifier.FORMAT.partition("/")[0]
+    return isinstance(found, str) and found.partition("/")[0] == kind

@@ -83,6 +83,8 @@ def known_tilts(arguments: Arguments) -> Tilts | None:
     kind, task = tilts.of(arguments.algorithm), arguments.task
     if kind is Tilts.PROPORTIONS:
         return kind
+    if isinstance(arguments.algorithm, SuccessiveRejects) and arguments.algorithm.recall:
+        return None  # The tilts only drop the best arm, and miss the errors in which it survives.
     return kind if asks(task, BestArm) and differs_only_in_dispersion(task.family) else None
 
 

@@ -1,0 +1,79 @@
+"""Certificates of upper bounds: making one, the stored ones, and what they show."""
+
+import decimal
+import json
+from fractions import Fraction
+from importlib import resources
+from typing import Any
+
+import numpy as np
+
+from jaxbandit._src.algorithms.recall import all_events, worst_ratios
+from jaxbandit._src.algorithms.successive_rejects import SuccessiveRejects
+from jaxbandit._src.core.validation import check_count
+from jaxbandit._src.families.gaussian import Gaussian
+from jaxbandit._src.tasks.best_arm import BestArm
+from jaxbandit.bounds.upper_verifier import FORMAT, MAX_ARMS
+
+# The ratio is flat in a split at its best value, so these digits give twice as many.
+_SPLIT_DIGITS = 6
+# Room for that rounding, and for the floats in which the claim is worked out.
+_MARGIN = 1e-9
+
+
+def upper_bound_names() -> list[str]:
+    """The stored upper bounds' names, such as "gaussian-recall-3", in alphabetical order."""
+    files = (entry.name for entry in resources.files(__name__).iterdir())
+    return sorted(name.removesuffix(".json") for name in files if name.endswith(".json"))
+
+
+def load_upper_bound(name: str) -> dict[str, Any]:
+    """A stored certificate of an upper bound, ready for `verify_upper_bound`."""
+    if name not in upper_bound_names():
+        raise ValueError(f"no upper bound is stored as {name!r}; there are {upper_bound_names()}")
+    return json.loads(resources.files(__name__).joinpath(f"{name}.json").read_bytes())
+
+
+def recall_certificate(num_arms: int, schedule: Any = "minimax") -> dict[str, Any]:
+    """A proof of the worst ratio of `SuccessiveRejects(schedule, recall=True)`.
+
+    It is about the best of Gaussian arms of one variance, and is ready for `verify_upper_bound`.
+
+    Args:
+        num_arms: K, from 2 to 200.
+        schedule: a name, or the shares `(K - 1,)`. If they overspend by rounding, the certificate
+            is about shares that are so much smaller.
+    """
+    num_arms = check_count("num_arms", num_arms, MAX_ARMS, least=2)
+    algorithm = SuccessiveRejects(schedule, recall=True)
+    algorithm.check(BestArm(Gaussian()), np.ones(num_arms, bool), num_arms)
+    shares = np.asarray(algorithm.shares(num_arms), np.float64)
+    if shares.ndim > 1:
+        raise ValueError(f"give one schedule, not a batch of shape {shares.shape}")
+    while (spent := sum(map(Fraction, [*shares, shares[-1]]))) > 1:
+        shares = np.nextafter(shares / float(spent), 0)
+    ratios, splits = worst_ratios(shares, all_events(num_arms))
+    rows = splits.round(_SPLIT_DIGITS).reshape(num_arms, -1).tolist()
+    return {
+        "format": FORMAT,
+        "family": {"name": "gaussian"},
+        "task": {"name": "best_arm"},
+        "algorithm": {"name": "successive_rejects", "recall": True, "schedule": shares.tolist()},
+        "bound": float(rounded_up(float(ratios.max()) * (1 + _MARGIN))),
+        "splits": [[*row[:place], None, *row[place:]] for place, row in enumerate(rows)],
+    }
+
+
+def rounded_up(bound: float, digits: int = 7) -> str:
+    """An upper bound to so many significant digits. Rounding it down would claim too much."""
+    context = decimal.Context(prec=digits, rounding=decimal.ROUND_CEILING)
+    return f"{context.create_decimal_from_float(bound):g}"
+
+
+def upper_statement(certificate: dict[str, Any], bound: float) -> str:
+    """What a verified certificate shows, in words."""
+    return (
+        "Successive Rejects with recall, on the given schedule, has a difficulty ratio to the "
+        f"oracle of at most {rounded_up(bound)} on every instance of best_arm with "
+        f"{len(certificate['splits'])} gaussian arms of one variance."
+    )
