@@ -9,7 +9,7 @@ import pytest
 from scipy import optimize
 
 import jaxbandit as jb
-from jaxbandit._src.algorithms.recall import all_events, minimax_shares, worst_ratios
+from jaxbandit._src.algorithms.recall import all_events, recall_shares, worst_ratios
 from jaxbandit._src.cli.algorithm_names import parse_algorithms
 from jaxbandit._src.cli.messages import InputError
 from jaxbandit._src.sweeps.settings import describe
@@ -85,7 +85,7 @@ def test_only_the_minimax_schedule_depends_on_recall():
 
 @pytest.mark.parametrize("num_arms", [2, 3, 4, 10, 60, pytest.param(1000, marks=pytest.mark.full)])
 def test_no_event_is_worse_than_those_that_set_the_schedule(num_arms):
-    shares = minimax_shares(num_arms)
+    shares = recall_shares(num_arms)
     assert gaussian_worst_ratio(RECALL, num_arms) == pytest.approx(shares.sum() + 0.5, rel=1e-12)
 
 

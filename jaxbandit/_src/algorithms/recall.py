@@ -67,7 +67,7 @@ def worst_ratios(schedule: np.ndarray, events: Events) -> tuple[np.ndarray, np.n
     return 1 / strength**2, split
 
 
-def minimax_shares(num_arms: int) -> np.ndarray:
+def recall_shares(num_arms: int) -> np.ndarray:
     """The least shares `(K - 1,)`, first phase first, that hold every event's ratio to 1.
 
     They spend more than one budget, and what they spend is the schedule's worst ratio. From the

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandit._src.algorithms.recall import minimax_shares
+from jaxbandit._src.algorithms.recall import recall_shares
 from jaxbandit._src.numerics.elementary import epsilon
 
 
@@ -31,7 +31,7 @@ def named_shares(name: str, num_arms: int, recall: bool = False) -> np.ndarray:
         NamedSchedule.MINIMAX: left / ((left - 1) * (1 + np.sqrt(left - 1)) ** 2),
     }[NamedSchedule(name)]
     if recall and name == NamedSchedule.MINIMAX:
-        shares = minimax_shares(num_arms)
+        shares = recall_shares(num_arms)
     return shares / (math.fsum(shares) + shares[-1])
 
 
