@@ -26,6 +26,7 @@ from jaxbandit._src.errors.rates.overtaking import (
     ranked,
     varies_by_arm,
 )
+from jaxbandit._src.errors.rates.recalled import check_recall, recall_rate
 from jaxbandit._src.experiment.problems import check_algorithm
 from jaxbandit._src.families.family import differs_only_in_dispersion
 from jaxbandit._src.families.gaussian import Gaussian
@@ -58,7 +59,8 @@ def asymptotic_difficulty(
     Args:
         task: any task for a static allocation, and `BestArm` otherwise.
         means: `(..., K)`. Any K will do, except that Gaussian arms of unequal variances are limited
-            to 64 for Successive Rejects and to 12 for Sequential Halving.
+            to 64 for Successive Rejects and to 12 for Sequential Halving. With `recall` there may
+            be 256 arms, of one variance.
         algorithm: `Static`, `Uniform`, `SuccessiveRejects` or `SequentialHalving`.
         mask: `(..., K)`, true for the arms that exist.
 
@@ -125,6 +127,8 @@ def check_elimination(task: Task, algorithm: Algorithm, num_arms: int, mask: Any
     )
     if by_arm and not differs_only_in_dispersion(family):
         raise ValueError(f"the rate of {name} is not known on arms of different kinds")
+    if isinstance(algorithm, SuccessiveRejects) and algorithm.recall:
+        check_recall(num_arms, varies_by_arm(family.dispersion, mask))
     if not varies_by_arm(family.dispersion, mask):
         return False
     most = MAX_REJECTS_ARMS if isinstance(algorithm, SuccessiveRejects) else MAX_HALVING_ARMS
@@ -170,6 +174,8 @@ def _elimination_difficulty(
         arms = ranked(task.family, means, mask)
         if own_dispersions and isinstance(algorithm, SequentialHalving):
             rate = _cheapest_order(arms, shares, masked)
+        elif isinstance(algorithm, SuccessiveRejects) and algorithm.recall:
+            rate = recall_rate(arms, shares)
         else:
             rate = _cheapest_phase(arms, shares, rivals, own_dispersions)
         # Neither the rate nor the divergences at dispersion 1 may have lost digits to underflow.
