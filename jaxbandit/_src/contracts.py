@@ -14,7 +14,8 @@ from jax import Array
 from scipy import special
 
 from jaxbandit._src.core.axes import batch_shape, one_instance, take_arms
-from jaxbandit._src.core.capabilities import rate, static
+from jaxbandit._src.core.capabilities import static
+from jaxbandit._src.errors.rates.asymptotic import has_rate
 from jaxbandit._src.families.rewards import draw_sums, empty_history, has_sampler
 from jaxbandit._src.tasks.instances import checked
 from jaxbandit._src.tasks.task import has_one_answer
@@ -157,7 +158,7 @@ def check_algorithm(
     )
     if static.of(algorithm):
         _require(runs.counts[0] == runs.counts[1], "it is declared static, but its pulls adapt")
-    if rate.of(algorithm):
+    if has_rate(task, algorithm, means.size):
         _check_rate(key, task, means, algorithm)
     _check_estimates(key, task, means, algorithm, budget)
 

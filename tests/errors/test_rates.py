@@ -235,6 +235,6 @@ def test_limits_are_stated():
         with pytest.raises(ValueError, match=f"limited to {most} Gaussian arms"):
             asymptotic_difficulty(jb.BestArm(jb.Gaussian(spread)), spread, algorithm)
     with pytest.raises(ValueError, match="estimate_error"):
-        asymptotic_difficulty(jb.Thresholding(jb.Gaussian(), 0.5), [1.0, 0.0], APT())
+        asymptotic_difficulty(jb.Thresholding(jb.Gaussian(), 0.5), [1.0, 0.0], APT(0.1))
     with pytest.raises(ValueError, match="mean_range"):
         find_worst_case(KEY, jb.BestArm(jb.Bernoulli()), REJECTS, 3, mean_range=(0, 1))

@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbandit._src.algorithms.algorithm import Algorithm
+from jaxbandit._src.algorithms.least_sum import LeastSum
 from jaxbandit._src.algorithms.sequential_halving import SequentialHalving
 from jaxbandit._src.algorithms.static import Static, Uniform
 from jaxbandit._src.algorithms.successive_rejects import SuccessiveRejects
@@ -24,6 +25,7 @@ from jaxbandit._src.errors.importance.elimination import sample_eliminations
 from jaxbandit._src.errors.importance.levels import PhaseTilts, plan_phase_tilts
 from jaxbandit._src.errors.importance.mixture import Mixture, plan_mixture
 from jaxbandit._src.errors.importance.positivity import multiply_tails, tail_log_weights
+from jaxbandit._src.errors.importance.turning import Turns, plan_turns, turns_cover
 from jaxbandit._src.errors.importance.weights import (
     Tally,
     WeightedRuns,
@@ -56,12 +58,13 @@ _LEAST_EXPECTED_ERRORS = 12
 # The most that the float type's rounding may add to the relative error.
 _MOST_ROUNDING = 0.05
 _TAILS = PROPOSE + 1  # A use of the random stream that `play` does not make.
+_Proposal = Mixture | PhaseTilts | Turns
 
 
 class _Job(NamedTuple):
     key: Array
     num_runs: Array
-    proposals: Mixture | PhaseTilts
+    proposals: _Proposal
 
 
 class Tilts(enum.Enum):
@@ -70,12 +73,14 @@ class Tilts(enum.Enum):
     PROPORTIONS = enum.auto()
     REJECTS = enum.auto()
     HALVING = enum.auto()
+    TURNS = enum.auto()
 
 
 tilts.declare(Static, Tilts.PROPORTIONS)
 tilts.declare(Uniform, Tilts.PROPORTIONS)
 tilts.declare(SuccessiveRejects, Tilts.REJECTS)
 tilts.declare(SequentialHalving, Tilts.HALVING)
+tilts.declare(LeastSum, Tilts.TURNS)
 
 
 def known_tilts(arguments: Arguments) -> Tilts | None:
@@ -83,6 +88,8 @@ def known_tilts(arguments: Arguments) -> Tilts | None:
     kind, task = tilts.of(arguments.algorithm), arguments.task
     if kind is Tilts.PROPORTIONS:
         return kind
+    if kind is Tilts.TURNS:
+        return kind if turns_cover(task, arguments.algorithm) else None
     if isinstance(arguments.algorithm, SuccessiveRejects) and arguments.algorithm.recall:
         return None  # The tilts only drop the best arm, and miss the errors in which it survives.
     return kind if asks(task, BestArm) and differs_only_in_dispersion(task.family) else None
@@ -106,10 +113,12 @@ def sample_errors(
 
 
 @functools.partial(jax.jit, static_argnames="unequal")
-def _plan(arguments: Arguments, pilot_counts: Array | None, unequal: bool) -> Mixture | PhaseTilts:
+def _plan(arguments: Arguments, pilot_counts: Array | None, unequal: bool) -> _Proposal:
     batch = instances_of(arguments)
     if known_tilts(arguments) in (Tilts.REJECTS, Tilts.HALVING):
         return jax.vmap(functools.partial(plan_phase_tilts, unequal=unequal))(batch)
+    if known_tilts(arguments) is Tilts.TURNS:
+        return jax.vmap(plan_turns)(batch)
     if pilot_counts is not None:
         counts = lax.stop_gradient(pilot_counts).reshape(batch.means.shape)
         return jax.vmap(functools.partial(plan_mixture, static=False))(batch, counts)
@@ -139,7 +148,7 @@ def _tally(
     num_runs: int,
     chunk_size: int,
 ) -> Tally:
-    def sample(instance: Instance, proposal: Mixture | PhaseTilts, runs: Array) -> WeightedRuns:
+    def sample(instance: Instance, proposal: _Proposal, runs: Array) -> WeightedRuns:
         # Other numbers than those of the plain runs, which "auto" looks at first.
         random = stream_of(jax.random.fold_in(job.key, 1), first_run, runs)
         if isinstance(proposal, PhaseTilts):
@@ -154,7 +163,7 @@ def _tally(
         tails = tail_log_weights(instance, jnp.asarray(proposal.joint), random.fold(_TAILS))
         return whole._replace(log_weights=jnp.vstack([whole.log_weights, tails]))
 
-    def chunk(planned: tuple[Instance, Mixture | PhaseTilts], runs: Array, wanted: Array) -> Tally:
+    def chunk(planned: tuple[Instance, _Proposal], runs: Array, wanted: Array) -> Tally:
         return tally_runs(sample(*planned, runs), wanted & (runs < num_wanted))
 
     batch = (instances_of(arguments), job.proposals)
@@ -221,10 +230,10 @@ def _judge(job: _Job, arguments: Arguments, tallies: list[Tally]) -> ErrorEstima
     return unflatten(estimate, arguments.shape)
 
 
-def _magnitude(instance: Instance, proposal: Mixture | PhaseTilts) -> Array:
+def _magnitude(instance: Instance, proposal: _Proposal) -> Array:
     """The size of the terms of a typical log-weight."""
     problem, means = instance.problem, instance.means
-    if isinstance(proposal, Mixture):
+    if not isinstance(proposal, PhaseTilts):
         return proposal.magnitude * (problem.budget / problem.num_arms).astype(means.dtype)
     family, best = problem.task.family, problem.task.answer(means, problem.mask)
     phase = jnp.argmax(jnp.diff(proposal.phases, prepend=0.0))

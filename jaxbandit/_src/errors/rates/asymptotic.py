@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbandit._src.algorithms.algorithm import Algorithm
+from jaxbandit._src.algorithms.apt import APT
+from jaxbandit._src.algorithms.least_sum import LeastSum
 from jaxbandit._src.algorithms.sequential_halving import SequentialHalving
 from jaxbandit._src.algorithms.static import Proportions, Static, Uniform
 from jaxbandit._src.algorithms.successive_rejects import SuccessiveRejects
@@ -27,6 +29,7 @@ from jaxbandit._src.errors.rates.overtaking import (
     varies_by_arm,
 )
 from jaxbandit._src.errors.rates.recalled import check_recall, recall_rate
+from jaxbandit._src.errors.rates.thresholding import check_thresholding, thresholding_rate
 from jaxbandit._src.experiment.problems import check_algorithm
 from jaxbandit._src.families.family import differs_only_in_dispersion
 from jaxbandit._src.families.gaussian import Gaussian
@@ -52,16 +55,19 @@ def asymptotic_difficulty(
     min over phases of x c, where x is the share of the budget on which each arm is judged in that
     phase, and c is the least total divergence that lifts enough rivals above the best arm to drop
     it. Only Sequential Halving with unequal variances needs its orders of elimination listed.
+    The rate of `LeastSum` or `APT` is the root of one equation in the arms' divergences.
 
-    The result is differentiable in the means, the variances, the weights and the schedule. Where
-    two phases are equally cheap, the derivative is that of the first.
+    The result is differentiable in the means, the variances, the thresholds, the weights and the
+    schedule. Where two phases or arms are equally cheap, the derivative is that of the first.
 
     Args:
-        task: any task for a static allocation, and `BestArm` otherwise.
+        task: any task for a static allocation, `Thresholding` for `LeastSum` and `APT`, and
+            `BestArm` otherwise.
         means: `(..., K)`. Any K will do, except that Gaussian arms of unequal variances are limited
             to 64 for Successive Rejects and to 12 for Sequential Halving. With `recall` there may
             be 256 arms, of one variance.
-        algorithm: `Static`, `Uniform`, `SuccessiveRejects` or `SequentialHalving`.
+        algorithm: `Static`, `Uniform`, `SuccessiveRejects`, `SequentialHalving`, `LeastSum` or
+            `APT`. `APT` needs epsilon 0. It needs Gaussian arms, as does `LeastSum` with a power.
         mask: `(..., K)`, true for the arms that exist.
 
     Returns:
@@ -82,17 +88,29 @@ def check_rate(task: Task, algorithm: Algorithm, num_arms: int, mask: Any = None
     if isinstance(algorithm, Algorithm) and rate.of(algorithm) is None:
         raise ValueError(
             f"the rate of {type(algorithm).__name__} is not known: only those of Static, Uniform, "
-            "SuccessiveRejects and SequentialHalving, and any that is declared. Use estimate_error"
+            "SuccessiveRejects, SequentialHalving, LeastSum and APT, and any that is declared. Use "
+            "estimate_error"
         )
     check_algorithm(task, algorithm, mask, num_arms)
     if rate.of(algorithm) is _elimination_rate:
         check_elimination(task, algorithm, num_arms, mask)
+    elif rate.of(algorithm) is thresholding_rate:
+        check_thresholding(task, algorithm)
     elif rate.of(algorithm) is _static_rate and not errors_are_pieces.of(task):
         raise ValueError(
             f"{type(task).__name__} estimates or judges in its own way, so its rate is not known. "
             "If its pieces are the ways in which it errs, declare that with errors_are_pieces"
         )
     return rate.of(algorithm)
+
+
+def has_rate(task: Task, algorithm: Algorithm, num_arms: int) -> bool:
+    """Whether `asymptotic_difficulty` knows the algorithm's rate on this task."""
+    try:
+        check_rate(task, algorithm, num_arms)
+    except ValueError:
+        return False
+    return True
 
 
 def _static_rate(task: Task, means: Any, algorithm: Proportions, mask: Any) -> Array:
@@ -110,6 +128,8 @@ rate.declare(Static, _static_rate)
 rate.declare(Uniform, _static_rate)
 rate.declare(SuccessiveRejects, _elimination_rate)
 rate.declare(SequentialHalving, _elimination_rate)
+rate.declare(LeastSum, thresholding_rate)
+rate.declare(APT, thresholding_rate)
 
 
 def check_elimination(task: Task, algorithm: Algorithm, num_arms: int, mask: Any = None) -> bool:

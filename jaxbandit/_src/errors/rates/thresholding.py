@@ -57,6 +57,19 @@ def thresholding_rate(task: Task, means: Any, algorithm: Algorithm, mask: Any) -
     return _difficulty(task, means, mask, cast_parameters(algorithm, means.dtype))
 
 
+def cheapest_means(task: Any, means: Array, mask: Array) -> Array:
+    """The means `(2, K)` that the arms show as `LeastSum()` errs: on their own side, and beyond."""
+    family, divergences = task.family, task.crossing_divergences(means, "fixed_budget")
+    rate = _balance(_least_sum_terms(task, means, 0.0), divergences, mask)
+    rate *= 1 - 4 * epsilon(rate)  # No slack may round to 0.
+    if law.of(family) is Gaussian:
+        steps = jnp.sqrt(2 * (divergences - rate) * dispersions(family, means))
+    else:
+        steps = _natural_steps(task, means, rate, divergences - rate)[:2]
+    side = jnp.sign(means - task.threshold)
+    return family.tilt(family.point(task.threshold), jnp.stack([side, -side]) * steps).end.mean
+
+
 @jax.jit
 def _difficulty(task: Task, means: Array, mask: Array | None, algorithm: Any) -> Array:
     shape = batch_shape(task, means, algorithm, mask=mask)
@@ -71,11 +84,9 @@ def _difficulty(task: Task, means: Array, mask: Array | None, algorithm: Any) ->
         spreads = dispersions(task.family, means)
         if is_apt:
             # APT does not divide its index by the deviations.
-            terms = functools.partial(_gaussian_terms, 0.5, spreads.min() / spreads)
-        elif law.of(task.family) is Gaussian:
-            terms = functools.partial(_gaussian_terms, algorithm.power, 1.0)
+            terms: _Terms = functools.partial(_gaussian_terms, 0.5, spreads.min() / spreads)
         else:
-            terms = functools.partial(_tilted_terms, task, means)
+            terms = _least_sum_terms(task, means, algorithm.power)
         rate = _balance(terms, task.crossing_divergences(means, "fixed_budget"), mask)
         # Neither the rate nor the divergences at dispersion 1 may have lost digits to underflow.
         least = tiny(rate) / epsilon(rate) * jnp.maximum(1 / spreads.min(), 1)
@@ -86,6 +97,12 @@ def _difficulty(task: Task, means: Array, mask: Array | None, algorithm: Any) ->
     if is_apt:
         difficulty = jax.vmap(no_derivative_where)(precision == 0, difficulty, precision)
     return blank_unusable(status, difficulty).reshape(shape)
+
+
+def _least_sum_terms(task: Task, means: Array, power: float) -> _Terms:
+    if law.of(task.family) is Gaussian:
+        return functools.partial(_gaussian_terms, power, 1.0)
+    return functools.partial(_tilted_terms, task, means)
 
 
 def _balance(terms: _Terms, divergences: Array, mask: Array) -> Array:
@@ -124,21 +141,28 @@ def _gaussian_terms(power: float, weights: Any, rate: Array, slacks: Array) -> t
 
 
 def _tilted_terms(task: Any, means: Array, rate: Array, slacks: Array) -> tuple[Array, Array]:
-    """t+ - t- and t-, for the two t at which log E exp(-t X) = -rate.
+    """t+ - t- and t-, for the two t at which log E exp(-t X) = -rate."""
+    family, middle = task.family, task.family.point(task.threshold)
+    inner, outer, from_mean = _natural_steps(task, means, rate, slacks)
+    whole = jnp.abs(family.natural_difference(family.point(means), middle, means - task.threshold))
+    scales = jnp.sqrt(family.unit_variance(middle) / dispersions(family, means))
+    return scales * (inner + outer), scales * jnp.where(rate < slacks, from_mean, whole - inner)
 
-    Those tilts lead to the two means x at which KL(threshold, x) is the slack. The rows below step
-    from the threshold to each, and from the true mean to the nearer, for where t- is small.
+
+def _natural_steps(task: Any, means: Array, rate: Array, slacks: Array) -> Array:
+    """Steps `(3, K)` of the natural parameter, to the two x at which KL(threshold, x) is the slack.
+
+    They lead from the threshold to the x on the mean's side, and to the other. The third leads from
+    the mean to the first x, and holds only where the rate is below the slack.
     """
     family, threshold, spreads = task.family, task.threshold, dispersions(task.family, means)
-    gaps, middle = means - threshold, family.point(threshold)
-    variances = family.unit_variance(middle)
+    gaps, variances = means - threshold, family.unit_variance(family.point(threshold))
     starts = family.point(jnp.stack([threshold, threshold, means]))
-    directions = jnp.stack([gaps, -gaps, -gaps]) / jnp.abs(gaps)
-    far = rate < slacks
-    targets = jnp.stack([slacks, slacks, jnp.where(far, rate, slacks)]) * spreads
+    directions = jnp.sign(jnp.stack([gaps, -gaps, -gaps]))
+    targets = jnp.stack([slacks, slacks, jnp.where(rate < slacks, rate, slacks)]) * spreads
 
     def residual(steps: Array) -> Array:
-        end, shifts = family.tilt(starts, lax.stop_gradient(directions) * steps)
+        end, shifts = family.tilt(starts, directions * steps)
         back, both = family.point_kl(end, starts, shifts), steps * jnp.abs(shifts)
         # The two divergences add up to `both`. The larger survives a mean that underflows.
         direct = 2 * back > both
@@ -152,10 +176,8 @@ def _tilted_terms(task: Any, means: Array, rate: Array, slacks: Array) -> tuple[
     guesses = jnp.sqrt(2 * targets / variances).at[2].set(targets[2] / jnp.abs(gaps))
     steps = differentiable_root(residual, guesses)
     # A heavy tail ends the tilts, and the root may lie within rounding of that end.
+    at, past = lax.stop_gradient(
+        jax.vmap(residual)(jnp.stack([steps, steps * (1 + 64 * epsilon(steps))]))
+    )
     tolerance = epsilon(steps) ** 0.5
-    solved = ~(lax.stop_gradient(residual(steps * (1 + 64 * epsilon(steps)))) < -tolerance)
-    solved &= lax.stop_gradient(residual(steps)) < tolerance
-    inner, outer, from_mean = jnp.where(solved, steps, jnp.nan)
-    whole = jnp.abs(family.natural_difference(family.point(means), middle, gaps))
-    scales = jnp.sqrt(variances / spreads)
-    return scales * (inner + outer), scales * jnp.where(far, from_mean, whole - inner)
+    return jnp.where((at < tolerance) & ~(past < -tolerance), steps, jnp.nan)

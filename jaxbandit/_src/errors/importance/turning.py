@@ -1,0 +1,216 @@
+"""Tilts for `LeastSum`: the martingales that bound its error, used as likelihood ratios.
+
+Every arm is drawn with a mean between its own and the threshold. One arm also has a stretch with a
+mean beyond the threshold: all its rewards after a random count, or all those before it. Any error
+is then about exp(rate T) times as likely as it truly is; `docs/least-sum.md` has the proof.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandit._src.core.capabilities import errors_are_pieces, law
+from jaxbandit._src.errors.importance.weights import (
+    Tilt,
+    WeightedRuns,
+    blended_shares,
+    cumulative_shares,
+    log_shares_of,
+    tilt_between,
+)
+from jaxbandit._src.errors.rates.thresholding import cheapest_means
+from jaxbandit._src.execution.reductions import arm_sum
+from jaxbandit._src.families.bernoulli import Bernoulli
+from jaxbandit._src.families.family import dispersions
+from jaxbandit._src.families.gaussian import Gaussian
+from jaxbandit._src.families.history import History
+from jaxbandit._src.families.poisson import Poisson
+from jaxbandit._src.families.rewards import can_draw
+from jaxbandit._src.numerics.choice import one_hot
+from jaxbandit._src.numerics.streams import Stream
+from jaxbandit._src.simulation.arguments import Instance
+from jaxbandit._src.simulation.play import Proposal, play
+from jaxbandit._src.tasks.task import Task, asks
+from jaxbandit._src.tasks.thresholding import Thresholding
+
+# The share of the runs that are not tilted, and of the others that may turn at any count.
+_DEFENSIVE, _ANYWHERE = 0.05, 0.2
+# The rest turn within this many deviations of the count at which the cheapest path does.
+_REACH = 2.0
+# An arm may turn at no fewer counts than this, if the budget has as many.
+_LEAST_TURNS = 256
+
+
+class _State(NamedTuple):
+    """R runs. `passed` is `(2, K, R)`: the log-sum, over the turns so far, of their ratios."""
+
+    before: Array
+    after: Array
+    turn: Array
+    untilted: Array
+    history: History
+    passed: Array
+
+
+class Turns(Proposal):
+    """Each arm turning in either direction, and last the true means.
+
+    Attributes:
+        true_means: `(K,)`.
+        points: `(2, K)`, the means short of the threshold and beyond it. In the direction 0 an arm
+            has them in this order, and in the direction 1 in the other.
+        tilt: `(2, K)`.
+        strides: `(K,)`. Turn j comes after j strides of an arm's pulls.
+        num_turns: `(K,)`.
+        first: `(2, K)`, the first of the turns that are favoured.
+        widths: `(2, K)`, how many are.
+        cumulative: `(2 K + 1,)`, the running sums of the shares.
+        magnitude: as in `Mixture`.
+        complete: whether all the means can be drawn with.
+    """
+
+    true_means: Array
+    points: Array
+    tilt: Tilt
+    strides: Array
+    num_turns: Array
+    first: Array
+    widths: Array
+    cumulative: Array
+    magnitude: Array
+    complete: Array
+
+    def init(self, history: History, random: Stream) -> _State:
+        dtype, num_arms = self.true_means.dtype, self.true_means.size
+        choice, spread = (random.fold(use).uniform(dtype) for use in range(2))
+        component = jnp.searchsorted(self.cumulative, choice)
+        untilted = component == 2 * num_arms
+        direction, arm = jnp.divmod(jnp.where(untilted, 0, component), num_arms)
+        anywhere = spread <= _ANYWHERE
+        width = jnp.where(anywhere, self.num_turns[arm], self.widths[direction, arm])
+        turn = random.fold(2).below(width) + jnp.where(anywhere, 0, self.first[direction, arm])
+
+        def stretch(row: Array) -> Array:
+            own = jnp.where(one_hot(arm, num_arms), self.points[row, arm], self.points[0, :, None])
+            return jnp.where(untilted, self.true_means[:, None], own)
+
+        passed = jnp.full((2, *history.counts.shape), -jnp.inf, dtype)
+        stretches = stretch(direction), stretch(1 - direction)
+        return _State(*stretches, turn * self.strides[arm], untilted, history, passed)
+
+    def means(self, state: _State, history: History, step: Array) -> Array:
+        return jnp.where(history.counts < state.turn, state.before, state.after)
+
+    def update(self, state: _State, latest: History, step: Array) -> _State:
+        pulled = latest.counts > 0
+
+        def own(values: Array) -> Array:
+            return arm_sum(jnp.where(pulled, values, 0))
+
+        short, beyond = self._log_ratios(state.history)
+        turn, rest = jnp.divmod(own(state.history.counts), own(self.strides[:, None]).clip(1))
+        anywhere, lead = own(_ANYWHERE / self._floats(self.num_turns)), own(short - beyond)
+
+        def advance(direction: int) -> Array:
+            first, width = own(self.first[direction, :, None]), self.widths[direction]
+            favoured = (turn >= first) & (turn < first + own(width[:, None]))
+            chance = anywhere + jnp.where(favoured, own((1 - _ANYWHERE) / self._floats(width)), 0)
+            term = jnp.log(chance) + (-lead if direction else lead)
+            total = jnp.logaddexp(own(state.passed[direction]), term)
+            return jnp.where(pulled & (rest == 0), total, state.passed[direction])
+
+        passed = jnp.stack([advance(0), advance(1)])
+        return state._replace(history=state.history.add(latest), passed=passed)
+
+    def log_ratio(self, state: _State) -> Array:
+        """log(the mixture's / the true likelihood) of each run, `(R,)`."""
+        short, beyond = self._log_ratios(state.history)
+        turns, total = -(-state.history.counts // self.strides[:, None]), self.num_turns[:, None]
+        widths = self._floats(self.widths)
+        favoured = jnp.clip((self.first + self.widths)[..., None] - turns, 0, widths) / widths
+        later = _ANYWHERE * (total - turns).clip(0) / self._floats(self.num_turns)
+        waiting = jnp.log(later.astype(widths.dtype) + (1 - _ANYWHERE) * favoured)
+        ratios = jnp.stack(
+            [
+                jnp.logaddexp(state.passed[0] + beyond - short, waiting[0]),
+                jnp.logaddexp(state.passed[1], waiting[1] + beyond - short),
+            ]
+        )
+        ratios = jnp.pad(ratios.reshape(-1, short.shape[1]) + arm_sum(short), ((0, 1), (0, 0)))
+        return jax.nn.logsumexp(ratios + log_shares_of(self.cumulative)[:, None], axis=0)
+
+    def sample(self, instance: Instance, random: Stream) -> WeightedRuns:
+        """Play the runs of `random`."""
+        outcome = play(instance, random, self)
+        return WeightedRuns(
+            jnp.where(outcome.correct, -jnp.inf, -self.log_ratio(outcome.proposal)),
+            outcome.proposal.untilted,
+            ~outcome.correct,
+            outcome.capped,
+            outcome.illegal,
+            outcome.history.counts,
+        )
+
+    def _log_ratios(self, history: History) -> Array:
+        """`(2, K, R)`, if an arm had had one of its two means throughout."""
+        tilt = jax.tree.map(lambda leaf: leaf[..., None], self.tilt)
+        return tilt.log_ratio(history.counts, history.surplus(self.true_means[:, None]))
+
+    def _floats(self, counts: Array) -> Array:
+        return counts.astype(self.true_means.dtype)[..., None]
+
+
+def turns_cover(task: Task, algorithm: Any) -> bool:
+    """Whether the tilts cover every error. A heavier tail lets a last reward spoil the weights."""
+    plain = asks(task, Thresholding) and errors_are_pieces.of(task) and not algorithm.power
+    return bool(plain) and law.of(task.family) in (Gaussian, Bernoulli, Poisson)
+
+
+def plan_turns(instance: Instance) -> Turns:
+    """The tilts for one instance."""
+    means, mask, budget = instance.means, instance.problem.mask, instance.problem.budget
+    task: Any = instance.problem.task
+    family, spreads, pulls = (
+        task.family,
+        dispersions(task.family, means),
+        budget.astype(means.dtype),
+    )
+    points = cheapest_means(task, means, mask)
+    drawable = jnp.isfinite(points) & can_draw(family, points, budget)
+    points = jnp.where(drawable, points, means)
+    tilt = tilt_between(family, means, points, spreads)
+
+    # The cheapest path, in pulls for each unit of the level and then at this budget.
+    deviations = jnp.sqrt(family.unit_variance(family.point(task.threshold)) * spreads)
+    paces = deviations / jnp.abs(points - task.threshold).clip(deviations / pulls)
+    noises = paces**3 * family.unit_variance(family.point(points)) * spreads / deviations**2
+    levels = pulls / (jnp.sum(paces[0], where=mask) + paces[1])
+    jitter = jnp.sqrt(levels * (jnp.sum(noises[0], where=mask) + noises[1]))
+    centres = levels * paces
+    reach = _REACH * (jnp.sqrt(levels * noises) + jitter * centres / pulls)
+
+    # Over one stride, the log-ratio of an arm's two tilts moves by about a half.
+    slopes = jnp.abs(tilt.slope) * deviations
+    strides = jnp.fmin((2 * (slopes[1] - slopes[0])) ** -2, pulls / _LEAST_TURNS)
+    strides = jnp.maximum(strides.astype(jnp.int32), 1)
+    num_turns = budget // strides + 1
+    first, last = (
+        jnp.clip(jnp.nan_to_num(end / strides).astype(jnp.int32), 0, num_turns - 1)
+        for end in (centres - reach, centres + reach)
+    )
+    odds = levels * (jnp.sum(slopes[0], where=mask) - slopes[1])
+    shares = blended_shares(jnp.nan_to_num(odds), mask) * (1 - _DEFENSIVE) / 2
+    return Turns(
+        true_means=means,
+        points=points,
+        tilt=tilt,
+        strides=strides,
+        num_turns=num_turns,
+        first=first,
+        widths=last - first + 1,
+        cumulative=cumulative_shares(jnp.append(jnp.tile(shares, 2), _DEFENSIVE)),
+        magnitude=jnp.sum(tilt.price.max(axis=0) * shares) * 2 * mask.sum(),
+        complete=jnp.all(drawable | ~mask),
+    )
