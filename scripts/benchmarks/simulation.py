@@ -3,11 +3,13 @@
 Run `python -m scripts.benchmarks.simulation` from the repository's root. It needs Numba.
 """
 
+import functools
+
 import jax
 import numpy as np
 
-from jaxbandit.algorithms import APT, SuccessiveRejects
-from jaxbandit.families import Bernoulli
+from jaxbandit.algorithms import APT, LeastSum, SuccessiveRejects
+from jaxbandit.families import Bernoulli, Gaussian
 from jaxbandit.simulation import simulate
 from jaxbandit.tasks import BestArm, Thresholding
 from scripts.benchmarks.measure import best_seconds, peak_bytes, timed
@@ -77,6 +79,20 @@ def apt_speed(num_runs=50_000):
     )
 
 
+def least_sum_speeds(family, num_runs=50_000):
+    """Each rule's speed over APT's: 10 arms, budget 1,000."""
+    run = functools.partial(simulate, jax.random.key(0), Thresholding(family, 0.5), TEN_ARMS)
+    sides = {
+        str(rule): functools.partial(run, rule, budget=1000, num_runs=num_runs)
+        for rule in (APT(), LeastSum(), LeastSum(0.25), LeastSum(0.356))
+    }
+    for side in sides.values():
+        timed(side)
+    seconds = best_seconds(sides)
+    apt = seconds.pop(str(APT()))
+    return {name: apt / own for name, own in seconds.items()}
+
+
 def compile_seconds(num_arms, budget):
     """What the first call of Successive Rejects takes beyond the second."""
     means = np.linspace(0.3, 0.7, num_arms, dtype=np.float32)
@@ -97,6 +113,9 @@ def main():
         print(f"{title}: {ours:.2e}")
         for name, speed in speeds.items():
             print(f"  {name}: {speed:.2e}; jaxbandit is {ours / speed:.2f} times as fast")
+    for family in (Bernoulli(), Gaussian()):
+        for name, ratio in least_sum_speeds(family).items():
+            print(f"{name} on {family.name} arms: {ratio:.2f} times as fast as APT")
     for num_arms, budget in ((20, 2000), (1000, 10**5), (1000, 10**9)):
         seconds = compile_seconds(num_arms, budget)
         print(f"Compiling Successive Rejects, {num_arms} arms, budget {budget}: {seconds:.1f} s")

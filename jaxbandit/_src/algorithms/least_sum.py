@@ -10,10 +10,10 @@ from jaxbandit._src.algorithms.algorithm import Algorithm, Problem, Range
 from jaxbandit._src.core.capabilities import centred
 from jaxbandit._src.core.pytree import static_field
 from jaxbandit._src.core.validation import is_traced
-from jaxbandit._src.execution.reductions import arm_max
+from jaxbandit._src.execution.reductions import arm_min
 from jaxbandit._src.families.family import dispersions
 from jaxbandit._src.families.history import History
-from jaxbandit._src.numerics.choice import pick_largest
+from jaxbandit._src.numerics.choice import pick_any
 from jaxbandit._src.numerics.elementary import epsilon
 from jaxbandit._src.numerics.streams import Stream
 from jaxbandit._src.tasks.positivity import Positivity
@@ -56,11 +56,17 @@ class LeastSum(Algorithm):
         counts, level = history.counts.astype(threshold.dtype), threshold[:, None]
         surplus = history.excess.astype(counts.dtype) + counts * (history.origin - level)
         if self.power:
-            scales *= jnp.maximum(counts, 1) ** -self.power
-        distance = jnp.abs(surplus) * scales
-        if history.discrete:
-            # 3 - 10 x 0.3 and 6 - 20 x 0.3 are equal, though floats round them apart.
-            blur = 2 * epsilon(counts) * counts * jnp.abs(level) * scales
-            nearest = -random.hold(arm_max(-distance - blur, problem.mask[:, None]))
-            distance = jnp.maximum(distance - blur, nearest)
-        return pick_largest(jnp.where(counts > 0, -distance, jnp.inf), problem.mask, random)
+            scales *= random.hold(1 / _raised(jnp.maximum(counts, 1), self.power))
+        distance = jnp.where(counts > 0, jnp.abs(surplus) * scales, -jnp.inf)
+        # 3 - 10 x 0.3 and 6 - 20 x 0.3 are equal, though floats round them apart.
+        blur = counts * (2 * epsilon(counts) * jnp.abs(level) * scales) if history.discrete else 0
+        real = problem.mask[:, None]
+        nearest = random.hold(arm_min(distance + blur, real))
+        return pick_any(real & ~(distance - blur > nearest), random)
+
+
+def _raised(counts: Array, power: float) -> Array:
+    """counts^power, in forms that a CPU vectorises. Square roots keep equal indices equal."""
+    if power in (0.25, 0.5):
+        return jnp.sqrt(jnp.sqrt(counts) if power == 0.25 else counts)
+    return jnp.exp(power * jnp.log(counts))

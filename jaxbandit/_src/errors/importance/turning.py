@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxbandit._src.core.capabilities import errors_are_pieces, law
 from jaxbandit._src.errors.importance.weights import (
@@ -21,6 +21,7 @@ from jaxbandit._src.errors.importance.weights import (
     tilt_between,
 )
 from jaxbandit._src.errors.rates.thresholding import cheapest_means
+from jaxbandit._src.execution.hints import computed_once
 from jaxbandit._src.execution.reductions import arm_sum
 from jaxbandit._src.families.bernoulli import Bernoulli
 from jaxbandit._src.families.family import dispersions
@@ -104,34 +105,42 @@ class Turns(Proposal):
         return jnp.where(history.counts < state.turn, state.before, state.after)
 
     def update(self, state: _State, latest: History, step: Array) -> _State:
-        pulled = latest.counts > 0
+        pulled, word = latest.counts > 0, step.astype(jnp.uint32)
+        places = jnp.arange(len(pulled), dtype=jnp.int32)[:, None]
+        rows = places, state.history.counts, state.history.excess, *state.passed
+        arm, counts, excess, *passed = computed_once(
+            [arm_sum(jnp.where(pulled, row, 0)) for row in rows], word
+        )
 
         def own(values: Array) -> Array:
-            return arm_sum(jnp.where(pulled, values, 0))
+            return jnp.take(values, arm, axis=-1, mode="clip")
 
-        short, beyond = self._log_ratios(state.history)
-        turn, rest = jnp.divmod(own(state.history.counts), own(self.strides[:, None]).clip(1))
-        anywhere, lead = own(_ANYWHERE / self._floats(self.num_turns)), own(short - beyond)
-
-        def advance(direction: int) -> Array:
-            first, width = own(self.first[direction, :, None]), self.widths[direction]
-            favoured = (turn >= first) & (turn < first + own(width[:, None]))
-            chance = anywhere + jnp.where(favoured, own((1 - _ANYWHERE) / self._floats(width)), 0)
-            term = jnp.log(chance) + (-lead if direction else lead)
-            total = jnp.logaddexp(own(state.passed[direction]), term)
-            return jnp.where(pulled & (rest == 0), total, state.passed[direction])
-
-        passed = jnp.stack([advance(0), advance(1)])
-        return state._replace(history=state.history.add(latest), passed=passed)
+        surplus = History(counts, excess, own(latest.origin[:, 0])).surplus(own(self.true_means))
+        lead = Tilt(*(own(part[0] - part[1]) for part in self.tilt)).log_ratio(counts, surplus)
+        turn, first = lax.div(counts, own(self.strides)), own(self.first)
+        anywhere = _ANYWHERE / self.num_turns.astype(lead.dtype)
+        boosted = anywhere + (1 - _ANYWHERE) / self.widths.astype(lead.dtype)
+        favoured = (turn >= first) & (turn < first + own(self.widths))
+        chances = jnp.where(favoured, own(jnp.log(boosted)), own(jnp.log(anywhere)))
+        terms = jnp.where(turn * own(self.strides) == counts, chances, -jnp.inf)
+        totals = jnp.logaddexp(jnp.stack(passed), terms + jnp.stack([lead, -lead]))
+        return state._replace(
+            history=state.history.add(latest),
+            passed=jnp.where(pulled, computed_once(totals, word)[:, None], state.passed),
+        )
 
     def log_ratio(self, state: _State) -> Array:
         """log(the mixture's / the true likelihood) of each run, `(R,)`."""
-        short, beyond = self._log_ratios(state.history)
-        turns, total = -(-state.history.counts // self.strides[:, None]), self.num_turns[:, None]
-        widths = self._floats(self.widths)
-        favoured = jnp.clip((self.first + self.widths)[..., None] - turns, 0, widths) / widths
-        later = _ANYWHERE * (total - turns).clip(0) / self._floats(self.num_turns)
-        waiting = jnp.log(later.astype(widths.dtype) + (1 - _ANYWHERE) * favoured)
+        counts, surplus = state.history.counts, state.history.surplus(self.true_means[:, None])
+        short, beyond = Tilt(*(part[..., None] for part in self.tilt)).log_ratio(counts, surplus)
+        turns = -(-counts // self.strides[:, None])
+
+        def share_left(first: Any, width: Array) -> Array:
+            left = jnp.clip((first + width)[..., None] - turns, 0, width[..., None])
+            return left.astype(surplus.dtype) / width[..., None].astype(surplus.dtype)
+
+        anywhere, favoured = share_left(0, self.num_turns), share_left(self.first, self.widths)
+        waiting = jnp.log(_ANYWHERE * anywhere + (1 - _ANYWHERE) * favoured)
         ratios = jnp.stack(
             [
                 jnp.logaddexp(state.passed[0] + beyond - short, waiting[0]),
@@ -152,14 +161,6 @@ class Turns(Proposal):
             outcome.illegal,
             outcome.history.counts,
         )
-
-    def _log_ratios(self, history: History) -> Array:
-        """`(2, K, R)`, if an arm had had one of its two means throughout."""
-        tilt = jax.tree.map(lambda leaf: leaf[..., None], self.tilt)
-        return tilt.log_ratio(history.counts, history.surplus(self.true_means[:, None]))
-
-    def _floats(self, counts: Array) -> Array:
-        return counts.astype(self.true_means.dtype)[..., None]
 
 
 def turns_cover(task: Task, algorithm: Any) -> bool:

@@ -158,7 +158,7 @@ def _tally(
             positions = jnp.minimum(places / job.num_runs.astype(dtype), 1)
             return sample_eliminations(instance, proposal, positions, random.fold(1))
         whole = proposal.sample(instance, random)
-        if not _has_tails(arguments):
+        if not (isinstance(proposal, Mixture) and _has_tails(arguments)):
             return whole
         tails = tail_log_weights(instance, jnp.asarray(proposal.joint), random.fold(_TAILS))
         return whole._replace(log_weights=jnp.vstack([whole.log_weights, tails]))
