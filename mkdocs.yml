@@ -42,6 +42,12 @@ nav:
       - plots.md
       - command-line.md
       - extending.md
+  - Results:
+      - what-is-known.md
+      - least-sum.md
+      - rank-shares.md
+      - upper-bounds.md
+      - comparison.md
   - Reference:
       - advice.md
       - certificates.md

@@ -13,6 +13,7 @@ SECTIONS = (
     "linear",
     "simulation",
     "comparison",
+    "rank_shares",
     "fixed_confidence",
     "experiments",
     "rare_events",

@@ -18,7 +18,10 @@ def direct(quotas, draw, random):
     """Sort all the arms again before each pull. `draw(arm, count)` is an arm's next reward."""
     counts, sums = np.zeros((2, len(quotas)))
     for _ in range(sum(quotas)):
-        order = np.lexsort((random.random(len(quotas)), -sums / np.maximum(counts, 1)))
+        means = sums / np.maximum(counts, 1)
+        leads = means - np.sort(means)[-2]
+        scores = np.where(leads < 0, leads / np.sqrt(np.maximum(counts, 1)), leads)
+        order = np.lexsort((random.random(len(quotas)), -scores))
         due = order[counts[order] < quotas]
         arm = random.choice(due[counts[due] == counts[due].min()])
         sums[arm] += draw(arm, int(counts[arm]))
@@ -43,6 +46,7 @@ def test_the_shares_are_the_weights_of_the_game_behind_the_lower_bound(num_arms)
         ({"shares": [0.3, 0.4, 0.3]}, "must not rise"),
         ({"shares": [0.5, 0.5, 0.0]}, "must be positive"),
         ({"shares": [0.5, 0.4, 0.3]}, "sum to 1"),
+        ({"loyalty": -1}, "between 0 and 1"),
         ({"num_batches": 1}, "at least 2 for 3 arms"),
     ],
 )
@@ -86,10 +90,10 @@ def test_on_given_rewards_it_pulls_as_the_direct_version_does():
 
 
 @pytest.mark.full
-def test_the_fewest_batches_are_successive_rejects_with_recall():
-    means, options = [0.0, 0.3, 0.1, 0.2], {"budget": 200, "num_runs": 200_000}
-    batched = jb.RankShares([0.35, 0.35, 0.2, 0.1], num_batches=3)
-    rejects = jb.SuccessiveRejects([0.1, 0.2, 0.35], recall=True)
+def test_two_batches_on_three_arms_are_successive_rejects_with_recall():
+    means, options = [0.0, 0.3, 0.2], {"budget": 200, "num_runs": 200_000}
+    batched = jb.RankShares([0.4, 0.4, 0.2], num_batches=2)
+    rejects = jb.SuccessiveRejects([0.2, 0.4], recall=True)
     ours, theirs = (jb.simulate(KEY, GAUSSIAN, means, a, **options) for a in (batched, rejects))
     assert abs(ours.correct.mean() - theirs.correct.mean()) < 0.005
 
@@ -121,3 +125,19 @@ def test_many_batches_err_as_single_pulls_do():
 def test_the_worst_ratio_is_within_one_percent_of_the_lower_bound(num_arms):
     worst = jb.find_worst_case(KEY, GAUSSIAN, jb.RankShares(), num_arms)
     assert 0.995 < worst.ratio / lower_bound(num_arms) < 1.01
+
+
+@pytest.mark.full
+def test_poor_arms_of_one_mean_trade_ranks_only_without_loyalty():
+    # The two poor arms sink by turns, a thousandth of their gap: next to no cost.
+    def leaders_pulls(loyalty):
+        x = jb.start(KEY, GAUSSIAN, jb.RankShares(loyalty=loyalty), 4, budget=400)
+        while not x.done:
+            x, pulls = x.ask()
+            sinking = 1e-3 * np.array([0, 0, 1, 1]) * 1.1 ** np.asarray(x.counts - 60.0)
+            x = x.tell(pulls, pulls * (np.array([0, 0.01, -1, -1]) - sinking))
+        return int(x.counts[:2].sum())
+
+    shares = jb.RankShares().shares_for(4)
+    assert abs(leaders_pulls(0) / 400 - (1 - 2 * shares[2])) < 0.01
+    assert abs(leaders_pulls(0.5) / 400 - 2 * shares[0]) < 0.01

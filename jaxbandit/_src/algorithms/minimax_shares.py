@@ -2,13 +2,13 @@
 
 There the gaps lie on scales far apart. The alternative that makes the arm of rank r best sees the
 first r arms as tied at 0 and the others as infinitely low. It raises that arm to a, and lowers each
-better arm k to a - g_k. Against weights w, its cost times its difficulty is at least
+better arm k to a - g_k. Against weights w, its cost times its difficulty is
 
     (w_r a^2 + sum of w_k (g_k - a)^2) (1 + sum of 1 / (g_k^2 - 1)),
 
 where the scale is fixed by the oracle's balance, that the sum of 1 / (g_k^2 - 1)^2 be 1. The
 sampler levels this over r. With w_1 = w_2 = 1 the level is 2, and each w_r follows from those before
-it. So one sequence serves every K, and half its sum is the lower bound on the ratio.
+it. So one sequence serves every K. Half its sum agrees with the certified lower bounds to K = 30.
 """
 
 import functools

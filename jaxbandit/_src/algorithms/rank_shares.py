@@ -1,6 +1,6 @@
 """The best-arm rule that pays each arm the share of its current rank."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from jaxbandit._src.algorithms.schedules import NamedSchedule
 from jaxbandit._src.core.capabilities import centred
 from jaxbandit._src.core.pytree import parameter, static_field
 from jaxbandit._src.core.validation import as_proportions, check_count
-from jaxbandit._src.execution.reductions import MOST_ARMS_UNROLLED, arm_max, arm_sum
+from jaxbandit._src.execution.reductions import arm_max, arm_sum
 from jaxbandit._src.families.history import History
 from jaxbandit._src.numerics.choice import pick_largest, pick_subset
 from jaxbandit._src.numerics.streams import Stream
@@ -22,32 +22,31 @@ from jaxbandit._src.tasks.best_arm import BestArm
 from jaxbandit._src.tasks.good_arm import GoodArm
 from jaxbandit._src.tasks.task import Task
 
-
-class _Standing(NamedTuple):
-    """The pulls `(K, 1)` that are due to each rank, and each arm's rank `(K, R)`, from 0."""
-
-    quotas: Array
-    ranks: Array
+#: Up to so many arms, comparing every pair is faster than a sort.
+_MOST_COMPARED = 64
 
 
 @centred.declare
 class RankShares(Algorithm):
     """Pull the least-pulled arm of those that have had less than their rank's share of the budget.
 
-    Arms are ranked by their empirical means, ties at random, and the best mean is recommended. It is
-    Successive Rejects in which a dropped arm returns when another falls below it.
+    It is Successive Rejects in which a dropped arm can return, and it recommends the best mean. The
+    two best empirical means rank first. The others follow by (m_(2) - m_k) / N_k^loyalty, their
+    distance below the second over a power of their count. Ties are broken at random.
 
     Args:
         shares: "minimax", the weights of the game behind the best known lower bound; or `(..., K)`,
             the best rank first, not rising, and summing to 1. Under a mask, an instance with n arms
             reads the first n and scales them up.
         num_batches: if given, at least K - 1. The arms are then ranked only so many times, and a
-            run costs as many draws an arm, whatever the budget. Batches end where a share runs out,
-            so K - 1 of them make Successive Rejects with recall.
+            run costs as many draws an arm, whatever the budget.
+        loyalty: from 0 to 1. With 0 the ranks are those of the means. Two poor arms of one mean then
+            trade ranks, and both draw the higher share. On three arms it changes nothing.
     """
 
     shares: Any = parameter(default="minimax", axes=("rank",))
     num_batches: int | None = static_field(default=None)
+    loyalty: float = static_field(default=0.5)
 
     name = "rank_shares"
     vectorised = True
@@ -56,6 +55,9 @@ class RankShares(Algorithm):
     def __post_init__(self) -> None:
         if self.num_batches is not None:
             vars(self)["num_batches"] = check_count("num_batches", self.num_batches)
+        if not 0 <= self.loyalty <= 1:
+            raise ValueError(f"loyalty must be between 0 and 1, got {self.loyalty}")
+        vars(self)["loyalty"] = float(self.loyalty)
         if isinstance(self.shares, str):
             if self.shares != NamedSchedule.MINIMAX:
                 raise ValueError(f"shares must be 'minimax' or an array, got {self.shares!r}")
@@ -101,41 +103,40 @@ class RankShares(Algorithm):
     def num_steps(self, problem: Problem) -> Array | None:
         return None if self.num_batches is None else jnp.int32(self.num_batches)
 
-    def init(self, problem: Problem, history: History) -> _Standing:
-        quotas = problem.plan
-        if not isinstance(self.shares, str):
-            real = jnp.arange(problem.mask.size) < problem.num_arms
-            quotas = _quotas(self.shares, real, problem.budget)
-        places = jnp.cumsum(problem.mask[:, None], axis=0, dtype=jnp.int32)
-        return _Standing(quotas[:, None], jnp.broadcast_to(places - 1, history.counts.shape))
+    def init(self, problem: Problem, history: History) -> Array:
+        """The pulls `(K, 1)` that are due to each rank."""
+        if isinstance(self.shares, str):
+            return problem.plan[:, None]
+        real = jnp.arange(problem.mask.size) < problem.num_arms
+        return _quotas(self.shares, real, problem.budget)[:, None]
 
     def select(
-        self, problem: Problem, state: _Standing, history: History, step: Array, random: Stream
+        self, problem: Problem, state: Array, history: History, step: Array, random: Stream
     ) -> Array:
-        counts = history.counts
-        due = jnp.take(state.quotas[:, 0], state.ranks, mode="clip")
-        due = random.hold(jnp.where(problem.mask[:, None], due, 0))
+        counts, real = history.counts, problem.mask[:, None]
+        ranks = _ranks(self._scores(history, real, random), real, random.fold(0))
+        due = jnp.take(state[:, 0], random.hold(ranks), mode="clip")
+        due = random.hold(jnp.where(real, due, 0))
         if self.num_batches is None:
-            return pick_largest(-counts, counts < due, random)
+            return pick_largest(-counts, counts < due, random.fold(1))
         due = jnp.maximum(due, counts)
-        size = _batch_size(problem, state.quotas, counts, due, self.num_batches - step)
+        size = _batch_size(problem, state, counts, due, self.num_batches - step)
         size = jnp.maximum(size, jnp.where(step == 0, problem.num_arms, 0))
-        return _level_up(counts, due, size, random)
+        return _level_up(counts, due, size, random.fold(1))
 
-    def update(
-        self,
-        problem: Problem,
-        state: _Standing,
-        history: History,
-        latest: History,
-        step: Array,
-        random: Stream,
-    ) -> _Standing:
-        real = problem.mask[:, None]
-        means = random.hold(jnp.where(real & (history.counts > 0), history.gaps(real), -jnp.inf))
-        if self.num_batches is None:
-            return state._replace(ranks=_reranked(state.ranks, means, latest.counts > 0, random))
-        return state._replace(ranks=_ranks(means, real, random))
+    def _scores(self, history: History, real: Array, random: Stream) -> Array:
+        means = random.hold(jnp.where(real, history.gaps(real), -jnp.inf))
+        if not self.loyalty:
+            return means
+        best = random.hold(arm_max(means, real))
+        second = jnp.where(arm_sum(means == best) > 1, best, arm_max(means, means < best))
+        lead, counts = (
+            means - random.hold(second),
+            jnp.maximum(history.counts, 1).astype(best.dtype),
+        )
+        # A general power is much slower.
+        standing = jnp.sqrt(counts) if self.loyalty == 0.5 else counts**self.loyalty
+        return jnp.where(lead < 0, lead / standing, lead)
 
 
 def _fall(shares: Any) -> Any:
@@ -149,26 +150,17 @@ def _quotas(shares: Any, real: Any, budget: Any) -> Any:
     return -xp.sort(-(counts + (tied & (xp.cumsum(tied) <= spare)))).astype(np.int32)
 
 
-def _reranked(ranks: Array, means: Array, pulled: Array, random: Stream) -> Array:
-    """Move the one arm that was pulled, to a random place among those that it ties with."""
-    own = random.hold(arm_max(means, pulled))
-    new = arm_sum(means > own) + random.break_tie(arm_sum(means == own))
-    old, new = random.hold((arm_max(ranks, pulled), new))
-    ranks -= (ranks > old).astype(jnp.int32)
-    return jnp.where(pulled, new, ranks + (ranks >= new).astype(jnp.int32))
-
-
-def _ranks(means: Array, real: Array, random: Stream) -> Array:
+def _ranks(scores: Array, real: Array, random: Stream) -> Array:
     """How many real arms are ahead of each, `(K, R)`."""
     places = jnp.cumsum(real, axis=0, dtype=jnp.int32)
     # The places keep two equal lots from sharing a rank.
-    spare_bits = len(means).bit_length()
+    spare_bits = len(scores).bit_length()
     lots = random.fold(places).bits()[0] >> spare_bits << spare_bits | places.astype(jnp.uint32)
-    lots = random.hold(lots)
-    if len(means) > MOST_ARMS_UNROLLED:
-        return jnp.argsort(jnp.lexsort((~lots, -means), axis=0), axis=0).astype(jnp.int32)
-    rivals = means[:, None]
-    return arm_sum((rivals > means) | ((rivals == means) & (lots[:, None] > lots)))
+    scores, lots = random.hold((scores, lots))
+    if len(scores) > _MOST_COMPARED:
+        return jnp.argsort(jnp.lexsort((~lots, -scores), axis=0), axis=0).astype(jnp.int32)
+    ahead = ((a > scores) | ((a == scores) & (b > lots)) for a, b in zip(scores, lots, strict=True))
+    return sum((each.astype(jnp.int32) for each in ahead), jnp.zeros(scores.shape, jnp.int32))
 
 
 def _batch_size(problem: Problem, quotas: Array, counts: Array, due: Array, left: Array) -> Array:

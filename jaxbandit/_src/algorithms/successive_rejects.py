@@ -36,8 +36,8 @@ class SuccessiveRejects(Algorithm):
     - "original": 1 / s (Audibert, Bubeck and Munos, 2010);
     - "h1": s / (s - 1)^2, balanced against the difficulty H1 (Khair and Komiyama);
     - "minimax": s / ((s - 1) (1 + sqrt(s - 1))^2), which levels the ratio to the oracle over the
-      Gaussian instances with equal variances and equal gaps. With `recall` it is the schedule
-      that has the least worst ratio on such arms then, whose early phases are shorter.
+      Gaussian instances with equal variances and equal gaps. With `recall` its early phases are
+      shorter, and it has the least worst ratio on such arms for every K computed, up to 1,000.
 
     Args:
         schedule: one of those names, or the shares x `(..., K - 1)`, rising, first phase first.

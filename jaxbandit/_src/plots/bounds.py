@@ -30,6 +30,7 @@ def plot_bounds(
     *,
     difficulty: Literal["oracle", "h1"] = "oracle",
     label: str = "certified here",
+    upper: Mapping[str, Mapping[int, float]] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw lower bounds on the maximal difficulty ratio against K, beside the published ones.
@@ -42,6 +43,7 @@ def plot_bounds(
         bounds: the bound for each number of arms; by default those of the stored certificates.
         difficulty: "oracle" or "h1".
         label: the name of `bounds` in the legend.
+        upper: for each algorithm's name, its worst ratio for each number of arms.
         ax: where to draw.
     """
     if difficulty not in ("oracle", "h1"):
@@ -53,6 +55,9 @@ def plot_bounds(
     arms = np.arange(3, max(sizes[-1], 4) + 1)
 
     ax = axes_or_new(ax)
+    for index, (name, ratios) in enumerate((upper or {}).items()):
+        hollow = series_style(3 + index) | {"markerfacecolor": "none", "markersize": 7}
+        ax.plot(*zip(*sorted(ratios.items()), strict=True), label=plain(name), **hollow)
     ax.plot(sizes, [float(bounds[size]) for size in sizes], label=plain(label), **series_style(0))
     curves = zip(_published(arms, difficulty).items(), COLOURS[1:], ("--", "-."), strict=False)
     for (source, values), colour, dashes in curves:

@@ -1,4 +1,4 @@
-"""The parts of the two documents, and running their checks."""
+"""The parts of the two documents and the answers to their questions, and running their checks."""
 
 import math
 from collections.abc import Callable
@@ -6,11 +6,22 @@ from typing import NamedTuple
 
 import jax
 
-from jaxbandit._src.reproduction import best_arm, half_spaces, lecture, ratios, static, two_arms
+from jaxbandit._src.reproduction import (
+    best_arm,
+    half_spaces,
+    least_sum,
+    lecture,
+    rank_shares,
+    ratios,
+    static,
+    two_arms,
+    upper_bounds,
+)
 from jaxbandit._src.reproduction.claims import Claim, Figure, Results
 
 PAPER = "Degenne (2023), On the Existence of a Complexity in Fixed Budget Bandit Identification"
 LECTURE = "Rebeschini (2021), Lecture 16: Minimax Lower Bounds and Hypothesis Testing"
+ANSWERS = "jaxbandit's manual, on the paper's open questions"
 
 
 class Section(NamedTuple):
@@ -42,6 +53,9 @@ SECTIONS = {
     "constant": Section(LECTURE, "The constant of the regret bound", lecture.regret_constant),
     "regret": Section(LECTURE, "The regret of two algorithms", lecture.simulated_regret),
     "fano": Section(LECTURE, "Many hypotheses", lecture.many_hypotheses),
+    "least-sum": Section(ANSWERS, "Thresholding by the least sum", least_sum.matches_the_oracle),
+    "upper-bounds": Section(ANSWERS, "Upper bounds", upper_bounds.best_arm_upper_bounds),
+    "rank-shares": Section(ANSWERS, "Rank shares", rank_shares.meets_the_lower_bound),
 }
 
 
