@@ -9,7 +9,7 @@ LAWS = {
     "gaussian": (lambda m: 1 + 0 * m, lambda t, m: t * m + t * t / 2),
     "bernoulli": (lambda m: m * (1 - m), lambda t, m: np.logaddexp(np.log1p(-m), np.log(m) + t)),
     "poisson": (lambda m: m, lambda t, m: m * np.expm1(min(t, 300))),
-    "exponential": (lambda m: m * m, lambda t, m: -np.log(max(1 - t * m, 1e-300))),
+    "exponential": (lambda m: m * m, lambda t, m: -np.log1p(-t * m) if t * m < 1 else 1e12),
 }
 
 

@@ -107,10 +107,10 @@ def test_two_derivatives_against_differences(family, algorithm):
             return 1 / thresholding.gaussian_rate(np.abs(means - threshold), power)
         return 1 / thresholding.rate(family.name, means, threshold)
 
-    low, middle, high = map(theirs, (-1e-4, 0, 1e-4))
+    values = np.array([theirs(step * 1e-4) for step in range(-2, 3)])
     first, second = jax.jit(lambda step: jax.jvp(jax.grad(ours), (step,), (1.0,)))(0.0)
-    assert first == pytest.approx((high - low) / 2e-4, rel=1e-5)
-    assert second == pytest.approx((high - 2 * middle + low) / 1e-8, rel=1e-4)
+    assert first == pytest.approx(values @ [1, -8, 0, 8, -1] / 12e-4, rel=1e-5)
+    assert second == pytest.approx(values @ [-1, 16, -30, 16, -1] / 12e-8, rel=1e-4)
 
 
 @full

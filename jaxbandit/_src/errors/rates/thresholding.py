@@ -160,6 +160,7 @@ def _natural_steps(task: Any, means: Array, rate: Array, slacks: Array) -> Array
     starts = family.point(jnp.stack([threshold, threshold, means]))
     directions = jnp.sign(jnp.stack([gaps, -gaps, -gaps]))
     targets = jnp.stack([slacks, slacks, jnp.where(rate < slacks, rate, slacks)]) * spreads
+    units = lax.stop_gradient(1 / targets)  # A quotient's derivative would square the targets.
 
     def residual(steps: Array) -> Array:
         end, shifts = family.tilt(starts, directions * steps)
@@ -171,7 +172,7 @@ def _natural_steps(task: Any, means: Array, rate: Array, slacks: Array) -> Array
         forth = jnp.where(direct, forth, both - back)
         left = jnp.abs(gaps) - jnp.abs(shifts[2])
         reached = jnp.where(left > 0, back[2] + steps[2] * left, jnp.nan)
-        return jnp.log(forth.at[2].set(reached) / targets)
+        return jnp.log(forth.at[2].set(reached) * units) - jnp.log(targets * units)
 
     guesses = jnp.sqrt(2 * targets / variances).at[2].set(targets[2] / jnp.abs(gaps))
     steps = differentiable_root(residual, guesses)
