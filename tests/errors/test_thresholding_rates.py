@@ -175,7 +175,7 @@ def test_the_worst_ratios(algorithm, size, ratio):
 def test_the_black_box_search_finds_the_same_rate(algorithm):
     task, means = jb.Thresholding(jb.Gaussian([1.0, 2.0, 0.5]), 0.0), [0.3, -0.5, 0.9]
     found = jb.find_error_path(KEY, task, means, algorithm, progress=False).difficulty
-    assert found == pytest.approx(jb.asymptotic_difficulty(task, means, algorithm), rel=0.01)
+    np.testing.assert_allclose(found, jb.asymptotic_difficulty(task, means, algorithm), rtol=0.01)
 
 
 def weigh(task, means, budget, num_runs=50_000, **options):
