@@ -37,6 +37,9 @@ nav:
       - fixed-confidence.md
       - real-rewards.md
       - rare-errors.md
+      - adaptive-errors.md
+      - error-paths.md
+      - batched-rules.md
       - minimax.md
       - sweeps.md
       - plots.md

@@ -34,7 +34,9 @@ def compare(label, task, means, algorithm, known):
     for row, mask in enumerate(masks):
         own = algorithm(row, mask)
         search = functools.partial(jb.find_error_path, mask=mask, progress=False)
-        elapsed, found = timed(functools.partial(search, jax.random.key(row), task, means[row], own))
+        elapsed, found = timed(
+            functools.partial(search, jax.random.key(row), task, means[row], own)
+        )
         ratios.append(float(found.difficulty / known(means[row], own, mask)))
         seconds.append(elapsed)
     print(

@@ -1,107 +1,88 @@
-"""Worst cases and the designed schedule."""
+"""The worst case of algorithms that are treated as black boxes."""
 
-import itertools
-
+import jax
 import numpy as np
 import pytest
+from scipy import optimize
 
 import jaxbandit as jb
-from jaxbandit.algorithms import SuccessiveRejects, Uniform
-from jaxbandit.rates import (
-    asymptotic_difficulty,
-    design_schedule,
-    find_worst_case,
-    gaussian_worst_ratio,
-)
-from tests.errors.test_rates import GAUSSIAN, HALVING, KEY, REJECTS, cheapest
+from jaxbandit.bounds import load_certificate
+from scripts.benchmarks.error_paths import WithRecall
+from tests.errors.test_paths import KEY, TASK, Softmax, replayed
+
+SCHEDULE = (0.171573, 0.4142135)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("algorithm", "ratio"), [pytest.param(Uniform(), 1.5, marks=pytest.mark.full), (REJECTS, 4 / 3)]
-)
-def test_the_worst_cases_of_three_arms(algorithm, ratio):
-    worst = find_worst_case(KEY, GAUSSIAN, algorithm, 3)
-    assert worst.ratio == pytest.approx(ratio, rel=1e-8)
-    assert gaussian_worst_ratio(algorithm, 3) == pytest.approx(ratio, rel=1e-12)
-    assert "lower estimate" in str(worst)
-    difficulty = asymptotic_difficulty(GAUSSIAN, worst.means, algorithm)
-    assert difficulty / jb.oracle(GAUSSIAN, worst.means).difficulty == pytest.approx(worst.ratio)
+def worst_ratio_with_recall():
+    """The best arm is dropped first, and one rival stays above it for the second phase too."""
+    weights = np.array(SCHEDULE)
+
+    def ratio(gap):
+        gaps = np.array([gap, 1])
+        level = weights @ gaps / (SCHEDULE[0] + weights.sum())
+        rate = (SCHEDULE[0] * level**2 + weights @ (gaps - level) ** 2) / 2
+        oracle = optimize.minimize_scalar(
+            lambda u: 2 / u + np.sum(2 / (gaps**2 - u)), bounds=(1e-9, gaps.min() ** 2 - 1e-9)
+        )
+        return 1 / (rate * oracle.fun)
+
+    return -optimize.minimize_scalar(lambda gap: -ratio(gap), bounds=(0.8, 1.5)).fun
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("num_arms", [3, pytest.param(10, marks=pytest.mark.full)])
-def test_the_designed_schedule_is_the_named_one(num_arms):
-    design, named = design_schedule(KEY, GAUSSIAN, num_arms), SuccessiveRejects("minimax")
-    np.testing.assert_allclose(design.schedule, named.shares(num_arms), rtol=1e-4)
-    proved = gaussian_worst_ratio(SuccessiveRejects(design.schedule), num_arms)
-    assert design.ratio == pytest.approx(proved, rel=1e-6)
-    assert proved < {3: 1.2574, 10: 2.02}[num_arms]
+def assert_witness(task, algorithm, worst):
+    x = replayed(task, algorithm, worst.path, worst.budget)
+    assert not task.is_correct(x.answer, worst.means, np.ones(worst.means.shape, bool))
 
 
-@pytest.mark.full
-def test_no_instance_passes_the_proved_worst_ratio():
-    random = np.random.default_rng(1)
-    means = -np.cumsum(np.exp(random.uniform(-6, 2, (4000, 5))), axis=1)
-    difficulty = jb.oracle(GAUSSIAN, means).difficulty
-    for algorithm in (SuccessiveRejects("minimax"), SuccessiveRejects("h1"), HALVING):
-        ratios = asymptotic_difficulty(GAUSSIAN, means, algorithm) / difficulty
-        assert 0.99 < ratios.max() / gaussian_worst_ratio(algorithm, 5) <= 1 + 1e-9
+def test_a_batch_of_algorithms_is_refused():
+    with pytest.raises(ValueError, match=r"one algorithm.*batch axes \(2,\)"):
+        jb.find_worst_case(KEY, TASK, jb.UCBE([1.0, 2.0]), 3)
 
 
 @pytest.mark.full
 @pytest.mark.parametrize(
-    "task",
-    [jb.Thresholding(jb.Bernoulli(), 0.3), jb.Positivity(jb.Gaussian(), 2.0)],
-    ids=["thresholding", "positivity"],
+    ("algorithm", "known"),
+    [
+        (jb.Uniform(), 1.5),
+        (jb.SuccessiveRejects(), 4 / 3),
+        (WithRecall(SCHEDULE), worst_ratio_with_recall()),
+    ],
 )
-def test_uniform_sampling_can_waste_all_arms_but_one(task):
-    assert find_worst_case(KEY, task, Uniform(), 4).ratio == pytest.approx(4, rel=1e-4)
+def test_known_worst_ratios_of_three_arms(algorithm, known):
+    worst = jb.find_worst_case(KEY, TASK, algorithm, 3, method="black_box")
+    assert abs(worst.ratio / known - 1) < 1e-3
+    assert worst.is_lower_estimate and worst.settled and not worst.exact
+    assert_witness(TASK, algorithm, worst)
 
 
 @pytest.mark.full
-def test_the_search_in_float32_and_in_another_family(x64_off):
-    assert float(find_worst_case(KEY, GAUSSIAN, REJECTS, 3).ratio) == pytest.approx(4 / 3, rel=1e-4)
-    task = jb.BestArm(jb.Bernoulli())
-    design = design_schedule(KEY, task, 3)
-    found = find_worst_case(KEY, task, SuccessiveRejects(design.schedule), 3)
-    assert float(found.ratio) == pytest.approx(float(design.ratio), rel=5e-3)
-    assert found.ratio < find_worst_case(KEY, task, REJECTS, 3).ratio
-
-
-def recall_by_listing(means, schedule):
-    """The difficulty of Successive Rejects with recall: a program for each order and winner."""
-    arms, fresh = np.eye(len(means)), np.diff(schedule, prepend=0)
-    upto = np.tril(np.ones((len(fresh), len(fresh)))) * fresh / schedule[:, None]
-    rates = []
-    for order in itertools.permutations(range(len(means))):
-        rows = [
-            np.outer(upto[phase], arms[arm] - arms[dropped])
-            for phase, dropped in enumerate(order[:-1])
-            for arm in order[phase + 1 :]
-        ]
-        last = [
-            np.outer(upto[min(order.index(x), len(fresh) - 1)], arms[x]) for x in range(len(means))
-        ]
-        rates += [cheapest("gaussian", means, 1, fresh, [*rows, x - last[0]]) for x in last[1:]]
-    return 1 / min(rates)
+@pytest.mark.parametrize("num_arms", [3, 5])
+def test_the_least_effort_still_reaches_the_certified_bound(num_arms):
+    options = {"method": "black_box", "num_starts": 1, "num_steps": 1}
+    worst = jb.find_worst_case(KEY, TASK, jb.SuccessiveRejects("minimax"), num_arms, **options)
+    assert worst.ratio >= 0.995 * load_certificate(f"gaussian-best-arm-{num_arms}")["bound"]
+    assert np.abs(worst.means).max() <= 1
 
 
 @pytest.mark.full
-def test_the_bound_for_rejects_with_recall_holds_and_is_tight():
-    from scripts.rates_table import recall_ratios
+def test_rounding_to_whole_rewards_is_not_taken_for_a_worst_case():
+    task, algorithm = jb.BestArm(jb.Bernoulli()), jb.SuccessiveRejects()
+    worst = jb.find_worst_case(KEY, task, algorithm, 3, method="black_box")
+    known = jb.find_worst_case(KEY, task, algorithm, 3)
+    assert known.exact and known.path is None
+    assert abs(worst.ratio / known.ratio - 1) < 0.02
 
-    for schedule, worst in (([0.18612, 0.40694], 1.2293), ([0.11933, 0.16391, 0.35838], 1.3959)):
-        schedule = np.array(schedule)
-        bound = float(recall_ratios(schedule, 2001).max())
-        steps = np.exp(np.random.default_rng(0).uniform(-6, 0, (30, len(schedule))))
-        means = (
-            0.9
-            - 0.8 * np.cumsum(np.pad(steps, ((0, 0), (1, 0))), axis=1) / steps.sum(axis=1)[:, None]
-        )
-        means = means[means[:, 0] - means[:, 1] > 0.02]
-        ratios = (
-            np.array([recall_by_listing(row, schedule) for row in means])
-            / jb.oracle(GAUSSIAN, means).difficulty
-        )
-        assert 0.99 * bound < ratios.max() <= bound <= worst
+
+@pytest.mark.full
+def test_linear_arms_with_a_feature_each_are_ordinary_arms():
+    worst = jb.find_worst_case(KEY, jb.Linear(TASK, np.eye(3)), jb.Uniform(), 3)
+    assert abs(worst.ratio / 1.5 - 1) < 0.01
+
+
+@pytest.mark.full
+def test_a_smooth_rule_turns_static_as_the_gaps_shrink():
+    worst = jb.find_worst_case(KEY, TASK, Softmax(), 3)
+    assert abs(worst.ratio / 1.5 - 1) < 0.01 and not worst.exact
+    assert_witness(TASK, Softmax(), worst)
+    again = jb.find_error_path(jax.random.key(1), TASK, worst.means, Softmax())
+    assert abs(again.difficulty / jb.oracle(TASK, worst.means).difficulty / worst.ratio - 1) < 1e-3
