@@ -10,7 +10,9 @@ from jax import Array, lax
 from jaxbandit._src.algorithms.batched import Batched
 from jaxbandit._src.core.axes import cast_parameters, one_instance
 from jaxbandit._src.design.training.attacks import Arena, Pool, attack, first_seeds, renewed
-from jaxbandit._src.errors.paths.batched import NUM_TRIES, levels_of
+from jaxbandit._src.errors.paths.batched import levels_of
+from jaxbandit._src.errors.paths.batched_starts import NUM_TRIES
+from jaxbandit._src.errors.paths.quasi_newton import either
 from jaxbandit._src.execution.cores import is_eager, jitted, runs_now_on_one_cpu
 from jaxbandit._src.numerics.elementary import without_derivative
 from jaxbandit._src.tasks.task import Task
@@ -104,10 +106,7 @@ def _next_round(
 ) -> Any:
     found, legal = _found(arena, pool), legal & pool.is_legal
     better = (found[0] > record[0]) | jnp.isnan(record[0])
-    ratios, *rest = (
-        jnp.where(better.reshape(-1, *[1] * (new.ndim - 1)), new, old)
-        for new, old in zip(found, record, strict=True)
-    )
+    ratios, *rest = jax.vmap(either)(better, found, record)
     ranks = jnp.argsort(jnp.argsort(-pool.scores))
     spent = (ranks >= max(round(_KEPT * ranks.size), 1)) | (pool.scores == -jnp.inf)
     seeds = renewed(jax.random.fold_in(key, index), arena, pool, spent)

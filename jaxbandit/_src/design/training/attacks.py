@@ -8,22 +8,17 @@ from jax import Array
 
 from jaxbandit._src.algorithms.batched import Batched
 from jaxbandit._src.design.training.instances import Layout, means_at, random_instance
-from jaxbandit._src.errors.paths.batched import (
-    NUM_TRIES,
-    counts,
-    draws_shape,
-    log_cost,
-    random_paths,
-    ranked_pieces,
-)
+from jaxbandit._src.errors.paths.batched import counts, log_cost, ranked_pieces
 from jaxbandit._src.errors.paths.batched_boundary import boundary_of
 from jaxbandit._src.errors.paths.batched_cost import Contest, Path, follow
-from jaxbandit._src.errors.paths.quasi_newton import descend, over_searches
+from jaxbandit._src.errors.paths.batched_starts import NUM_TRIES, draws_shape, random_paths
+from jaxbandit._src.errors.paths.quasi_newton import descend, either, over_searches
 from jaxbandit._src.oracle.solve import oracle
 from jaxbandit._src.tasks.task import Task
 
 #: This share of the new attacks take their instance from a strong one.
 _INHERITING = 0.4
+_MOST_ENTRIES = 2**27
 
 
 class Arena(NamedTuple):
@@ -100,8 +95,19 @@ def attack(arena: Arena, seeds: Seeds, num_steps: Any) -> Pool:
     return over_searches(one, seeds, seeds.inverse.shape[-1])
 
 
+def check_size(arena: Arena, num_arms: int, num_attacks: int) -> None:
+    """Raise if the attacks' Hessians would not fit in memory."""
+    size = num_arms + 1 + arena.contest(jnp.zeros(num_arms)).num_variables
+    if num_attacks * size**2 > _MOST_ENTRIES:
+        raise ValueError(
+            f"the worst case of this rule on {num_arms} arms has {size:,} unknowns, and only "
+            f"{_MOST_ENTRIES // size**2:,} such searches fit at once; use fewer starts or arms"
+        )
+
+
 def first_seeds(key: Array, arena: Arena, num_arms: int, num_attacks: int) -> Seeds:
     """Attacks at random."""
+    check_size(arena, num_arms, num_attacks)
     draws = _draws(key, arena, num_arms, num_attacks)
     return jax.vmap(
         lambda own, paths: _seed(arena, *random_instance(arena.task, own[:4]), own[4], paths)
@@ -123,14 +129,11 @@ def renewed(key: Array, arena: Arena, pool: Pool, spent: Array) -> Seeds:
         parent = jax.tree.map(lambda leaf: leaf[ranking[rank]], pool.seeds)
         nearby = parent.starts[0, : num_arms + 1] + 2 * (own[6] - 0.5)
         inherits, keeps_order = kind < _INHERITING, kind < _INHERITING / 2
-        layout = jax.tree.map(lambda a, b: jnp.where(keeps_order, a, b), parent.layout, layout)
+        layout = either(keeps_order, parent.layout, layout)
         return _seed(arena, layout, jnp.where(inherits, nearby, variables), own[4], paths)
 
-    def choose(new: Array, old: Array) -> Array:
-        return jnp.where(spent.reshape(-1, *[1] * (new.ndim - 1)), new, old)
-
     fresh = jax.vmap(one)(*_draws(key, arena, num_arms, num_attacks))
-    return jax.tree.map(choose, fresh, pool.seeds)
+    return jax.vmap(either)(spent, fresh, pool.seeds)
 
 
 def _draws(key: Array, arena: Arena, num_arms: int, num_attacks: int) -> tuple[Array, Array]:

@@ -16,7 +16,8 @@ from jaxbandit._src.core.progress import Watch, long_search
 from jaxbandit._src.core.pytree import static_field, with_fields
 from jaxbandit._src.core.results import Result
 from jaxbandit._src.core.validation import check_count
-from jaxbandit._src.design.training.adversary import NUM_STARTS
+from jaxbandit._src.design.training.adversary import NUM_STARTS, make_arena
+from jaxbandit._src.design.training.attacks import check_size
 from jaxbandit._src.design.training.mean_error import MeanError
 from jaxbandit._src.design.training.objective import Objective
 from jaxbandit._src.design.training.worst_ratio import WorstRatio
@@ -115,6 +116,7 @@ def train(
     )
     num_steps = check_count("num_steps", num_steps)
     ratio = WorstRatio(task, ends, int(count), check_count("num_starts", num_starts, _MOST_STARTS))
+    check_size(make_arena(task, rule, ends, int(count)), int(count), int(num_starts))
     objective: Objective = ratio
     if arguments:
         if replaces_its_sampler(task.family) or 0 in arguments.shape:

@@ -4,22 +4,28 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxbandit._src.algorithms.batched import Batched
 from jaxbandit._src.errors.paths.batched_boundary import boundary_of, variances_of
 from jaxbandit._src.errors.paths.batched_cost import Contest, Path, errs, follow
 from jaxbandit._src.errors.paths.batched_envelope import cost_of
-from jaxbandit._src.errors.paths.quasi_newton import descend, over_searches
-from jaxbandit._src.numerics.elementary import by_precision, tiny
+from jaxbandit._src.errors.paths.batched_starts import (
+    NUM_TRIES,
+    draws_shape,
+    hops_from,
+    random_paths,
+)
+from jaxbandit._src.errors.paths.quasi_newton import descend, either, over_searches
+from jaxbandit._src.numerics.elementary import tiny
 from jaxbandit._src.tasks.task import Task
 
 #: A search stops sooner once all its starts have converged.
 NUM_STARTS, NUM_STEPS = 128, 300
-#: Each start is the cheapest of this many random paths.
-NUM_TRIES = 6
-#: This share of the starts may pinch the means together. A pinch of 0 stays so.
-_PINCHING = 0.4
+_NUM_ROUNDS = 4
+#: A hop that gains less than this share has only met the same minimum again.
+_GAIN = 1e-6
 
 
 class BatchedPaths(NamedTuple):
@@ -41,6 +47,15 @@ class BatchedPaths(NamedTuple):
     directions: Array
 
 
+class Minima(NamedTuple):
+    """Where S searches ended. A path's cost is infinite unless it `counts`."""
+
+    pieces: Array
+    points: Array
+    paths: Path
+    stationary: Array
+
+
 def batched_paths(
     key: Array,
     task: Task,
@@ -53,7 +68,7 @@ def batched_paths(
     """Search one screened instance, for a task and a rule that `has_smooth_paths`."""
     contest = Contest(task, means, mask, algorithm)
     frozen = lax.stop_gradient(contest)
-    pieces, paths, stationary = search_paths(key, frozen, num_starts, num_steps)
+    pieces, _, paths, stationary = search_paths(key, frozen, num_starts, num_steps, _NUM_ROUNDS)
     winner = jnp.argmin(paths.cost)
     best = jax.tree.map(lambda leaf: leaf[winner], paths)
     found = best.is_legal & (best.cost < jnp.inf)
@@ -69,18 +84,22 @@ def batched_paths(
 
 
 def search_paths(
-    key: Array, contest: Contest, num_starts: int, num_steps: int
-) -> tuple[Array, Path, Array]:
-    """Each start's piece; its path, infinite unless it `counts`; and whether it is stationary."""
-    draws = jax.random.uniform(key, (num_starts, *draws_shape(contest)), jnp.float32)
+    key: Array, contest: Contest, num_starts: int, num_steps: int, num_rounds: int = 1
+) -> Minima:
+    """Descend from random starts. Each further round hops away from the cheapest minima.
+
+    A hop is kept only if it beats all that went before, so the dearer minima stay on record.
+    """
+    draws = jax.random.uniform(key, (num_rounds, num_starts, *draws_shape(contest)), jnp.float32)
     ranked, count = ranked_pieces(contest)
     # Half of the starts take the pieces in turn, and the others favour the near ones.
     turns = jnp.arange(num_starts, dtype=jnp.int32)
     near = ((turns % -(-num_starts // 2) * 2 / num_starts) ** 3 * count).astype(jnp.int32)
     pieces = ranked[jnp.where(turns < jnp.maximum(count, num_starts // 2), turns, near) % count]
 
-    def search(start: tuple[Array, Array]) -> tuple[Path, Array]:
-        draws, piece = start
+    @jax.jit
+    def search(start: tuple[Array, Array, Array, Array]) -> Minima:
+        draws, piece, parent, hops = start
         boundary = boundary_of(contest.task, contest.means, contest.mask, piece)
         unit = boundary.depth(variances_of(contest.task.family, contest.means)) ** 2
 
@@ -88,14 +107,28 @@ def search_paths(
             path = follow(contest, piece, variables)
             return log_cost(path.cost / unit), path
 
-        end = descend(objective, random_paths(draws, boundary.normal), NUM_TRIES + num_steps)
-        stationary = jnp.max(jnp.abs(end.gradient)) < by_precision(unit, 1e-3, 1e-5)
-        cost = jnp.where(
-            (end.value < jnp.inf) & counts(contest, end.extra), end.extra.cost, jnp.inf
-        )
-        return end.extra._replace(cost=cost), stationary
+        starts = jnp.where(hops, hops_from(parent, draws), random_paths(draws, boundary.normal))
+        end = descend(objective, starts, NUM_TRIES + num_steps)
+        sound = (end.value < jnp.inf) & counts(contest, end.extra)
+        path = end.extra._replace(cost=jnp.where(sound, end.extra.cost, jnp.inf))
+        return Minima(piece, end.point, path, end.is_stationary)
 
-    return pieces, *over_searches(search, (draws, pieces), contest.num_variables)
+    def one_round(kept: Minima, draws: Array) -> tuple[Minima, None]:
+        least = jnp.min(kept.paths.cost)
+        hops = jnp.full(num_starts, least < jnp.inf)
+        parents = jnp.argsort(kept.paths.cost)[((turns / num_starts) ** 4 * num_starts).astype(int)]
+        own = jnp.where(hops & (turns % 4 < 3), kept.pieces[parents], pieces)
+        found = over_searches(search, (draws, own, kept.points[parents], hops), size)
+        wins = ~hops | (found.paths.cost < (1 - _GAIN) * least)
+        return jax.vmap(either)(wins, found, kept), None
+
+    size = contest.num_variables
+    like = jax.eval_shape(
+        search, (draws[0, 0], pieces[0], jnp.zeros(size, contest.means.dtype), np.True_)
+    )
+    nothing = jax.tree.map(lambda x: jnp.zeros((num_starts, *x.shape), x.dtype), like)
+    nothing = nothing._replace(paths=nothing.paths._replace(cost=nothing.paths.cost + jnp.inf))
+    return lax.scan(one_round, nothing, draws)[0]
 
 
 def ranked_pieces(contest: Contest) -> tuple[Array, Array]:
@@ -122,28 +155,3 @@ def levels_of(contest: Contest, path: Path) -> Array:
 def log_cost(cost: Array) -> Array:
     """Finite at 0, which a rule reaches by never pulling an arm again."""
     return jnp.log(cost + tiny(cost) ** 0.5)
-
-
-def draws_shape(contest: Contest) -> tuple[int, int, int]:
-    """That of the uniform draws from which `random_paths` makes one search's starts."""
-    return NUM_TRIES, 3, contest.num_variables
-
-
-def random_paths(draws: Array, normal: Array) -> Array:
-    """Variables `(D, n)`. Arms head for the piece by any amount and some stray, early or always."""
-    draws = draws.astype(normal.dtype)
-    pinching = draws[0, 0, 0] < _PINCHING
-
-    def one(draws: Array) -> Array:
-        slide, timing, spread = draws[:, 0]
-        rows = draws[:, 1:].reshape(3, -1, normal.size + 1)
-        speeds, strays, noise = rows[..., :-1]
-        moves = 4 * jnp.maximum(speeds - 0.3, 0) ** 2 * jnp.sign(normal)
-        moves += jnp.where(strays < 0.6, 2 * noise - 1, 0) * (0.1 + 3 * spread**3)
-        pinches = jnp.where(pinching & (rows[0, :, -1] < 0.7), 0.6 + 0.9 * rows[1, :, -1], 0)
-        moves = jnp.column_stack([moves, pinches])
-        moves = jnp.where(timing > 0.7, moves[:1], moves)
-        early = jnp.arange(len(moves), dtype=moves.dtype)[:, None] <= 3 * timing * len(moves)
-        return jnp.append(2 * slide - 1, jnp.where(early, moves, 0))
-
-    return jax.vmap(one)(draws)

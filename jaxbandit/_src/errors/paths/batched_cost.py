@@ -114,8 +114,9 @@ def follow(contest: Contest, piece: Array, variables: Array) -> Path:
     cost = jnp.sum(prices) + jnp.sum(multipliers * (missing - give * multipliers / 2))
 
     # Shares that are not valid end the path there, so that the search finds the fault. Exact ties
-    # are let off: a rule that divides by the spread meets them with probability 0.
-    tied = jnp.any(jnp.ptp(jnp.where(mask, means + seen, (means + seen)[:, [0]]), axis=1) == 0)
+    # are let off: a search converges to them, but continuous rewards never meet them.
+    shown, pairs = (means + seen)[:-1], jnp.triu(mask[:, None] & mask, 1)
+    tied = jnp.any(pairs & (shown[:, :, None] == shown[:, None]))
     broken = jnp.where(tied, jnp.inf, jnp.nansum(lax.stop_gradient(prices)))
     cost = jnp.where(jnp.isnan(pulls).any(), broken, cost)
     if law.of(family) is not Gaussian:

@@ -80,7 +80,9 @@ def error_slope(
     """For one instance. The gradient is in some leaves of its `Contest`."""
     contest, budget = leaves.tree, instance.problem.budget
     path_key, run_key = jax.random.split(key)
-    mixture = mixture_of(contest, search_paths(path_key, contest, num_starts, num_steps)[1], budget)
+    mixture = mixture_of(
+        contest, search_paths(path_key, contest, num_starts, num_steps).paths, budget
+    )
     num_chunks = -(-num_runs // _CHUNK_SIZE)
     size = -(-num_runs // num_chunks)
 

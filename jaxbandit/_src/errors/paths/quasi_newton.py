@@ -37,6 +37,11 @@ class Descent(NamedTuple):
     extra: Any
     inverse: Array
 
+    @property
+    def is_stationary(self) -> Array:
+        """Whether the gradient has all but vanished."""
+        return jnp.max(jnp.abs(self.gradient)) < by_precision(self.point, 1e-3, 1e-5)
+
 
 def descend(
     function: Callable[[Array], tuple[Array, Any]],
@@ -74,7 +79,7 @@ def descend(
         learnt = _updated(inverse, move, gradient - now.gradient, -share * now.gradient)
         learns = ~trying & jnp.isfinite(value) & jnp.isfinite(learnt).all()
         reached = point, value, jnp.where(jnp.isfinite(gradient), gradient, 0), extra
-        kept = jax.tree.map(lambda new, old: jnp.where(better, new, old), reached, now[:4])
+        kept = either(better, reached, now[:4])
         wider = jnp.clip(2 * share * length, radius, _LARGEST_RADIUS)
         radius = jnp.where(trying, radius, jnp.where(better, wider, share * length / 2))
         return now._make((*kept, jnp.where(learns, learnt, inverse))), radius, steps + 1
@@ -88,6 +93,11 @@ def descend(
     nowhere = jnp.full((), jnp.inf, dtype)
     first = Descent(starts[0], nowhere, gradient, extra, eye if inverse is None else inverse)
     return lax.while_loop(goes_on, step, (first, dtype.type(_FIRST_RADIUS), jnp.int32(0)))[0]
+
+
+def either(condition: Array, first: Any, second: Any) -> Any:
+    """The first pytree if a scalar condition holds, and otherwise the second."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), first, second)
 
 
 def over_searches(function: Callable[[Any], Any], searches: Any, num_variables: int) -> Any:
