@@ -137,3 +137,10 @@ def test_the_last_crossing_on_random_instances(seed):
         task = random.choice([jb.BestArm(family), jb.Thresholding(family, level)])
         delta = math.exp(random.uniform(-4, -0.5))
         assert_is_the_last_crossing(task, means, random.dirichlet([3] * size), delta)
+
+
+@pytest.mark.slow
+def test_an_error_far_below_the_target_is_still_exact():
+    plan = plan_budget(jb.GoodArm(jb.Gaussian(), 0.1), [12.0, 0.0], [1, 1], delta=0.05)
+    assert (plan.budget, plan.method) == (2, "exact")
+    assert plan.log_error == pytest.approx(special.log_ndtr(-12 / math.sqrt(2)), rel=1e-6)

@@ -260,9 +260,9 @@ def _level_crossing(
     """The scale and its log-error. There is no envelope, so it comes down in steps to a miss."""
 
     @functools.cache
-    def at(scale: float) -> float:
+    def at(scale: float, depth: float = -target) -> float:
         arms = errors.arms._replace(counts=errors.split.counts(scale))
-        return max(level_log_error(arms, roles, -target, MAX_EXACT_TERMS), target - _LOST)
+        return max(level_log_error(arms, roles, depth, MAX_EXACT_TERMS), -depth - _LOST)
 
     low = safe / 1.5
     while at(low) <= target and errors.split.before(safe) > 0:
@@ -272,7 +272,11 @@ def _level_crossing(
     if at(low) > target:
         slack = _CLOSE_ENOUGH / 5 * (errors.arms.family in DISCRETE and low > _LARGE_BUDGET)
         safe = _narrowed(at, errors.split, (low, at(low)), (safe, at(safe)), target, slack)
-    return safe, at(safe)
+    # A few pulls may land far below the target, where that sum has no digits left.
+    error = at(safe) if at(safe) > target - _LOST else at(safe, DEEPEST)
+    if error <= -DEEPEST - _LOST:
+        raise SumTooLarge("the error is too small for a sum that is not in logarithms")
+    return safe, error
 
 
 def _crossing(

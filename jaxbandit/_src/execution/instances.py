@@ -25,10 +25,14 @@ def map_instances(
         shapes = jax.eval_shape(jax.vmap(function, (None, 0)), shared, batch)
         return unflatten(jax.tree.map(jnp.zeros_like, shapes), shape)
     parts = over_cores(_part, (shared, batch), size, max(size // block, 1), function, block)
+    return joined(parts, shape)
+
+
+def joined(parts: list[Any], shape: tuple[int, ...]) -> Any:
+    """Equally long parts of a flat batch, of which the last overlaps the one before, as one."""
 
     def join(*pieces: Array) -> Array:
-        # The last part overlaps the one before.
-        repeated = len(pieces) * len(pieces[0]) - size
+        repeated = len(pieces) * len(pieces[0]) - math.prod(shape)
         return jnp.concatenate([*pieces[:-1], pieces[-1][repeated:]])
 
     return unflatten(jax.tree.map(join, *parts) if len(parts) > 1 else parts[0], shape)

@@ -1,18 +1,17 @@
 """The oracle's arguments, and how a large batch of them is shared among the cores."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxbandit._src.core.axes import batch_shape, flatten_parameters, flatten_with_axes, unflatten
+from jaxbandit._src.core.axes import batch_shape, flatten_parameters, flatten_with_axes
 from jaxbandit._src.core.pytree import ARM
 from jaxbandit._src.execution.cores import jitted, over_cores, runs_now_on_one_cpu
+from jaxbandit._src.execution.instances import joined
 from jaxbandit._src.families.family import Setting
 from jaxbandit._src.games.projected_gradient import ProjectedGradient
 from jaxbandit._src.tasks.task import Task
@@ -71,11 +70,4 @@ def _solve_part(
     return solve(part._replace(solver=solver), setting)
 
 
-@functools.partial(jax.jit, static_argnums=1)
-def _join(parts: list[Any], shape: tuple[int, ...]) -> Any:
-    def join(*pieces: Array) -> Array:
-        # The last part overlaps the one before.
-        repeated = len(pieces) * len(pieces[0]) - math.prod(shape)
-        return jnp.concatenate([*pieces[:-1], pieces[-1][repeated:]])
-
-    return unflatten(jax.tree.map(join, *parts), shape)
+_join = jax.jit(joined, static_argnums=1)

@@ -171,7 +171,7 @@ def design_split(
 
 @functools.partial(jax.jit, static_argnums=1)
 def _flatten(arguments: _Arguments, shape: tuple[int, ...]) -> tuple[Instance, Array]:
-    """A flat batch, and each instance's status. Bad ones are given harmless numbers."""
+    """A flat batch, and each instance's status."""
     request, pilot, budget, target = arguments
     num_arms = request.means.shape[-1]
     mask = flatten_array(True if request.mask is None else request.mask, shape, num_arms)
