@@ -15,6 +15,7 @@ SECTIONS = (
     "fixed_confidence",
     "experiments",
     "rare_events",
+    "adaptive_errors",
     "error_paths",
     "search",
     "sweep",

@@ -40,6 +40,7 @@ def test_several_algorithms_and_budgets(command):
         assert counted["difficulty_ratio"] == pytest.approx(16 / 32 / -math.log(counted["error"]))
         assert counted["mean_counts"] == [8, 8]
         assert not unseen["reliable"]
+        assert unseen["upper_bound"] and not (counted["upper_bound"] or counted["confirmed"])
     assert command(line)[1] == out != command(line + " --seed 1")[1]
 
 

@@ -226,7 +226,9 @@ def test_tilts_that_miss_the_cheapest_way_are_not_trusted():
     missed, found = estimate(task, means, OwnRejects(), 30_000), gaussian(means, REJECTS, 30_000)
     assert missed.interval[1] < found.interval[0]
     assert not missed.reliable
-    assert not estimate(task, means, OwnRejects(), 30_000, method="auto").weighted
+    searched = estimate(task, means, OwnRejects(), 30_000, method="auto")
+    assert searched.adaptive & ~searched.reliable
+    assert abs(searched.log_probability - found.log_probability) < 0.5
 
 
 @pytest.mark.slow

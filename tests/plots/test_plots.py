@@ -146,6 +146,16 @@ def test_doubtful_estimates_stay_off_the_line(ax):
     assert len({line.get_marker() for line in ax.lines if line.get_label() in "ab"}) == 2
 
 
+def test_a_confirmed_estimate_is_on_the_line_but_told_apart(ax):
+    agreed = estimate(-50.0, [-50.1, -49.9], reliable=False).replace(confirmed=True)
+    plots.plot_error([1, 2], [estimate(-1.0, [-1.1, -0.9]), agreed], label="a", ax=ax)
+    assert [list(line.get_xdata()) for line in ax.lines[:2]] == [[1, 2], [2]]
+    assert list(ax.lines[0].get_markevery()) == [True, False]
+    names = [text.get_text() for text in ax.get_legend().get_texts()]
+    assert names == ["a", "confirmed by two routes"]
+    ax.figure.canvas.draw()
+
+
 @pytest.mark.parametrize("errors", [(0.4, 0.2), (0.5, 0.01), (0.301, 0.3), (0.3, 0.3), (1, 1)])
 def test_a_narrow_range_of_errors_has_true_ticks(errors, ax):
     plots.plot_error([1, 2], np.log(errors), ax=ax)

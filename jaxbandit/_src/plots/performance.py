@@ -23,6 +23,7 @@ _LOG_TEN = math.log(10)
 #: How far above 0 rounding may leave the logarithm of a sure error.
 _ROUNDING = 1e-12
 _LIMIT, _UNSURE, _UNSEEN = "limit exp(-T / H)", "unreliable", "no error seen: upper bound"
+_AGREED = "confirmed by two routes"
 
 
 def plot_error(
@@ -35,9 +36,10 @@ def plot_error(
 ) -> Axes:
     """Draw one algorithm's probability of error against the budget. Call it again to add another.
 
-    Bars are 95% intervals. An unreliable estimate is hollow and off the line, and where no error
-    was seen an arrow hangs from the interval's upper end. The y coordinate is log10 of the error,
-    so that errors below the least float can be drawn.
+    Bars are 95% intervals. An estimate that is neither reliable nor confirmed is hollow and off
+    the line; one that is only confirmed is on it, and half filled. Where no error was seen, an
+    arrow hangs from the upper bound. The y coordinate is log10 of the error, so that errors below
+    the least float can be drawn.
 
     Args:
         budgets: `(N,)`.
@@ -48,7 +50,7 @@ def plot_error(
         ax: where to draw.
     """
     budgets = vector(budgets, "budgets")
-    log_errors, interval, reliable, unseen = _read_errors(errors)
+    log_errors, interval, reliable, confirmed, unseen = _read_errors(errors)
     if log_errors.shape != budgets.shape:
         raise ValueError(
             f"errors needs one entry a budget: got shape {log_errors.shape} for {budgets.size} "
@@ -60,17 +62,22 @@ def plot_error(
         raise ValueError(f"difficulty must be one positive number, got {difficulty}")
     order = np.argsort(budgets)
     budgets, reliable, unseen = budgets[order], reliable[order], unseen[order]
+    agreed = confirmed[order] & ~reliable
     heights, (low, high) = log_errors[order] / _LOG_TEN, interval[order].T / _LOG_TEN
 
     ax = axes_or_new(ax)
     style = series_style(sum(line.get_gid() == "error" for line in ax.lines))
     name = None if label is None else plain(label)
-    ax.plot(budgets[reliable], heights[reliable], gid="error", label=name, **style)
+    joined = reliable | agreed
+    filled = {"markevery": list(reliable[joined])} if agreed.any() else {}
+    ax.plot(budgets[joined], heights[joined], gid="error", label=name, **style | filled)
     barred = ~unseen & np.isfinite(low) & (low < high)
     ax.vlines(budgets[barred], low[barred], high[barred], color=style["color"], linewidth=1)
-    unsure = ~reliable & ~unseen & np.isfinite(heights)
+    unsure = ~joined & ~unseen & np.isfinite(heights)
     hollow = {"linestyle": "", "marker": style["marker"], "markerfacecolor": "white"}
     arrow = {"linestyle": "", "marker": r"$\downarrow$", "markersize": 8, "markeredgewidth": 0.3}
+    half = {"linestyle": "", "fillstyle": "left", "markerfacecoloralt": "white"}
+    _draw_keyed(ax, budgets[agreed], heights[agreed], _AGREED, style | half)
     _draw_keyed(ax, budgets[unsure], heights[unsure], _UNSURE, style | hollow)
     _draw_keyed(ax, budgets[unseen], heights[unseen], _UNSEEN, style | arrow)
     if difficulty is not None:
@@ -127,14 +134,16 @@ def plot_regret(
 
 
 def _read_errors(errors: Any) -> tuple[np.ndarray, ...]:
-    """The log-errors, their intervals, which are reliable, and which saw no error."""
+    """The log-errors, their intervals, and which are reliable, confirmed, and mere bounds."""
     if isinstance(errors, Sequence) and errors and isinstance(errors[0], ErrorEstimate):
         errors = jax.tree.map(lambda *leaves: np.stack(leaves), *errors)
     if not isinstance(errors, ErrorEstimate):
         exact = np.asarray(errors, float)
-        return exact, np.stack([exact, exact], -1), ~np.isnan(exact), np.zeros(exact.shape, bool)
+        none = np.zeros(exact.shape, bool)
+        return exact, np.stack([exact, exact], -1), ~np.isnan(exact), none, none
     fields = (errors.log_probability, errors.interval, errors.reliable)
-    return *map(np.asarray, fields), np.isposinf(errors.relative_error)
+    unseen = np.logical_or(errors.upper_bound, np.isposinf(errors.relative_error))
+    return *map(np.asarray, fields), np.asarray(errors.confirmed, bool), unseen
 
 
 def _draw_keyed(ax: Axes, x: np.ndarray, y: np.ndarray, key: str, style: dict[str, Any]) -> None:

@@ -74,7 +74,7 @@ def command(
         ),
     ] = 10_000,
     method: Annotated[
-        str, choice(get_args(Method), "Count errors, or weight runs tilted towards them")
+        str, choice(get_args(Method), "Count errors, tilt runs towards them, or search for them")
     ] = "auto",
     seed: SeedOption = 0,
 ) -> None:
@@ -148,7 +148,7 @@ def _simulate(
                     own = jax.tree.map(lambda leaf, row=row: leaf[row], estimate)
                     curves[at][-1].estimates.append(own)
                     records[at].append(
-                        _record(experiments[at], solutions[at], chosen, own) | shared
+                        _record(experiments[at], solutions[at], chosen, own) | shared | _trust(own)
                     )
     panels: list[Panel] = [
         (group[0]["group"], functools.partial(_draw, own, budgets))
@@ -216,7 +216,8 @@ def _record(
     problem = solution.problem if solution.status == status else status.advice
     counts = np.asarray(estimate.mean_counts)[: len(experiment.arms)]
     # With no error seen there is only an upper bound. A stopping rule has no fixed-budget ratio.
-    seen = estimate.effective_sample_size > 0
+    seen = status == Status.CONVERGED and not estimate.upper_bound
+    weighted = "adaptive" if estimate.adaptive else "importance"
     rated = seen and solution.status == Status.CONVERGED and not choice.stops_early
     return {
         "group": experiment.group,
@@ -226,7 +227,7 @@ def _record(
         "interval": np.exp(estimate.interval),
         "log_error": float(estimate.log_probability) if seen else np.nan,
         "log_interval": estimate.interval,
-        "method": "importance" if estimate.weighted else "plain",
+        "method": weighted if estimate.weighted else "plain",
         "relative_error": float(estimate.relative_error),
         "reliable": bool(estimate.reliable),
         "difficulty_ratio": float(estimate.difficulty_ratio(solution.difficulty))
@@ -244,6 +245,11 @@ def _record(
         "task": experiment.question.task,
         **details_of(experiment),
     }
+
+
+def _trust(estimate: ErrorEstimate) -> dict[str, bool]:
+    """The last keys of a record, so that the columns before them keep their places."""
+    return {"confirmed": bool(estimate.confirmed), "upper_bound": bool(estimate.upper_bound)}
 
 
 def _rows(records: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
@@ -281,9 +287,14 @@ def _print_results(records: list[dict[str, Any]], *, choices: list[Choice], grou
     print_table(header, rows, left=("group", "algorithm", "method"))
     say(left_out(len(records) - _ROWS_SHOWN, "more rows"))
     print("\nRatio: budget / log(1 / error), over the oracle's difficulty.")
-    if any(not record["reliable"] and not record["problem"] for record in records):
+    marked = [(_mark(record), record["method"]) for record in records if not record["problem"]]
+    if any(mark == " +" for mark, _ in marked):
+        print("+: two routes of the adaptive method agree. That is evidence, not proof.")
+    if any(mark == " *" for mark, _ in marked):
         print("*: too few errors were seen to trust the estimate. Raise --runs.")
-    if any(not record["reliable"] and record["method"] == "importance" for record in records):
+    if (" *", "adaptive") in marked:
+        print("Or, with the adaptive method, no second route has confirmed it.")
+    if (" *", "importance") in marked:
         print("Or, with importance sampling, the tilts may have missed the likeliest way to err.")
 
 
@@ -292,7 +303,11 @@ def _error(record: dict[str, Any]) -> str:
         return str(record["status"])
     if np.isnan(record["log_error"]):
         return f"< {figure(record['interval'][1], 2)} *"
-    return probability(record["log_error"]) + ("" if record["reliable"] else " *")
+    return probability(record["log_error"]) + _mark(record)
+
+
+def _mark(record: dict[str, Any]) -> str:
+    return "" if record["reliable"] else " +" if record["confirmed"] else " *"
 
 
 def _interval(record: dict[str, Any]) -> str:

@@ -48,9 +48,9 @@ def adapt(
         rows = lax.map(lambda x: lax.cond(x[0], one, lambda row: row[1], x[1]), (active, batch))
         return unflatten(rows, arguments.shape)
 
-    def report_part(share: float) -> None:
+    def report_part(runs: float) -> None:
         if report:
-            report(share / np.count_nonzero(active))
+            report(runs / effort.followed / int(np.count_nonzero(active)))
 
     batch, results = jax.device_get(batch), jax.tree.map(np.array, batch[1])
     for index in np.flatnonzero(active):

@@ -22,12 +22,13 @@ _RUNS_TO_CONFIRM, _STEPS_TO_CONFIRM = 5_000, 10
 _COUNTED, _ON_ISLANDS, _IN_NICHES = 0.02, 0.08, 0.3
 #: The searches in niches. A rule of this few steps needs none: the islands get their runs.
 NICHE_SEARCHES, _FEW_STEPS = 2, 24
-#: The populations, all of one effort, that explore, temper, try the tilts, and use them.
-EXPLORERS, TEMPERED, TRIALS, TILTED = 8, 8, 2, 4
-POPULATIONS = EXPLORERS + TEMPERED + TRIALS + TILTED
+#: The populations that explore or temper, that try the laws, and that make the last tilts.
+POPULATIONS, TRIALS, TILTED = 8, 2, 4
+#: Those of the early stages make half the rounds. This is all of them, in half rounds.
+_HALVES = 2 * (POPULATIONS + TRIALS) + 2 * (POPULATIONS + TILTED)
 _SMALLEST, _LARGEST = 32, 1024
 #: The most pieces of one table, and of a population's.
-_MOST_PIECES, _MOST_HELD = 2**18, 2**23
+_MOST_PIECES, _MOST_HELD = 2**17, 2**22
 #: Blocks are cut up while a table stays this small.
 _SMALL_TABLE, _MOST_CUTS = 128, 8
 #: The rows of a table of blocks whose number is not known.
@@ -42,7 +43,7 @@ class Effort(NamedTuple):
         searched: the runs of the search on islands.
         generations: those of each search in niches.
         size: the tables of a population.
-        rounds: the moves of a population.
+        rounds: the moves of an early population. The last ones make twice as many.
         thorough: whether the searches are long enough for a result to be confirmed.
     """
 
@@ -53,6 +54,16 @@ class Effort(NamedTuple):
     size: int
     rounds: int
     thorough: bool
+
+    @property
+    def followed(self) -> int:
+        """The runs that follow the search on islands."""
+        return _HALVES * self.rounds * self.size + NICHE_SEARCHES * self.generations * BROOD
+
+    @property
+    def rewards_a_run(self) -> int:
+        """About how many single rewards of one arm take as long as a run."""
+        return self.layout.visits * self.layout.pieces * (1 if self.layout.single else 10)
 
 
 def plan_effort(arguments: Arguments, budget: int, num_runs: int) -> Effort | str:
@@ -67,7 +78,9 @@ def plan_effort(arguments: Arguments, budget: int, num_runs: int) -> Effort | st
         return f"it needs a fixed budget, and {name} has a stopping rule"
     num_arms, steps = arguments.means.shape[-1], count_steps(arguments)
     if single:
-        layout = Layout(budget, 1, True)
+        # Rounding up by at most a quarter lets budgets share a compiled program.
+        unit = 2 ** max(budget.bit_length() - 3, 0)
+        layout = Layout(-(-budget // unit) * unit, 1, True)
     else:
         visits = min(steps or _UNKNOWN_VISITS, budget) + 1
         layout = Layout(visits, min(max(_SMALL_TABLE // (visits * num_arms), 1), _MOST_CUTS), False)
@@ -81,8 +94,8 @@ def plan_effort(arguments: Arguments, budget: int, num_runs: int) -> Effort | st
     generations = 0 if few_steps else int(_IN_NICHES * num_runs) // (NICHE_SEARCHES * BROOD)
     counted = int(_COUNTED * num_runs)
     searched = int((_ON_ISLANDS + few_steps * _IN_NICHES) * num_runs)
-    each = (num_runs - counted - searched - generations * NICHE_SEARCHES * BROOD) // POPULATIONS
-    largest = min(math.sqrt(each), _LARGEST, _MOST_HELD / pieces)
+    each = (num_runs - counted - searched - generations * NICHE_SEARCHES * BROOD) // _HALVES
+    largest = min(math.sqrt(2 * each), _LARGEST, _MOST_HELD / pieces)
     size = max(2 ** int(math.log2(largest)), _SMALLEST)
     thorough = num_runs >= _RUNS_TO_CONFIRM * num_arms * min(steps or budget, _STEPS_TO_CONFIRM)
     return Effort(layout, counted, searched, generations, size, each // size, thorough)

@@ -61,7 +61,7 @@ class Ties(NamedTuple):
     exist: Array
 
     def level_with_all(self, means: Array) -> Array:
-        """All arms where the cheapest tie takes one. Errors that need many arms are common there."""
+        """All arms where the cheapest tie takes one: errors that need many are common there."""
         return jnp.full_like(means, self.means[0, jnp.argmax(jnp.abs(self.means[0] - means))])
 
 
@@ -119,7 +119,7 @@ def _levels_by_visit(
 
 
 def fitted_levels(instance: Instance, layout: Layout, tables: Tables, members: Array) -> Array:
-    """The laws that pay what R tables pay on average, weighted by each row of `members` `(N, R)`."""
+    """The laws that pay what R tables pay on average, for each row of weights `(N, R)`."""
     bins = np.floor(np.log1p(np.arange(layout.visits) * (_BIN_GROWTH - 1)) / np.log(_BIN_GROWTH))
     bins = np.unique(bins if layout.visits > 32 else range(layout.visits), return_inverse=True)[1]
     counts, surplus = (

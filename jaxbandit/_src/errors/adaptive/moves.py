@@ -16,7 +16,6 @@ from jaxbandit._src.errors.adaptive.tables import (
     Layout,
     Redraw,
     Tables,
-    empty_tables,
     errs,
     places_of,
     replay,
@@ -49,11 +48,14 @@ class Target(NamedTuple):
         log_shares: `(J,)`, those of the laws in the mixture.
         heat: from 1, for the mixture, to 0, for the true law.
         level: what the scores must exceed.
+        imitates: whether moves may draw like the population. They then find their way without a
+            good mixture, but keep the law only nearly, since the tables are akin.
     """
 
     log_shares: Array
     heat: Array
     level: Array
+    imitates: Array
 
     def log_mixture(self, log_ratios: Array) -> Array:
         """log(the mixture's / the true likelihood), `(R,)`."""
@@ -72,21 +74,16 @@ class Sampler(NamedTuple):
     laws: Laws
     random: Stream
 
-    def empty(self, size: int) -> Population:
-        """Tables that have yet to be drawn."""
-        zeros = jnp.zeros((len(self.laws.levels), size), self.instance.means.dtype)
-        return Population(empty_tables(self.instance, self.layout, size), zeros, zeros[0])
-
     def move(
         self, random: Stream, now: Population, target: Target, afresh: Array, scored: Array
-    ) -> tuple[Population, Array]:
-        """The next population, and whether any run broke the rules.
+    ) -> tuple[Population, Array, Array]:
+        """The next population, which of its tables are new, and whether any run broke the rules.
 
         Args:
             random: of R runs.
             now: the population.
             target: the law to keep.
-            afresh: draw whole new tables from that law without its level, at a heat of 0 or 1.
+            afresh: draw whole new tables from that law, at a heat of 0 or 1.
             scored: whether runs that do not err need their margins.
         """
         dtype, size = now.scores.dtype, now.scores.size
@@ -105,7 +102,7 @@ class Sampler(NamedTuple):
         before = jnp.where(afresh, shares, picks(now.log_ratios))
         # The nearer the target is to the true law, the more often a move draws from that.
         untilted = draws[0] < (1 - target.heat) * jnp.where(afresh, 1, _UNTILTED).astype(dtype)
-        imitates = ~afresh & (draws[0] > 1 - _IMITATING)
+        imitates = target.imitates & ~afresh & (draws[0] > 1 - _IMITATING)
         law = jnp.where(untilted, 0, _pick(before, draws[1]))
         levels = jnp.concatenate([self.laws.levels, like.levels])
         which = jnp.where(imitates, len(shares) + half, law)
@@ -126,8 +123,9 @@ class Sampler(NamedTuple):
             return target.heat * target.log_mixture(one.log_ratios) + jnp.where(untilted, 0, own)
 
         gain = log_odds(new, picks(new.log_ratios)) - log_odds(now, before)
-        kept = afresh | ((scores > target.level) & (jnp.log(draws[2]) < gain))
-        return jax.tree.map(lambda a, b: jnp.where(kept, a, b), new, now), ending.illegal.any()
+        kept = (scores > target.level) & (afresh | (jnp.log(draws[2]) < gain))
+        population = jax.tree.map(lambda a, b: jnp.where(kept, a, b), new, now)
+        return population, kept, ending.illegal.any()
 
     def _choose(self, random: Stream, draws: Array, words: Array) -> tuple[Array, Array]:
         """The pieces and the seeds to redraw. The choice must not depend on the tables.

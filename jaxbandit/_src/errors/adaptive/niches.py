@@ -23,7 +23,7 @@ from jaxbandit._src.numerics.streams import Stream
 from jaxbandit._src.simulation.arguments import Instance
 
 #: The paths that are tried at a time, and those that a search returns.
-BROOD, KEPT = 128, 8
+BROOD, _KEPT = 128, 8
 _STRETCHES = 3
 #: Niches: so many groups of arms, times so many ranges of pulls.
 _MOST_GROUPS, _RANGES = 8, 12
@@ -31,7 +31,7 @@ _MOST_GROUPS, _RANGES = 8, 12
 _FRESH = 0.1
 
 
-class _Paths(NamedTuple):
+class Paths(NamedTuple):
     """N paths along the last axis.
 
     Attributes:
@@ -48,10 +48,22 @@ class _Paths(NamedTuple):
     costs: Array
 
 
+def empty_niches(means: Array) -> Paths:
+    """No niche holds an error."""
+    zeros = jnp.zeros(
+        (_STRETCHES, means.size, min(means.size, _MOST_GROUPS) * _RANGES), means.dtype
+    )
+    return Paths(zeros, zeros, zeros.astype(jnp.int32), zeros[0, 0] + jnp.inf)
+
+
 def search_niches(
-    index: Array, key: Array, instance: Instance, ties: Ties, generations: Array
-) -> tuple[RewardPath, Array]:
-    """The `KEPT` cheapest niches' paths and costs. The ties set the first scale."""
+    index: Array, best: Paths, shared: tuple[Array, Instance, Ties], first: Array, last: Array
+) -> tuple[Paths, tuple[RewardPath, Array]]:
+    """The niches after these generations, and the paths and costs of the `_KEPT` cheapest.
+
+    The ties set the scale of the first paths.
+    """
+    key, instance, ties = shared
     problem, means = instance.problem, instance.means
     family, dtype, num_arms = problem.task.family, means.dtype, means.size
     deviations = jnp.sqrt(family.unit_variance(family.point(means)) * dispersions(family, means))
@@ -67,7 +79,7 @@ def search_niches(
     def levels_of(shifts: Array) -> Array:
         return jnp.clip(means[:, None] + deviations[:, None] * shifts, low, high)
 
-    def generation(step: Array, best: _Paths) -> _Paths:
+    def generation(step: Array, best: Paths) -> Paths:
         shifts, spans = _offspring(random.at(step), best, directions, longest, places)
         levels, spans = levels_of(shifts), jnp.clip(spans, -1, longest)
         made, prices = _try(key, instance, levels, jnp.rint(jnp.exp(spans)).astype(jnp.int32))
@@ -78,16 +90,14 @@ def search_niches(
         share = jnp.log(jnp.maximum(pulls, 1)) / (longest + 1e-3)
         niche = places[arm] % groups * _RANGES + (share * _RANGES).astype(jnp.int32)
         entries = jnp.where(niche == jnp.arange(len(best.costs))[:, None], costs, jnp.inf)
-        new = _take(_Paths(shifts, spans, made, costs), jnp.argmin(entries, axis=1))
+        new = _take(Paths(shifts, spans, made, costs), jnp.argmin(entries, axis=1))
         wins = (entries.min(axis=1) <= best.costs) & (entries.min(axis=1) < jnp.inf)
-        return _Paths(*(jnp.where(wins, a, b) for a, b in zip(new, best, strict=True)))
+        return Paths(*(jnp.where(wins, a, b) for a, b in zip(new, best, strict=True)))
 
-    zeros = jnp.zeros((_STRETCHES, num_arms, groups * _RANGES), dtype)
-    empty = _Paths(zeros, zeros, zeros.astype(jnp.int32), zeros[0, 0] + jnp.inf)
-    best = lax.fori_loop(jnp.int32(0), generations, generation, empty)
-    best = _take(best, jnp.argsort(best.costs)[:KEPT])
-    lengths, levels = (jnp.moveaxis(x, -1, 0) for x in (best.made, levels_of(best.shifts)))
-    return RewardPath(lengths, levels, empty_history(family, means, 1).discrete), best.costs
+    best = lax.fori_loop(first, last, generation, best)
+    kept = _take(best, jnp.argsort(best.costs)[:_KEPT])
+    lengths, levels = (jnp.moveaxis(x, -1, 0) for x in (kept.made, levels_of(kept.shifts)))
+    return best, (RewardPath(lengths, levels, empty_history(family, means, 1).discrete), kept.costs)
 
 
 def _try(key: Array, instance: Instance, levels: Array, lengths: Array) -> tuple[Array, Array]:
@@ -120,7 +130,7 @@ def _try(key: Array, instance: Instance, levels: Array, lengths: Array) -> tuple
 
 
 def _offspring(
-    random: Stream, best: _Paths, directions: Array, longest: Array, places: Array
+    random: Stream, best: Paths, directions: Array, longest: Array, places: Array
 ) -> tuple[Array, Array]:
     """The shifts and spans of new paths: mostly changes, of all sizes, to the niches' best."""
     dtype, shape = longest.dtype, best.shifts.shape[:2]
@@ -153,5 +163,5 @@ def _offspring(
     return jnp.where(fresh, drawn, shifts), jnp.where(fresh, (longest + 1) * v[3] - 1, spans)
 
 
-def _take(paths: _Paths, which: Array) -> _Paths:
-    return _Paths(*(leaf[..., which] for leaf in paths))
+def _take(paths: Paths, which: Array) -> Paths:
+    return Paths(*(leaf[..., which] for leaf in paths))

@@ -25,7 +25,7 @@ from jaxbandit._src.errors.adaptive.moves import (
     Sampler,
     Target,
 )
-from jaxbandit._src.errors.adaptive.tables import Layout
+from jaxbandit._src.errors.adaptive.tables import Layout, empty_tables
 from jaxbandit._src.numerics.streams import Stream
 from jaxbandit._src.simulation.arguments import Instance
 
@@ -35,6 +35,8 @@ _LEAST_KEPT = 0.25
 _PACE = 0.8
 #: Tables are resampled once their weights are worth less than this share of them.
 _LEAST_EVEN = 0.8
+#: Tempering spends one round in so many on drawing its first tables.
+_DRAWN = 8
 
 
 class Route(enum.IntEnum):
@@ -61,12 +63,19 @@ class Setup(Node):
 
 
 class Job(NamedTuple):
-    """One population: a number that no other has, its `Route`, its mixture `(J,)` and its moves."""
+    """One population.
+
+    Attributes:
+        index: a number that no other has.
+        log_shares: `(J,)`, those of its mixture.
+        early: whether it serves to find laws, and so may trade a little bias for better moves.
+    """
 
     index: Array
     route: Array
     log_shares: Array
     rounds: Array
+    early: Array
 
 
 class Finding(NamedTuple):
@@ -88,7 +97,9 @@ class Finding(NamedTuple):
     illegal: Array
 
 
-class _State(NamedTuple):
+class State(NamedTuple):
+    """Where one population stands. Its weights `(R,)` sum to 1, unless it is still being drawn."""
+
     population: Population
     log_weights: Array
     target: Target
@@ -98,63 +109,79 @@ class _State(NamedTuple):
     illegal: Array
 
 
-def follow(job: Job, setup: Setup) -> Finding:
-    """Take one population along its route, with `rounds` times R runs."""
-    instance, size, dtype = setup.instance, setup.size, setup.instance.means.dtype
-    random = Stream.from_key(setup.key, jnp.arange(size))
+def begin(job: Job, setup: Setup) -> State:
+    """No table has been drawn."""
+    zero, count = jnp.zeros((), setup.levels.dtype), len(setup.levels)
+    zeros = jnp.zeros((count, setup.size), zero.dtype)
+    population = Population(empty_tables(setup.instance, setup.layout, setup.size), zeros, zeros[0])
+    heat = jnp.where(job.route == Route.SPLITTING, zero, 1)
+    level = jnp.where(job.route == Route.TEMPERING, HIGHEST_MARGIN, zero - 1)
+    target, nothing = Target(job.log_shares, heat, level, job.early), zeros - jnp.inf
+    return State(population, nothing[0], target, zero, nothing[0, 0], nothing[:, 0], zero > 0)
+
+
+def follow(
+    job: Job, state: State, setup: Setup, first: Array, last: Array
+) -> tuple[State, Finding]:
+    """Make these rounds, of R runs each. The finding counts only after the last of them all."""
+    instance, tilts = setup.instance, job.route == Route.TILTS
+    random = Stream.from_key(setup.key, jnp.arange(setup.size))
     sampler = Sampler(instance, setup.layout, Laws.at(instance, setup.levels), random.fold(0))
-    tilts, tempers, splits = (job.route == route for route in Route)
-    rounds, own = job.rounds.astype(dtype), random.fold(1).fold(job.index)
-    even = jnp.full(size, -math.log(size), dtype)
+    own = random.fold(1).fold(job.index)
 
-    def advance(index: Array, state: _State) -> _State:
-        draws = own.at(index)
-        population, illegal = sampler.move(
-            draws, state.population, state.target, tilts | (index == 0), splits
-        )
-        done = (index + 1).astype(dtype) / rounds
-        # The first steps are the shortest, since errors then lie furthest beyond their edge.
-        heat = jnp.where(tempers, 1 - done ** (1.25 if setup.layout.single else 2), 0)
-        # The cost of a margin grows about as its square, so each round then costs about as much.
-        level = _next_level(population.scores, state.target.level, jnp.sqrt(done / _PACE))
-        level = jnp.where(splits & (index + 1 < job.rounds), level, HIGHEST_MARGIN)
-        log_mixture = state.target.log_mixture(population.log_ratios)
-        logs = state.log_weights + (heat - state.target.heat) * log_mixture
-        logs = jnp.where(population.scores > level, logs, -jnp.inf)
-        log_sum, log_square = jax.nn.logsumexp(logs), jax.nn.logsumexp(2 * logs)
-        memberships = population.log_ratios + job.log_shares[:, None] - log_mixture
+    def goes_on(carry: tuple[Array, State]) -> Array:
+        return (carry[0] < last) & (tilts | (carry[1].log_product > -jnp.inf))
 
-        uneven = log_square - 2 * log_sum > -math.log(_LEAST_EVEN * size)
-        resamples = ~tilts & (uneven | jnp.any(logs == -jnp.inf))
-        population = lax.cond(
-            resamples, _resample, lambda same, *_: same, population, logs, draws.fold(10)
-        )
-        return _State(
-            population,
-            jnp.where(resamples | tilts, even, logs - log_sum),
-            Target(job.log_shares, jnp.where(tilts, 1, heat), level),
-            state.log_product + log_sum,
-            jnp.logaddexp(state.log_squares, log_square),
-            jnp.logaddexp(state.log_masses, jax.nn.logsumexp(logs + memberships, axis=1)),
-            state.illegal | illegal,
-        )
+    def advance(carry: tuple[Array, State]) -> tuple[Array, State]:
+        return carry[0] + 1, _round(job, sampler, own.at(carry[0]), *carry)
 
-    def goes_on(carry: tuple[Array, _State]) -> Array:
-        return (carry[0] < job.rounds) & (tilts | (carry[1].log_product > -jnp.inf))
-
-    zero, nothing = jnp.zeros((), dtype), jnp.full_like(job.log_shares, -jnp.inf)
-    target = Target(job.log_shares, jnp.where(splits, zero, 1), zero - 1)
-    first = _State(sampler.empty(size), even, target, zero, nothing[0], nothing, jnp.array(False))
-    _, last = lax.while_loop(
-        goes_on, lambda carry: (carry[0] + 1, advance(*carry)), (jnp.int32(0), first)
-    )
-
-    members = target.memberships(last.population.log_ratios) * (last.population.scores == ERROR)
+    _, state = lax.while_loop(goes_on, advance, (first, state))
+    tables, log_ratios, scores = state.population
+    members = state.target.memberships(log_ratios) * (scores == ERROR)
     fitted, largest = lax.top_k(members.mean(axis=1), FITS)
-    fits = fitted_levels(instance, setup.layout, last.population.tables, members[largest])
-    masses, squares = last.log_masses - jnp.log(rounds), last.log_squares - 2 * jnp.log(rounds)
-    found = jnp.where(tilts, jax.nn.logsumexp(masses), last.log_product)
-    return Finding(found, squares, masses, fits, fitted, last.illegal)
+    fits = fitted_levels(instance, setup.layout, tables, members[largest])
+    log_rounds = jnp.log(job.rounds.astype(fits.dtype))
+    masses, squares = state.log_masses - log_rounds, state.log_squares - 2 * log_rounds
+    found = jnp.where(tilts, jax.nn.logsumexp(masses), state.log_product)
+    return state, Finding(found, squares, masses, fits, fitted, state.illegal)
+
+
+def _round(job: Job, sampler: Sampler, random: Stream, index: Array, state: State) -> State:
+    """Move the tables, weight them towards the next target, and resample them if need be."""
+    tilts, tempers, splits = (job.route == route for route in Route)
+    dtype, size = state.log_weights.dtype, state.log_weights.size
+    # Few of the mixture's tables may err. So each place is drawn many times, keeps its last error,
+    # and is weighted by how many it had.
+    draws = jnp.where(tempers, job.rounds // _DRAWN + 1, 1)
+    afresh, waits = tilts | (index < draws), index + 1 < draws
+    population, kept, illegal = sampler.move(random, state.population, state.target, afresh, splits)
+    even = jnp.full(size, -math.log(size), dtype)
+    drawn = jnp.logaddexp(state.log_weights, even - jnp.log(draws.astype(dtype)))
+    before = jnp.where(tilts, even, jnp.where(afresh & kept, drawn, state.log_weights))
+
+    done = jnp.maximum(index + 2 - draws, 0).astype(dtype) / (job.rounds + 1 - draws).astype(dtype)
+    # The first steps are the shortest, since errors then lie furthest beyond their edge.
+    heat = jnp.where(tempers, 1 - done ** (1.25 if sampler.layout.single else 2), 0)
+    # The cost of a margin grows about as its square, so each round then costs about as much.
+    level = _next_level(population.scores, state.target.level, jnp.sqrt(done / _PACE))
+    level = jnp.where(splits & (index + 1 < job.rounds), level, HIGHEST_MARGIN)
+    log_mixture = state.target.log_mixture(population.log_ratios)
+    logs = before + (heat - state.target.heat) * log_mixture
+    logs = jnp.where(population.scores > level, logs, -jnp.inf)
+    log_sum, log_square = jnp.where(waits, 0, jax.nn.logsumexp(logs)), jax.nn.logsumexp(2 * logs)
+    memberships = population.log_ratios + job.log_shares[:, None] - log_mixture
+
+    uneven = (log_square - 2 * log_sum > -math.log(_LEAST_EVEN * size)) | (logs.min() == -jnp.inf)
+    resamples = uneven & ~tilts & ~waits
+    return State(
+        lax.cond(resamples, _resample, lambda same, *_: same, population, logs, random.fold(10)),
+        jnp.where(resamples, even, logs - log_sum),
+        state.target._replace(heat=jnp.where(tilts, 1, heat), level=jnp.where(tilts, -1, level)),
+        state.log_product + log_sum,
+        jnp.logaddexp(state.log_squares, log_square),
+        jnp.logaddexp(state.log_masses, jax.nn.logsumexp(logs + memberships, axis=1)),
+        state.illegal | illegal,
+    )
 
 
 def _next_level(scores: Array, level: Array, aim: Array) -> Array:

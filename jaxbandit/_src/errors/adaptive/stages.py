@@ -2,14 +2,16 @@
 
 1. Splitting, and tempering from tied instances, look for ways to err that the search has missed.
 2. A trial of all the laws shows how much of the probability each one draws.
-3. Tempering starts from the mixture with those shares.
-4. The tilts are that mixture, and the laws fitted to the tempered tables.
+3. Tempering starts from the mixture with those shares. Laws are fitted to the tables that it ends
+   with, and take the places of the least ones.
+4. The last two are made again, and this tempering gives an estimate.
+5. So do the tilts from the mixture that it leaves.
 
-A stage's laws are fixed before it starts, so what was learnt earlier cannot bias it.
+The laws of the last two are fixed before they start, so what was learnt cannot bias them.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,33 +19,31 @@ import numpy as np
 from jax import Array
 
 from jaxbandit._src.errors.adaptive.effort import (
-    EXPLORERS,
     NICHE_SEARCHES,
     POPULATIONS,
-    TEMPERED,
     TILTED,
     TRIALS,
     Effort,
 )
 from jaxbandit._src.errors.adaptive.laws import FITS, Ties, path_levels, tied_means
-from jaxbandit._src.errors.adaptive.niches import search_niches
-from jaxbandit._src.errors.adaptive.routes import Finding, Job, Route, Setup, follow
+from jaxbandit._src.errors.adaptive.niches import BROOD, Paths, empty_niches, search_niches
+from jaxbandit._src.errors.adaptive.routes import Finding, Job, Route, Setup, begin, follow
+from jaxbandit._src.errors.adaptive.slices import in_slices
 from jaxbandit._src.errors.adaptive.tables import Layout
 from jaxbandit._src.errors.importance.weights import blended_shares
 from jaxbandit._src.errors.paths.reward_path import RewardPath
-from jaxbandit._src.execution.cores import is_eager, num_cores
-from jaxbandit._src.execution.jobs import map_jobs
 from jaxbandit._src.simulation.arguments import Instance
 
-#: The share of the last tilts that the laws fitted to the tempered tables get.
+#: The share of the mixture that the laws fitted to the tempered tables get.
 _FITTED_SHARE = 0.6
 #: A law is fitted only to at least this share of a population.
 _LEAST_FITTED = 0.05
-_tied_means = jax.jit(tied_means)
+
+_tied_means, _begin = jax.jit(tied_means), jax.jit(jax.vmap(begin, (0, None)))
 
 
 class Findings(NamedTuple):
-    """Those of the populations of each route, along the first axis, and the cheapest path's cost."""
+    """Those of each route's populations, along the first axis, and the least cost of a path."""
 
     split: Finding
     from_ties: Finding
@@ -61,40 +61,43 @@ def explore(
     effort: Effort,
     report: Callable[[float], None] | None,
 ) -> Findings:
-    """Follow every route. `report` is told each share of that work as it is finished."""
-    started = 0
+    """Follow every route. `report` is told the runs as they are made."""
+    rewards, started = effort.rewards_a_run * instance.means.size, 0
 
-    def run(routes: list[Route], levels: Array, log_shares: Array) -> Finding:
+    def sliced(program: Any, jobs: Any, states: Any, shared: Any, rounds: int, size: int) -> Any:
+        runs = len(jax.tree.leaves(jobs)[0]) * size
+        tell = report and (lambda rounds: report(rounds * runs))
+        return in_slices(program, jobs, states, shared, rounds, size * rewards, tell)
+
+    def run(routes: list[Route], levels: Array, log_shares: Array, halves: int = 1) -> Any:
         nonlocal started
-        setup = Setup(key, instance, effort.layout, levels, effort.size)
-        count, parts = len(routes), []
-        indices = np.arange(started, started + count, dtype=np.int32)
-        shares = jnp.broadcast_to(log_shares, (count, len(levels)))
-        jobs = Job(indices, np.int32(routes), shares, np.full(count, effort.rounds, np.int32))
-        started += count
-        stride = num_cores() if report and is_eager(setup) else count
-        for first in range(0, count, stride):
-            some = Job(*(leaf[first : first + stride] for leaf in jobs))
-            parts.append(map_jobs(follow, (some,), setup))
-            if report:
-                report(len(some.index) / POPULATIONS)
-        return parts[0] if len(parts) == 1 else _joined(parts)
+        setup, count = Setup(key, instance, effort.layout, levels, effort.size), len(routes)
+        indices, started = np.arange(started, started + count, dtype=np.int32), started + count
+        rounds, shares = halves * effort.rounds, jnp.broadcast_to(log_shares, (count, len(levels)))
+        alike = np.full(count, rounds, np.int32), np.full(count, halves == 1)
+        jobs = Job(indices, np.array(routes, np.int32), shares, *alike)
+        return sliced(follow, jobs, _begin(jobs, setup), setup, rounds, effort.size)
 
     tied, found = _tied_means(instance), [(paths, costs)]
     if effort.generations:
-        searches, generations = (
-            np.arange(NICHE_SEARCHES, dtype=np.int32),
-            np.int32(effort.generations),
-        )
-        found.append(map_jobs(search_niches, (searches,), search_key, instance, tied, generations))
-    levels, ties, known, cost = _first_laws(search_key, instance, effort.layout, tied, found)
-    half = EXPLORERS // 2
-    explored = run([Route.SPLITTING] * half + [Route.TEMPERING] * half, levels, ties)
-    levels, even = _with_explored(levels, known, explored)
-    shares = _by_masses(even, run([Route.TILTS] * TRIALS, levels, even))
-    tempered = run([Route.TEMPERING] * TEMPERED, levels, shares)
-    tilted = run([Route.TILTS] * TILTED, *_with_tempered(levels, shares, tempered))
+        jobs, shared = np.arange(NICHE_SEARCHES, dtype=np.int32), (search_key, instance, tied)
+        niches = _empty_niches(instance.means)
+        found.append(sliced(search_niches, jobs, niches, shared, effort.generations, BROOD))
+    levels, starts, known, cost = _first_laws(search_key, instance, effort.layout, tied, found)
+    half = POPULATIONS // 2
+    explored = run([Route.SPLITTING] * half + [Route.TEMPERING] * half, levels, starts)
+    levels, shares = _with_explored(levels, known, explored)
+    for halves in (1, 2):
+        shares = _by_masses(shares, run([Route.TILTS] * TRIALS, levels, shares))
+        tempered = run([Route.TEMPERING] * POPULATIONS, levels, shares, halves)
+        levels, shares = _with_tempered(levels, shares, tempered)
+    tilted = run([Route.TILTS] * TILTED, levels, shares, 2)
     return Findings(*_halves(explored), tempered, tilted, cost)
+
+
+@jax.jit
+def _empty_niches(means: Array) -> Paths:
+    return jax.vmap(lambda _: empty_niches(means))(jnp.arange(NICHE_SEARCHES))
 
 
 @jax.jit
@@ -117,13 +120,13 @@ def _first_laws(
         flat = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[-2:]), paths)
         groups.append(path_levels(key, instance, layout, flat))
         known.append(costs.ravel() < jnp.inf)
-    groups.append(jnp.tile(means[:, None], (EXPLORERS * FITS, 1, 1)))
+    groups.append(jnp.tile(means[:, None], (POPULATIONS * FITS, 1, 1)))
     shape = means.size, layout.visits
     levels = jnp.concatenate([jnp.broadcast_to(group, (len(group), *shape)) for group in groups])
     nothing = jnp.zeros(len(levels), bool)
     closest = nothing.at[2 : 2 + ties.exist.size].set(ties.exist).at[0].set(~ties.exist.any())
     level = nothing.at[1].set(True)
-    starts = [closest | level] * (EXPLORERS // 2) + [closest, level] * (EXPLORERS // 4)
+    starts = [closest | level] * (POPULATIONS // 2) + [closest, level] * (POPULATIONS // 4)
     cheapest = jnp.concatenate([costs.ravel() for _, costs in found]).min()
     shares = jnp.stack([_even(start, levels) for start in starts])
     return levels, shares, jnp.concatenate(known), cheapest
@@ -145,11 +148,11 @@ def _by_masses(log_shares: Array, trials: Finding) -> Array:
 
 @jax.jit
 def _with_tempered(levels: Array, log_shares: Array, tempered: Finding) -> tuple[Array, Array]:
-    """The new fits take the places of the least laws, so that the program need not compile again."""
+    """The new fits take the places of the least laws, so that nothing compiles again."""
     fits, fitted = _fits_of(tempered)
     places = 1 + jnp.argsort(log_shares[1:])[: len(fits)]
     shares = (1 - _FITTED_SHARE) * jnp.exp(log_shares)
-    new = _FITTED_SHARE * fitted / TEMPERED
+    new = _FITTED_SHARE * fitted / POPULATIONS
     shares = shares.at[places].set(jnp.where(fitted > 0, new, shares[places]))
     levels = levels.at[places].set(jnp.where(fitted[:, None, None] > 0, fits, levels[places]))
     return levels, jnp.log(shares / shares.sum())
@@ -162,11 +165,6 @@ def _fits_of(found: Finding) -> tuple[Array, Array]:
 
 def _even(among: Array, like: Array) -> Array:
     return jnp.where(among, -jnp.log(among.sum().astype(like.dtype)), -jnp.inf)
-
-
-@jax.jit
-def _joined(parts: list[Finding]) -> Finding:
-    return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *parts)  # type: ignore[no-any-return]
 
 
 @jax.jit

@@ -29,11 +29,13 @@ _LEAST_EFFECTIVE_SIZE = 30
 _MOST_RELATIVE_ERROR, _MOST_GAP = 0.35, 0.5
 #: Routes further apart than so many standard errors, and this many nats, contradict each other.
 _DEVIATIONS, _SLACK = 3.0, 0.1
+#: An estimate with a larger relative error rests on one or two weights.
+_ROUGH = 0.6
 _MOST_ROUNDING = 0.05
 #: The cheapest path should cost no more than this many times -log p, and so many nats.
 _COST_FACTOR, _COST_MARGIN = 1.05, 3.0
 #: Counting, splitting, tempering from ties and from the mixture, and tilts.
-_KINDS = np.array([0, 1, 2, 2, 3])
+_KINDS, _LAST = np.array([0, 1, 2, 2, 3]), np.arange(5) >= 3
 
 
 class Estimates(NamedTuple):
@@ -75,6 +77,18 @@ def _from_weights(found: Finding) -> Estimates:
     return Estimates(total - math.log(len(found.log_probability)), error, quantile)
 
 
+def _choose(logs: Array, errors: Array, reach: Array) -> Array:
+    """The most precise of the routes that no other shows to be too low."""
+    # What the explorers found went into the last routes, so only their spread speaks for them.
+    floors = logs + jnp.log(jnp.maximum(1 - reach, jnp.where(_LAST, _MARKOV, 0).astype(logs.dtype)))
+    credible = (logs > -jnp.inf) & (logs + jnp.log1p(reach) >= floors.max())
+    best = jnp.argmin(jnp.where(credible, reach, jnp.inf))
+    # A low estimate tends to understate its error too, having missed the large weights.
+    ahead = logs - logs[best] > _DEVIATIONS / 2 * jnp.hypot(errors, errors[best]) + _SLACK
+    ahead &= _LAST & (errors <= _ROUGH) & (best > 0)
+    return jnp.where(ahead.any(), jnp.argmax(jnp.where(ahead, logs, -jnp.inf)), best)
+
+
 def decide(counted: ErrorEstimate, findings: Findings, thorough: Array) -> ErrorEstimate:
     """The estimate of one instance. It is the counted one if no route does better.
 
@@ -86,12 +100,8 @@ def decide(counted: ErrorEstimate, findings: Findings, thorough: Array) -> Error
     rounding = 4 * epsilon(dtype) * jnp.abs(routes.logs)
     logs = jnp.append(count, jnp.minimum(routes.logs, 0))
     errors = jnp.append(counted.relative_error, jnp.hypot(routes.errors, rounding))
-    reach = routes.quantiles * errors[1:]
-    floors = jnp.append(counted.interval[0], logs[1:] + jnp.log(jnp.maximum(1 - reach, _MARKOV)))
-    # Of the routes that none shows to be too low, the most precise is kept.
-    reach = jnp.append(_NORMAL_QUANTILE * errors[0], reach)
-    credible = (logs > -jnp.inf) & (logs + jnp.log1p(reach) >= floors.max())
-    best = jnp.argmin(jnp.where(credible, reach, jnp.inf))
+    reach = jnp.append(_NORMAL_QUANTILE, routes.quantiles) * errors
+    best = _choose(logs, errors, reach)
 
     gaps, spreads = logs - logs[best], _DEVIATIONS * jnp.hypot(errors, errors[best]) + _SLACK
     precise = errors <= _MOST_RELATIVE_ERROR
