@@ -17,6 +17,7 @@ SECTIONS = (
     "rare_events",
     "adaptive_errors",
     "error_paths",
+    "training",
     "search",
     "sweep",
     "tables",

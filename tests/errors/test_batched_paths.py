@@ -59,6 +59,7 @@ def direct_rate(means, sharpness, divergence=lambda x, y: (x - y) ** 2 / 2, boun
     return min(map(cheapest, (1, 2, 3))) / 100
 
 
+@pytest.mark.full
 def test_softmax_has_the_rate_and_the_gradient_of_a_direct_minimisation():
     rate, (task, means, rule) = rate_and_gradient(TASK, MEANS, Softmax())
     assert rate == pytest.approx(0.00749, abs=5e-6)
@@ -177,6 +178,8 @@ def test_what_cannot_be_known_is_nan():
         lambda x: 0.05 * ((1 - x) ** 2 + (x + 0.1) ** 2) + 0.4 * (x - 0.1 / 8) ** 2
     )
     assert rate == pytest.approx(known.fun, rel=1e-4)
+    assert np.isnan(rule.lead) and np.isfinite(means).all()
+    _, means, rule = error_gradient(TASK, np.array([1.0, 0]), Switch(0.1), 200)
     assert np.isnan(rule.lead) and np.isfinite(means).all()
     assert np.isnan(rate_and_gradient(TASK, MEANS, table([0.25] * 4, [1, 1, -1, 0]))[0])
     assert np.isnan(jax.jit(jax.hessian(lambda s: paths_of(TASK, MEANS, Softmax(s)).rate))(2.0))

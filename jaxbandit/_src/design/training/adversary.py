@@ -91,8 +91,8 @@ def run(program: Callable[..., Any], *inputs: Any, static: tuple[Any, ...] = ())
 
 
 def _make_arena(task: Task, rule: Batched, ends: Array, num_arms: int) -> Arena:
-    task, rule = (one_instance(cast_parameters(x, ends.dtype), num_arms) for x in (task, rule))
-    return Arena(task, rule, ends)
+    task = one_instance(cast_parameters(task, ends.dtype), num_arms)
+    return Arena(task, one_instance(cast_parameters(rule, ends.dtype), num_arms), ends)
 
 
 def _found(arena: Arena, pool: Pool) -> Found:

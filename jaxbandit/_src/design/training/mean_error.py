@@ -98,10 +98,9 @@ def _sample(
 
     def one(row: tuple[Array, Instance, list[Array]]) -> Slope:
         index, instance, values = row
-        instance = instance._replace(algorithm=leaves.replaced(values))
-        contest = Contest(
-            instance.problem.task, instance.means, instance.problem.mask, instance.algorithm
-        )
+        problem, own_rule = instance.problem, leaves.replaced(values)
+        instance = instance._replace(algorithm=own_rule)
+        contest = Contest(problem.task, instance.means, problem.mask, own_rule)
         others = (False,) * len(jax.tree.leaves(contest[:-1]))
         own = Leaves(contest, others + leaves.chosen)
         return error_slope(jax.random.fold_in(key, index), instance, own, num_runs, *_SEARCH)

@@ -55,6 +55,11 @@ class Minima(NamedTuple):
     paths: Path
     stationary: Array
 
+    @property
+    def cheapest(self) -> "Minima":
+        """The one of least cost."""
+        return jax.tree.map(lambda leaf: leaf[jnp.argmin(self.paths.cost)], self)
+
 
 def batched_paths(
     key: Array,
@@ -68,12 +73,11 @@ def batched_paths(
     """Search one screened instance, for a task and a rule that `has_smooth_paths`."""
     contest = Contest(task, means, mask, algorithm)
     frozen = lax.stop_gradient(contest)
-    pieces, _, paths, stationary = search_paths(key, frozen, num_starts, num_steps, _NUM_ROUNDS)
-    winner = jnp.argmin(paths.cost)
-    best = jax.tree.map(lambda leaf: leaf[winner], paths)
+    minima = search_paths(key, frozen, num_starts, num_steps, _NUM_ROUNDS)
+    (piece, _, best, stationary), paths = minima.cheapest, minima.paths
     found = best.is_legal & (best.cost < jnp.inf)
     safe = ~jnp.any(task.pieces(frozen.means, mask).exists)
-    rate = cost_of(contest, pieces[winner], best, stationary[winner])
+    rate = cost_of(contest, piece, best, stationary)
     return BatchedPaths(
         rate=jnp.where(safe, jnp.inf, rate * jnp.where(found | safe, 1, jnp.nan)),
         rates=jnp.where(best.is_legal, paths.cost, jnp.nan),

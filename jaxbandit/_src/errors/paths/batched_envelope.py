@@ -4,10 +4,12 @@ What is held fixed is the empirical means after each batch, which are all that t
 kink in the means, as of a rule that sorts them, does no harm even if the path sits on it.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
@@ -55,7 +57,8 @@ def _cost_of_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     )
     gradient = moving.gradient(lambda own: lagrangian(own, piece, path))
     if count := len(in_rule.values):
-        smooth = stationary | _is_smooth(contest, in_rule, piece, path)
+        rough = shares_jump(contest, path) | _gradient_jumps(contest, in_rule, piece, path)
+        smooth = stationary | ~rough
         gradient[-count:] = [jnp.where(smooth, part, jnp.nan) for part in gradient[-count:]]
     return cost_of(*primals), moving.along(gradient, primals[0], tangents[0], path.cost)
 
@@ -63,17 +66,24 @@ def _cost_of_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
 cost_of.defjvp(_cost_of_jvp, symbolic_zeros=True)
 
 
-def _is_smooth(contest: Contest, leaves: Leaves, piece: Array, path: Path) -> Array:
-    """Whether the pulls, and the derivative in the rule, are alike on both sides of the path."""
-    size = by_precision(contest.means, 1e-3, 1e-4) * jnp.max(jnp.abs(path.seen))
-    nudge = size * jax.random.normal(jax.random.key(0), path.seen.shape, path.seen.dtype)
+def shares_jump(contest: Contest, path: Path) -> Array:
+    """Whether the pulls differ on the two sides of a path."""
+    return _differs(lambda seen: pulls_after(contest, seen), path)
 
-    def beside(seen: Array) -> tuple[Array, Array]:
-        gradient = leaves.gradient(
-            lambda rule: lagrangian(contest._replace(rule=rule), piece, path._replace(seen=seen))
-        )
-        return pulls_after(contest, seen), ravel_pytree(gradient)[0]
 
-    sides = jax.vmap(beside)(jnp.stack([path.seen + nudge, path.seen - nudge]))
-    alike = [jnp.sum((a - b) ** 2) <= _JUMP**2 * jnp.sum(a**2) for a, b in sides]
-    return alike[0] & alike[1]
+def _gradient_jumps(contest: Contest, leaves: Leaves, piece: Array, path: Path) -> Array:
+    def gradient(seen: Array) -> Array:
+        beside = path._replace(seen=seen)
+        parts = leaves.gradient(lambda rule: lagrangian(contest._replace(rule=rule), piece, beside))
+        return ravel_pytree(parts)[0]
+
+    return _differs(gradient, path)
+
+
+def _differs(function: Callable[[Array], Array], path: Path) -> Array:
+    seen = path.seen
+    # Any direction will do that moves no two means alike.
+    nudge = np.random.default_rng(0).normal(size=seen.shape).astype(seen.dtype)
+    nudge = nudge * by_precision(seen, 1e-3, 1e-4) * jnp.max(jnp.abs(seen))
+    one, other = jax.vmap(function)(jnp.stack([seen + nudge, seen - nudge]))
+    return ~(jnp.sum((one - other) ** 2) <= _JUMP**2 * jnp.sum(one**2))

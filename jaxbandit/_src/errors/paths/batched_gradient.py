@@ -15,6 +15,7 @@ from jaxbandit._src.core.validation import is_traced
 from jaxbandit._src.errors.paths.batched import search_paths
 from jaxbandit._src.errors.paths.batched_boundary import has_smooth_paths
 from jaxbandit._src.errors.paths.batched_cost import Contest
+from jaxbandit._src.errors.paths.batched_envelope import shares_jump
 from jaxbandit._src.errors.paths.batched_score import log_likelihood
 from jaxbandit._src.errors.paths.batched_tilts import mixture_of
 from jaxbandit._src.errors.paths.leaves import Leaves
@@ -39,11 +40,14 @@ class Slope(NamedTuple):
 
     Attributes:
         num_errors: the effective number of errors that it rests on.
+        on_jump: whether the cheapest path rests on a jump in the shares. If the rule's parameters
+            move that, the gradient leaves the effect out.
     """
 
     log_error: Array
     gradient: list[Array]
     num_errors: Array
+    on_jump: Array
 
 
 def with_error_gradient(
@@ -80,9 +84,8 @@ def error_slope(
     """For one instance. The gradient is in some leaves of its `Contest`."""
     contest, budget = leaves.tree, instance.problem.budget
     path_key, run_key = jax.random.split(key)
-    mixture = mixture_of(
-        contest, search_paths(path_key, contest, num_starts, num_steps).paths, budget
-    )
+    minima = search_paths(path_key, contest, num_starts, num_steps)
+    mixture, best = mixture_of(contest, minima.paths, budget), minima.cheapest
     num_chunks = -(-num_runs // _CHUNK_SIZE)
     size = -(-num_runs // num_chunks)
 
@@ -111,7 +114,10 @@ def error_slope(
     (first, second, gradient), _ = lax.scan(chunk, start, jnp.arange(num_chunks))
     first = jnp.where(instance.status == Status.CONVERGED.value, first, jnp.nan)
     log_error = first - jnp.log(jnp.asarray(num_chunks * size, first.dtype))
-    return Slope(log_error, gradient, jnp.where(first > -jnp.inf, jnp.exp(2 * first - second), 0))
+    num_errors = jnp.where(first > -jnp.inf, jnp.exp(2 * first - second), 0)
+    return Slope(
+        log_error, gradient, num_errors, ~best.stationary & shares_jump(contest, best.paths)
+    )
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -148,6 +154,10 @@ def _gradients(
         sound = (slope.num_errors >= FEWEST_ERRORS) & (slope.log_error > given - _MOST_MISSED)
         # An instance with a status must not spoil a parameter that it shares with others.
         blank = jnp.where(instance.status == Status.CONVERGED.value, jnp.nan, 0)
-        return [jnp.where(sound, part, blank) for part in slope.gradient]
+        others = sum(chosen[: len(jax.tree.leaves(contest[:-1]))])
+        return [
+            jnp.where(sound & ((index < others) | ~slope.on_jump), part, blank)
+            for index, part in enumerate(slope.gradient)
+        ]
 
     return lax.map(one, (instances_of(arguments), contests, logs))
