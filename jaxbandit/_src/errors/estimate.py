@@ -146,7 +146,7 @@ def _where_needed(
 ) -> ErrorEstimate:
     """`better()` if any instance needs it. An eager call compiles it only then."""
     if is_traced(needed):
-        return lax.cond(needed.any(), better, lambda: otherwise)  # type: ignore[no-any-return]
+        return lax.cond(needed.any(), better, lambda: otherwise)
     return better() if np.any(needed) else otherwise
 
 

@@ -69,7 +69,7 @@ def plot_error(
     style = series_style(sum(line.get_gid() == "error" for line in ax.lines))
     name = None if label is None else plain(label)
     joined = reliable | agreed
-    filled = {"markevery": list(reliable[joined])} if agreed.any() else {}
+    filled: dict[str, Any] = {"markevery": list(reliable[joined])} if agreed.any() else {}
     ax.plot(budgets[joined], heights[joined], gid="error", label=name, **style | filled)
     barred = ~unseen & np.isfinite(low) & (low < high)
     ax.vlines(budgets[barred], low[barred], high[barred], color=style["color"], linewidth=1)

@@ -57,7 +57,7 @@ def adapt(
         result = one(jax.tree.map(lambda leaf, at=index: leaf[at], batch), report and report_part)
         for whole, part in zip(jax.tree.leaves(results), jax.tree.leaves(result), strict=True):
             whole[index] = part
-    return jax.device_put(unflatten(results, arguments.shape))  # type: ignore[no-any-return]
+    return jax.device_put(unflatten(results, arguments.shape))
 
 
 def _detached(leaf: Any) -> Any:

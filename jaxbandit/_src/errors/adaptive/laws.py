@@ -128,7 +128,7 @@ def fitted_levels(instance: Instance, layout: Layout, tables: Tables, members: A
     )
     size = jnp.maximum(members.sum(axis=1), 1)[:, None, None]
     shifts = surplus / (counts + _PRIOR_TABLES * jnp.maximum(counts / size, 1))
-    return instance.means[:, None] + shifts  # type: ignore[no-any-return]
+    return instance.means[:, None] + shifts
 
 
 def _inside(instance: Instance, levels: Array, pulls: Array) -> Array:

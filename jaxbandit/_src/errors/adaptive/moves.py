@@ -171,7 +171,7 @@ class Sampler(NamedTuple):
             return jnp.where(wrong, low + width, low), width
 
         start = jnp.zeros_like(errors[:, 0]), jnp.asarray(HIGHEST_MARGIN, means.dtype)
-        return lax.fori_loop(0, _BISECTIONS, halve, start)[0]  # type: ignore[no-any-return]
+        return lax.fori_loop(0, _BISECTIONS, halve, start)[0]
 
 
 def _to_unit(words: Array, dtype: Any) -> Array:

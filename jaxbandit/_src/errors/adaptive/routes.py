@@ -10,7 +10,7 @@ three are one program, since compiling it takes longer than many a run of it.
 
 import enum
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -66,16 +66,16 @@ class Job(NamedTuple):
     """One population.
 
     Attributes:
-        index: a number that no other has.
+        number: one that no other has, which keys its draws.
         log_shares: `(J,)`, those of its mixture.
         early: whether it serves to find laws, and so may trade a little bias for better moves.
     """
 
-    index: Array
-    route: Array
+    number: Any
+    route: Any
     log_shares: Array
-    rounds: Array
-    early: Array
+    rounds: Any
+    early: Any
 
 
 class Finding(NamedTuple):
@@ -127,7 +127,7 @@ def follow(
     instance, tilts = setup.instance, job.route == Route.TILTS
     random = Stream.from_key(setup.key, jnp.arange(setup.size))
     sampler = Sampler(instance, setup.layout, Laws.at(instance, setup.levels), random.fold(0))
-    own = random.fold(1).fold(job.index)
+    own = random.fold(1).fold(job.number)
 
     def goes_on(carry: tuple[Array, State]) -> Array:
         return (carry[0] < last) & (tilts | (carry[1].log_product > -jnp.inf))
@@ -199,4 +199,4 @@ def _resample(population: Population, log_weights: Array, random: Stream) -> Pop
     sums = lax.cummax(jnp.where(weights > 0, jnp.cumsum(weights), 0))
     marks = (jnp.arange(size, dtype=sums.dtype) + random.uniform(sums.dtype)[0]) / size * sums[-1]
     chosen = jnp.searchsorted(sums, jnp.minimum(marks, sums[-1]))
-    return jax.tree.map(lambda leaf: jnp.take(leaf, chosen, axis=-1, mode="clip"), population)  # type: ignore[no-any-return]
+    return jax.tree.map(lambda leaf: jnp.take(leaf, chosen, axis=-1, mode="clip"), population)

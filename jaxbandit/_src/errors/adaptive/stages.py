@@ -92,7 +92,8 @@ def explore(
         tempered = run([Route.TEMPERING] * POPULATIONS, levels, shares, halves)
         levels, shares = _with_tempered(levels, shares, tempered)
     tilted = run([Route.TILTS] * TILTED, levels, shares, 2)
-    return Findings(*_halves(explored), tempered, tilted, cost)
+    split, from_ties = _halves(explored)
+    return Findings(split, from_ties, tempered, tilted, cost)
 
 
 @jax.jit

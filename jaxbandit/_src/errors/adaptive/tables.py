@@ -14,6 +14,7 @@ from jax import Array, lax
 
 from jaxbandit._src.core.axes import take_arms
 from jaxbandit._src.core.pytree import Node, static_field
+from jaxbandit._src.execution.reductions import arm_sum
 from jaxbandit._src.experiment.step import Ending, Player, Progress, Request
 from jaxbandit._src.families.history import History
 from jaxbandit._src.families.rewards import draw_pull, draw_sums, empty_history
@@ -52,7 +53,7 @@ class Tables(NamedTuple):
         """The pulls `(K, V, R)`, as floats, and their sums less what the true means would pay."""
         means = instance.means
         origin = empty_history(instance.problem.task.family, means, 1).origin[..., None]
-        counts, excess = (sum(jnp.unstack(part, axis=2)) for part in self[:2])
+        counts, excess = (arm_sum(part, axis=2) for part in self[:2])
         history = History(counts, excess, origin)
         return counts.astype(means.dtype), history.surplus(means[:, None, None])
 
@@ -130,7 +131,7 @@ def _replay_pulls(
     flat, runs = excess.ravel(), jnp.arange(size, dtype=jnp.int32)
 
     def pay(_: None, now: Progress, request: Request) -> tuple[None, Array]:
-        made = sum(jnp.unstack(jnp.where(request.arms, now.history.counts, 0)))
+        made = arm_sum(jnp.where(request.arms, now.history.counts, 0))
         place = (request.arm * visits + made) * size + runs  # type: ignore[operator]
         return None, random.hold(jnp.take(flat, place, mode="clip"))
 
@@ -151,7 +152,7 @@ def _single_rewards(instance: Instance, redraw: Redraw) -> Array:
         return draw_pull(own, levels[None], only, everywhere, like, random.fold(place)).excess[0]
 
     arms = jnp.arange(num_arms), places_of(instance), redraw.levels.reshape(num_arms, -1)
-    return lax.map(lambda each: rewards(*each), arms)  # type: ignore[no-any-return]
+    return lax.map(lambda each: rewards(*each), arms)
 
 
 def _replay_blocks(
@@ -179,7 +180,7 @@ def _replay_blocks(
         paid = jnp.where(wanted, fresh.reshape(parts.shape), old.excess[rows] * (parts > 0))
         visit = jnp.minimum(visit + (pulls > 0), visits - 1)
         kept = visit, counts.at[rows].add(parts), excess.at[rows].add(paid)
-        return kept, sum(jnp.unstack(paid, axis=1))
+        return kept, arm_sum(paid, axis=1)
 
     start = jnp.zeros((num_arms, size), jnp.int32), *jax.tree.map(jnp.zeros_like, old[:2])
     (_, counts, excess), history, ending = run_on(instance, random, old.seeds, pay, start)

@@ -35,7 +35,7 @@ _MOST_ROUNDING = 0.05
 #: The cheapest path should cost no more than this many times -log p, and so many nats.
 _COST_FACTOR, _COST_MARGIN = 1.05, 3.0
 #: Counting, splitting, tempering from ties and from the mixture, and tilts.
-_KINDS, _LAST = np.array([0, 1, 2, 2, 3]), np.arange(5) >= 3
+_KINDS, _LAST = np.array([0, 1, 2, 2, 3], np.int32), np.arange(5) >= 3
 
 
 class Estimates(NamedTuple):
