@@ -119,9 +119,10 @@ def test_a_rule_without_a_rate_is_not_settled():
     found = jb.find_error_path(KEY, task, [0.8, 0.2], jb.UCBE(1.0)).check()
     assert not found.settled
     assert_witness(task, jb.UCBE(1.0), found)
-    # At a budget of 300 its error is exp(-20.6), by recursion over the pulls and successes.
+    # At a budget of 300 its error is exp(-20.6), by recursion over the pulls and successes. A cost
+    # leaves out factors that are powers of the budget.
     short = jb.find_error_path(KEY, task, [0.8, 0.2], jb.UCBE(1.0), budget=300)
-    assert short.budget == 300 and not short.settled and abs(short.cost - 20.6) < 3
+    assert short.budget == 300 and not short.settled and abs(short.cost - 20.6) < math.log(300)
 
 
 @pytest.mark.full
