@@ -18,6 +18,7 @@ from jaxbandit._src.errors.adaptive.effort import LEAST_RUNS, Effort, plan_effor
 from jaxbandit._src.errors.error_estimate import ErrorEstimate
 from jaxbandit._src.errors.importance.weighted_estimate import known_tilts, sample_errors
 from jaxbandit._src.errors.intervals import log_binomial_interval
+from jaxbandit._src.errors.paths.batched_gradient import with_error_gradient
 from jaxbandit._src.execution.chunks import summarise_runs
 from jaxbandit._src.execution.cores import is_eager
 from jaxbandit._src.numerics.elementary import without_derivative
@@ -74,8 +75,9 @@ def estimate_error(
             Under "auto" a run counts a half or a third, since further passes may follow.
 
     Returns:
-        An `ErrorEstimate`. Its derivatives are NaN: differentiate `exact_log_error` or
-        `asymptotic_difficulty` instead.
+        An `ErrorEstimate`. For a `Batched` rule, `log_probability` is differentiable in the rule and
+        the means, by `num_runs` further runs. All other derivatives are NaN: differentiate
+        `exact_log_error` or `asymptotic_difficulty` instead.
     """
     if method not in get_args(Method):
         raise ValueError(
@@ -85,7 +87,8 @@ def estimate_error(
     runs = check_runs(arguments, num_runs, first_run, chunk_size)
     estimate = _estimate(key, arguments, method, int(budget), *runs, progress)
     # Random draws have the derivative 0, which is not that of their probability.
-    return without_derivative(estimate, arguments)
+    smooth = with_error_gradient(key, arguments, estimate.log_probability, runs[0])
+    return without_derivative(estimate, arguments).replace(log_probability=smooth)
 
 
 def _estimate(

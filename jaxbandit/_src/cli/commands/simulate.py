@@ -11,7 +11,7 @@ import numpy as np
 import typer
 
 from jaxbandit._src.cli.algorithm_names import SPELLINGS, Choice, parse_algorithms
-from jaxbandit._src.cli.batches import Batch, padded_batches
+from jaxbandit._src.cli.batches import Batch, padded_batches, unpadded_batches
 from jaxbandit._src.cli.counts import parse_budget
 from jaxbandit._src.cli.experiments import Experiment, describe, details_of, read_experiments
 from jaxbandit._src.cli.lists import parse_list
@@ -115,7 +115,8 @@ def _simulate(
     method: Method,
 ) -> tuple[list[dict[str, Any]], list[Panel]]:
     """One record for each group, algorithm and budget, in that order, and a panel a group."""
-    batches = list(padded_batches(experiments))
+    any_own = any(chosen.revision for chosen in choices)
+    batches = list(unpadded_batches(experiments) if any_own else padded_batches(experiments))
     for batch, chosen, budget in itertools.product(batches, choices, budgets):
         check_arguments(batch.task, batch.means, chosen.algorithm, budget, batch.mask)
     _check_mirrored_sums(experiments, max(budgets))
