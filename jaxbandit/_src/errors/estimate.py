@@ -75,8 +75,8 @@ def estimate_error(
             Under "auto" a run counts a half or a third, since further passes may follow.
 
     Returns:
-        An `ErrorEstimate`. For a `Batched` rule, `log_probability` is differentiable in the rule and
-        the means, by `num_runs` further runs. All other derivatives are NaN: differentiate
+        An `ErrorEstimate`. For a `Batched` rule, `log_probability` is differentiable in the rule
+        and the means, by `num_runs` further runs. All other derivatives are NaN: differentiate
         `exact_log_error` or `asymptotic_difficulty` instead.
     """
     if method not in get_args(Method):
