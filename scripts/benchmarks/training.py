@@ -47,7 +47,7 @@ def main():
         {"in": first, "bias": np.zeros(16), "out": np.zeros(16), "sizes": np.zeros(3)}
     )
     cubic = Cubic(np.zeros((3, 3)))
-    for rule, num_arms in ((cubic, 3), (network, 3), (cubic, 4)):
+    for rule, num_arms in ((cubic, 3), (network, 3)):
         wall, cpu = time.perf_counter(), time.process_time()
         trained = jb.train(jax.random.key(0), TASK, rule, num_arms, progress=False)
         wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
