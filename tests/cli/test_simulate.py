@@ -84,6 +84,7 @@ def test_probabilities_print_below_the_least_float(mantissa, power, text):
         ("1 0 --budget 2.5", "whole numbers"),
         ("1 0 --budget 1e10", "2,000,000,000"),
         ("1 0 --budget 9 --runs 1e12", "--runs must be"),
+        ("1 0 --budget 9 --runs 50 --method adaptive", "at least 10,000"),
         ("1 0 --budget 9 --algorithm best", "is not one of"),
         ("1 0 --budget 9 --algorithm ucb_e", "ucb_e:EXPLORATION"),
         ("1 0 --budget 9 --algorithm uniform:2", "takes no value"),

@@ -35,9 +35,10 @@ def adapt(
     arguments = jax.tree.map(_detached, arguments)
     search_key, key = jax.random.split(key)
     eager = is_eager((key, arguments, counted, wanted))
-    paths, costs = cheapest_paths(search_key, arguments, effort.searched)
     *batch, active = _flatten(arguments, counted, wanted)
-    batch += [paths, costs]
+    if not active.size or (eager and not np.any(active)):
+        return counted
+    batch += cheapest_paths(search_key, arguments, effort.searched)
 
     def one(row: Any, report: Callable[[float], None] | None = None) -> ErrorEstimate:
         instance, counted, paths, costs = row
