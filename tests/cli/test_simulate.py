@@ -40,6 +40,7 @@ def test_several_algorithms_and_budgets(command):
         assert counted["difficulty_ratio"] == pytest.approx(16 / 32 / -math.log(counted["error"]))
         assert counted["mean_counts"] == [8, 8]
         assert not unseen["reliable"]
+        assert unseen["upper_bound"] and not (counted["upper_bound"] or counted["confirmed"])
     assert command(line)[1] == out != command(line + " --seed 1")[1]
 
 
@@ -83,6 +84,7 @@ def test_probabilities_print_below_the_least_float(mantissa, power, text):
         ("1 0 --budget 2.5", "whole numbers"),
         ("1 0 --budget 1e10", "2,000,000,000"),
         ("1 0 --budget 9 --runs 1e12", "--runs must be"),
+        ("1 0 --budget 9 --runs 50 --method adaptive", "at least 10,000"),
         ("1 0 --budget 9 --algorithm best", "is not one of"),
         ("1 0 --budget 9 --algorithm ucb_e", "ucb_e:EXPLORATION"),
         ("1 0 --budget 9 --algorithm uniform:2", "takes no value"),

@@ -73,7 +73,7 @@ class RankShares(Algorithm):
 
     def check(self, task: Task, mask: np.ndarray | None, num_arms: int) -> None:
         super().check(task, mask, num_arms)
-        most = num_arms if mask is None else int(mask.sum(axis=-1).max(initial=0))
+        most = 0 if mask is None else int(mask.sum(axis=-1).max(initial=0))
         if self.num_batches is not None and self.num_batches < most - 1:
             raise ValueError(
                 f"num_batches must be at least {most - 1} for {most} arms, one for each share that "
@@ -86,7 +86,8 @@ class RankShares(Algorithm):
                 "needs one entry a rank"
             )
         # In a batch, one bad row gets a status instead.
-        if shares.ndim == 1 and not isinstance(shares, jax.core.Tracer) and not _fall(shares):
+        single = shares.ndim == 1 and not isinstance(shares, jax.core.Tracer)
+        if single and not _fall(np.asarray(shares), np.arange(num_arms) < most):
             raise ValueError(
                 f"shares must be positive, must not rise from the best rank to the worst, and must "
                 f"sum to 1; got {shares}"
@@ -98,7 +99,9 @@ class RankShares(Algorithm):
         return np.asarray(_quotas(minimax_shares(num_arms), np.ones(num_arms, bool), budget))
 
     def is_valid(self, problem: Problem) -> Array:
-        return jnp.asarray(isinstance(self.shares, str) or _fall(self.shares))
+        used = jnp.arange(problem.mask.size) < problem.num_arms
+        valid = jnp.asarray(isinstance(self.shares, str) or _fall(self.shares, used))
+        return valid & (self.num_batches is None or self.num_batches >= problem.num_arms - 1)
 
     def num_steps(self, problem: Problem) -> Array | None:
         return None if self.num_batches is None else jnp.int32(self.num_batches)
@@ -139,8 +142,9 @@ class RankShares(Algorithm):
         return jnp.where(lead < 0, lead / standing, lead)
 
 
-def _fall(shares: Any) -> Any:
-    return (as_proportions(shares) > 0).all() & (shares[1:] <= shares[:-1]).all()
+def _fall(shares: Any, used: Any) -> Any:
+    positive = as_proportions(shares) > 0
+    return (positive | ~used).all() & ((shares[1:] <= shares[:-1]) | ~used[1:]).all()
 
 
 def _quotas(shares: Any, real: Any, budget: Any) -> Any:

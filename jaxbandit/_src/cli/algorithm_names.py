@@ -35,7 +35,7 @@ _KINDS = {
     "continuous_rejects": _Kind(algorithms.ContinuousRejects, "VARIANT"),
     "ucb_e": _Kind(algorithms.UCBE, "EXPLORATION", needs_value=True),
     "apt": _Kind(algorithms.APT, "EPSILON"),
-    "least_sum": _Kind(algorithms.LeastSum),
+    "least_sum": _Kind(algorithms.LeastSum, "POWER"),
     "track_and_stop": _Kind(algorithms.TrackAndStop, "DELTA", True, _THRESHOLDS),
     "top_two": _Kind(algorithms.TopTwo, "DELTA", True, _THRESHOLDS | _LEADERS | {"BETA": "beta"}),
     "lucb": _Kind(algorithms.LUCB, "DELTA", True, _THRESHOLDS),

@@ -24,7 +24,7 @@ from jaxbandit._src.errors.paths.batched_boundary import has_smooth_paths
 from jaxbandit._src.errors.paths.genome import Arena
 from jaxbandit._src.errors.paths.reward_path import RewardPath
 from jaxbandit._src.errors.paths.witness import Witness, witness_of_batches
-from jaxbandit._src.errors.rates.asymptotic import check_rate
+from jaxbandit._src.errors.rates.asymptotic import has_rate
 from jaxbandit._src.execution.cores import is_eager
 from jaxbandit._src.experiment.problems import check_algorithm
 from jaxbandit._src.experiment.step import raise_if_illegal
@@ -124,20 +124,12 @@ def find_worst_case(
         )
     if method == "black_box" or isinstance(task, Linear):
         return _by_evolution(key, task, algorithm, ends, like, effort)
-    if _has_rate(task, algorithm, like.size):
+    if has_rate(task, algorithm, like.size):
         means, ratios = ascend_known_rate(key, task, algorithm, ends, like.size, *effort[1:3])
         winner = _winner(ratios)
         return WorstCase(ratios[winner], means[winner], ratios)
     search = _by_gradient if has_smooth_paths(task, algorithm) else _by_evolution
     return search(key, task, algorithm, ends, like, effort)
-
-
-def _has_rate(task: Task, algorithm: Algorithm, num_arms: int) -> bool:
-    try:
-        check_rate(task, algorithm, num_arms)
-    except ValueError:
-        return False
-    return True
 
 
 def _winner(ratios: Array) -> Array:

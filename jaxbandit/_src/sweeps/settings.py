@@ -29,16 +29,16 @@ def describe(name: str, value: Any, like: jax.ShapeDtypeStruct) -> Settings:
             inner = field.name if name == "job" else f"{name}.{field.name}"
             settings |= describe(inner, getattr(value, field.name), like)
         return settings
-    if isinstance(value, dict | list | tuple) and not _is_array(value):
-        leaves = jax.tree.leaves_with_path(value)
-        parts = (describe(name + jax.tree_util.keystr(at), leaf, like) for at, leaf in leaves)
-        return {inner: setting for part in parts for inner, setting in part.items()}
     if value is None or isinstance(value, str):
         return {name: value}
     if isinstance(value, optax.GradientTransformation):
         return {name: program_digest(lambda x: value.update(x, value.init(x), x), like)}
     if callable(value):
         return {name: program_digest(value, like)}
+    if isinstance(value, dict | list | tuple) and not _is_array(value):
+        leaves = jax.tree.leaves_with_path(value)
+        parts = (describe(name + jax.tree_util.keystr(at), leaf, like) for at, leaf in leaves)
+        return {inner: setting for part in parts for inner, setting in part.items()}
     if isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
         return {name: f"{jax.random.key_impl(value)} {jax.random.key_data(value).tolist()}"}
     array = np.asarray(value)

@@ -16,7 +16,8 @@ from jaxbandit._src.core.progress import Watch, long_search
 from jaxbandit._src.core.pytree import static_field, with_fields
 from jaxbandit._src.core.results import Result
 from jaxbandit._src.core.validation import check_count
-from jaxbandit._src.design.training.adversary import NUM_STARTS
+from jaxbandit._src.design.training.adversary import NUM_STARTS, make_arena
+from jaxbandit._src.design.training.attacks import check_size
 from jaxbandit._src.design.training.mean_error import MeanError
 from jaxbandit._src.design.training.objective import Objective
 from jaxbandit._src.design.training.worst_ratio import WorstRatio
@@ -92,8 +93,8 @@ def train(
         budget: the pulls of a run on them.
         mask: `(..., K)`, true for those of their arms that exist.
         mean_range: where the worst ratio is searched, as in `find_worst_case`.
-        optimizer: any of optax's. By default Adam, at a rate of 0.03 that falls to 0. The loss is
-            the logarithm of the ratio or of the error.
+        optimizer: any of optax's that needs only gradients. By default Adam, at a rate of 0.03
+            that falls to 0. The loss is the logarithm of the ratio or of the error.
         num_steps: the optimizer's steps.
         num_starts: the instances and paths that attack the rule at a time.
         num_runs: at a budget, the weighted runs of each instance in a step.
@@ -115,6 +116,7 @@ def train(
     )
     num_steps = check_count("num_steps", num_steps)
     ratio = WorstRatio(task, ends, int(count), check_count("num_starts", num_starts, _MOST_STARTS))
+    check_size(make_arena(task, rule, ends, int(count)), int(count), int(num_starts))
     objective: Objective = ratio
     if arguments:
         if replaces_its_sampler(task.family) or 0 in arguments.shape:
@@ -127,21 +129,21 @@ def train(
     reviewed: list[tuple[float, Batched]] = []
     with long_search("Training", shown=progress) as watch:
         _descend(steps_key, objective, rule, optimizer, num_steps, reviewed, watch)
-    loss, rule = _best(final_key, objective, reviewed)
-    worst, where = ratio.worst(final_key, rule)
-    history = np.array([loss for loss, _ in reviewed], ends.dtype)
-    if arguments:
-        log_error = jnp.asarray(loss, arguments.means.dtype)
-        return Training(
-            rule,
-            jnp.asarray(worst),
-            jnp.asarray(where),
-            jnp.asarray(history),
-            log_error,
-            watch.interrupted,
-        )
+    (loss, rule), interrupted = min(reviewed, key=lambda review: review[0]), watch.interrupted
+    worst: Any = math.nan
+    where: Any = np.full(int(count), np.nan, ends.dtype)
+    with long_search("Measuring the trained rule", shown=progress) as watch:
+        watch.report(0, objective.describe(loss))
+        loss, rule = _best(final_key, objective, reviewed)
+        worst, where = ratio.worst(final_key, rule)
+    losses = jnp.asarray([loss for loss, _ in reviewed], ends.dtype)
     return Training(
-        rule, jnp.asarray(worst), jnp.asarray(where), jnp.exp(history), None, watch.interrupted
+        rule,
+        jnp.asarray(worst),
+        jnp.asarray(where),
+        losses if arguments else jnp.exp(losses),
+        jnp.asarray(loss, arguments.means.dtype) if arguments else None,
+        interrupted or watch.interrupted,
     )
 
 

@@ -51,7 +51,15 @@ def check_search(
 def _default_range(family: Family, centre: np.ndarray) -> tuple[float, float]:
     if math.isfinite(family.upper) and math.isfinite(family.lower):
         margin = (family.upper - family.lower) / 100
-        return family.lower + margin, family.upper - margin
-    if math.isfinite(family.lower):
-        return family.lower + 0.1, family.lower + 10
-    return centre.min() - 1, centre.max() + 1
+        low, high = family.lower + margin, family.upper - margin
+    elif math.isfinite(family.lower):
+        low, high = family.lower + 0.1, family.lower + 10
+    else:
+        return centre.min() - 1, centre.max() + 1
+    # A threshold outside the usual range gets room beyond it.
+    least, most = centre.min(), centre.max()
+    if family.lower < least <= low:
+        low = (family.lower + least) / 2
+    if high <= most < family.upper:
+        high = min((most + family.upper) / 2, 2 * most - family.lower)
+    return low, high

@@ -35,9 +35,10 @@ def adapt(
     arguments = jax.tree.map(_detached, arguments)
     search_key, key = jax.random.split(key)
     eager = is_eager((key, arguments, counted, wanted))
-    paths, costs = cheapest_paths(search_key, arguments, effort.searched)
     *batch, active = _flatten(arguments, counted, wanted)
-    batch += [paths, costs]
+    if not active.size or (eager and not np.any(active)):
+        return counted
+    batch += cheapest_paths(search_key, arguments, effort.searched)
 
     def one(row: Any, report: Callable[[float], None] | None = None) -> ErrorEstimate:
         instance, counted, paths, costs = row
@@ -48,16 +49,16 @@ def adapt(
         rows = lax.map(lambda x: lax.cond(x[0], one, lambda row: row[1], x[1]), (active, batch))
         return unflatten(rows, arguments.shape)
 
-    def report_part(share: float) -> None:
+    def report_part(runs: float) -> None:
         if report:
-            report(share / np.count_nonzero(active))
+            report(runs / effort.followed / int(np.count_nonzero(active)))
 
     batch, results = jax.device_get(batch), jax.tree.map(np.array, batch[1])
     for index in np.flatnonzero(active):
         result = one(jax.tree.map(lambda leaf, at=index: leaf[at], batch), report and report_part)
         for whole, part in zip(jax.tree.leaves(results), jax.tree.leaves(result), strict=True):
             whole[index] = part
-    return jax.device_put(unflatten(results, arguments.shape))  # type: ignore[no-any-return]
+    return jax.device_put(unflatten(results, arguments.shape))
 
 
 def _detached(leaf: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxbandit._src.errors.adaptive.tables import Layout, Tables, run_on
 from jaxbandit._src.errors.importance.weights import Tilt, tilt_between
@@ -13,6 +13,7 @@ from jaxbandit._src.errors.paths.reward_path import RewardPath
 from jaxbandit._src.experiment.step import Progress, Request
 from jaxbandit._src.families.family import dispersions
 from jaxbandit._src.families.rewards import can_draw
+from jaxbandit._src.numerics.elementary import dot
 from jaxbandit._src.numerics.streams import Stream
 from jaxbandit._src.oracle.allocation_game import make_game
 from jaxbandit._src.simulation.arguments import Instance
@@ -51,7 +52,7 @@ class Laws(NamedTuple):
     def log_ratios(self, instance: Instance, tables: Tables) -> Array:
         """log(each law's / the true likelihood) of what R runs saw, `(J, R)`."""
         counts, surplus = (x.reshape(-1, x.shape[-1]) for x in tables.by_visit(instance))
-        return _product(self.tilt.slope, surplus) - _product(self.tilt.price, counts)
+        return dot(self.tilt.slope, surplus) - dot(self.tilt.price, counts)
 
 
 class Ties(NamedTuple):
@@ -61,7 +62,7 @@ class Ties(NamedTuple):
     exist: Array
 
     def level_with_all(self, means: Array) -> Array:
-        """All arms where the cheapest tie takes one. Errors that need many arms are common there."""
+        """All arms where the cheapest tie takes one: errors that need many are common there."""
         return jnp.full_like(means, self.means[0, jnp.argmax(jnp.abs(self.means[0] - means))])
 
 
@@ -119,16 +120,16 @@ def _levels_by_visit(
 
 
 def fitted_levels(instance: Instance, layout: Layout, tables: Tables, members: Array) -> Array:
-    """The laws that pay what R tables pay on average, weighted by each row of `members` `(N, R)`."""
+    """The laws that pay what R tables pay on average, for each row of weights `(N, R)`."""
     bins = np.floor(np.log1p(np.arange(layout.visits) * (_BIN_GROWTH - 1)) / np.log(_BIN_GROWTH))
     bins = np.unique(bins if layout.visits > 32 else range(layout.visits), return_inverse=True)[1]
     counts, surplus = (
-        jax.ops.segment_sum(_product(part, members.T).swapaxes(0, 1), bins, bins[-1] + 1)[bins].T
+        jax.ops.segment_sum(dot(part, members.T).swapaxes(0, 1), bins, bins[-1] + 1)[bins].T
         for part in tables.by_visit(instance)
     )
     size = jnp.maximum(members.sum(axis=1), 1)[:, None, None]
     shifts = surplus / (counts + _PRIOR_TABLES * jnp.maximum(counts / size, 1))
-    return instance.means[:, None] + shifts  # type: ignore[no-any-return]
+    return instance.means[:, None] + shifts
 
 
 def _inside(instance: Instance, levels: Array, pulls: Array) -> Array:
@@ -145,7 +146,3 @@ def _inside(instance: Instance, levels: Array, pulls: Array) -> Array:
 
 def _last(flags: Array, axis: int) -> Array:
     return flags.shape[axis] - 1 - jnp.argmax(jnp.flip(flags, axis), axis=axis)
-
-
-def _product(left: Array, right: Array) -> Array:
-    return jnp.matmul(left, right, precision=lax.Precision.HIGHEST)

@@ -87,7 +87,10 @@ def follow(contest: Contest, piece: Array, variables: Array) -> Path:
     boundary = boundary_of(task, means, mask, piece)
     scales = boundary.depth(variances) * jnp.sqrt(variances)
     rows = variables[1:].reshape(-1, means.size + 1)
-    early = _chart(family, means, scales, jnp.where(mask, rows[:, :-1], 0))
+    # A far move is cheap in a small batch, so the starts must reach further there.
+    sizes = sizes_of(contest.rule, means.dtype)
+    reach = lax.rsqrt(jnp.minimum(sizes.size * sizes[:-1, None], 1))
+    early = _chart(family, means, scales, jnp.where(mask, reach * rows[:, :-1], 0))
     boundary = boundary._replace(distance=boundary.distance + variables[0] * boundary.slide)
     pinches = jnp.sin(rows[:, -1]) ** 2 * (1 - by_precision(means, *_TIGHTEST_PINCH))
 
@@ -114,8 +117,9 @@ def follow(contest: Contest, piece: Array, variables: Array) -> Path:
     cost = jnp.sum(prices) + jnp.sum(multipliers * (missing - give * multipliers / 2))
 
     # Shares that are not valid end the path there, so that the search finds the fault. Exact ties
-    # are let off: a rule that divides by the spread meets them with probability 0.
-    tied = jnp.any(jnp.ptp(jnp.where(mask, means + seen, (means + seen)[:, [0]]), axis=1) == 0)
+    # are let off: a search converges to them, but continuous rewards never meet them.
+    shown, pairs = (means + seen)[:-1], jnp.triu(mask[:, None] & mask, 1)
+    tied = jnp.any(pairs & (shown[:, :, None] == shown[:, None]))
     broken = jnp.where(tied, jnp.inf, jnp.nansum(lax.stop_gradient(prices)))
     cost = jnp.where(jnp.isnan(pulls).any(), broken, cost)
     if law.of(family) is not Gaussian:

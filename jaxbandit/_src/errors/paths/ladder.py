@@ -144,14 +144,14 @@ def climb(
     assert highest is not None
     stage, islands = highest
     climbed = None if interrupted or budget is not None else scores[2:]
-    limits, settled = _limits(islands.scores, climbed)
+    limits, settled = _limits(islands.scores, climbed, slow)
     found = witnesses_of(stage.arenas, islands)
     illegal = islands.illegal.any(axis=1)
     return Found(limits, settled, found, illegal, stage.arenas, stage.budget, interrupted)
 
 
 @jax.jit
-def _limits(highest: Array, climbed: list[Array] | None) -> tuple[Array, Array]:
+def _limits(highest: Array, climbed: list[Array] | None, slow: bool = True) -> tuple[Array, Array]:
     """Richardson's extrapolation of each island's best scores, and whether it is credible."""
     last = highest.min(axis=-1)
     if climbed is None:
@@ -161,7 +161,8 @@ def _limits(highest: Array, climbed: list[Array] | None) -> tuple[Array, Array]:
     early, late = first - middle, middle - last
     # What is left to fall lies between late / 3, for 1 / T alone, and late, for 1 / sqrt(T) alone.
     left = jnp.where(late > 0, jnp.clip((5 * late - early) / 3, 0, late), late / 3)
-    limit = last - left
+    # At large budgets nothing is left to fall, and the differences are those of the search itself.
+    limit = last - jnp.where(slow, left, 0)
     settled = (limit * _MOST_EXTRAPOLATED > last) & (limit < last * _MOST_EXTRAPOLATED)
     settled &= middle < last * _MOST_EXTRAPOLATED**2
     return jnp.where(settled, limit, last), settled

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxbandit._src.algorithms.algorithm import Algorithm, Problem
@@ -46,26 +47,31 @@ class Replayed(NamedTuple):
 def count_steps(arguments: Arguments) -> int | None:
     """The most steps of a run, or None if the algorithm goes on until its budget is spent.
 
-    If that depends on traced numbers, it is taken to be about one an arm.
+    Traced parameters are tried as ones. The count may depend on them, so it is then at least K.
     """
     task, means, mask, algorithm, plans = arguments
     if keeps(type(algorithm), Algorithm, ["num_steps"]):
         return None
+    guessed, num_arms = is_traced((task, algorithm, mask, plans)), means.shape[-1]
+    inputs = jax.tree.map(
+        lambda leaf: np.ones(leaf.shape, leaf.dtype) if is_traced(leaf) else leaf,
+        (task, algorithm, mask, plans),
+    )
     with jax.ensure_compile_time_eval():
-        steps = _most_steps(task, algorithm, mask, plans, arguments.shape, means.shape[-1])
-    if steps is None:
-        return None
-    return max(means.shape[-1], 4) if is_traced(steps) else max(int(steps), 1)
+        steps = _most_steps(*inputs, guessed, arguments.shape, num_arms)
+    return None if steps is None else max(int(steps), max(num_arms, 4) if guessed else 1)
 
 
-@functools.partial(jax.jit, static_argnums=(4, 5))
-def _most_steps(task: Any, algorithm: Any, mask: Any, plans: Any, shape: Any, num_arms: int) -> Any:
+@functools.partial(jax.jit, static_argnums=(5, 6))
+def _most_steps(
+    task: Any, algorithm: Any, mask: Any, plans: Any, guessed: Any, shape: Any, num_arms: int
+) -> Any:
     mask = flatten_array(True if mask is None else mask, shape, num_arms)
 
     def steps(task: Any, algorithm: Algorithm, mask: Array) -> Array | None:
         problem, valid = plans.problem(task, mask, algorithm)
         count = algorithm.num_steps(problem)
-        return None if count is None else jnp.where(valid, count, 0)
+        return None if count is None else jnp.where(valid | guessed, count, 0)
 
     nodes = (flatten_parameters(node, shape, mask, num_arms) for node in (task, algorithm))
     return jax.tree.map(lambda each: each.max(initial=0), jax.vmap(steps)(*nodes, mask))

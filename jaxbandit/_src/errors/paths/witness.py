@@ -11,7 +11,7 @@ from jaxbandit._src.errors.paths.evolution import judge_islands
 from jaxbandit._src.errors.paths.genome import Arena, Genome
 from jaxbandit._src.errors.paths.replay import Replayed, Replayer, has_whole_sums
 from jaxbandit._src.errors.paths.reward_path import RewardPath
-from jaxbandit._src.numerics.elementary import by_precision
+from jaxbandit._src.numerics.elementary import by_precision, epsilon
 from jaxbandit._src.numerics.rough_draws import Draws
 
 #: The shares by which a path is pushed further. The last is for one that errs only as it is.
@@ -45,6 +45,11 @@ def witnesses(arena: Arena, genomes: Genome, fixed: Any) -> Witness:
     scales = np.repeat(1 + np.array(_FURTHER), _SHAKES).astype(dtype)[:, None, None]
     shaken = (np.arange(size) % _SHAKES > 0)[:, None, None]
     reach = by_precision(dtype, 3e-5, 1e-7) * jnp.abs(copies.pushes).max((2, 3), keepdims=True)
+    # A shake must not fall below the spacing of floats at the means.
+    means, difficulties = arena.ground.locate(genomes.place, fixed)
+    pulls = (arena.problem.budget / arena.problem.num_arms).astype(dtype)
+    grain = 4 * epsilon(dtype) * jnp.abs(means) * jnp.sqrt(pulls) / arena.units(means, difficulties)
+    reach = jnp.fmax(reach, grain[:, None, None])
     shakes = jnp.where(shaken, reach * Draws(arena.key, dtype).normal(*copies.pushes.shape), 0)
     judged = judge_islands(arena, copies._replace(pushes=copies.pushes * scales + shakes), fixed)
 
@@ -63,7 +68,9 @@ def witness_of_batches(arena: Arena, means: Array, levels: Array) -> Witness:
     family, further = arena.problem.task.family, np.array(_FURTHER[1:], means.dtype)
     last = np.arange(levels.shape[1])[:, None] == levels.shape[1] - 1
     scales = 1 + further[:, None, None, None] * np.stack([last, last | True])
-    levels = means + scales.reshape(-1, 1, len(last), 1) * (levels - means)
+    scales, shifts = scales.reshape(-1, 1, len(last), 1), levels - means
+    clear = (scales > 1) * 16 * epsilon(means) * jnp.abs(means) * jnp.sign(shifts)
+    levels = means + (scales * shifts + clear)
     levels = jnp.clip(levels, family.lower, family.upper).astype(means.dtype)
     levels = jnp.moveaxis(levels.reshape(-1, *levels.shape[2:]), 0, -1)
     columns = jnp.broadcast_to(means[:, None], levels.shape[1:])

@@ -1,0 +1,88 @@
+"""The worst case of algorithms that are treated as black boxes."""
+
+import jax
+import numpy as np
+import pytest
+from scipy import optimize
+
+import jaxbandit as jb
+from jaxbandit.bounds import load_certificate
+from scripts.benchmarks.error_paths import WithRecall
+from tests.errors.test_paths import KEY, TASK, Softmax, replayed
+
+SCHEDULE = (0.171573, 0.4142135)
+
+
+def worst_ratio_with_recall():
+    """The best arm is dropped first, and one rival stays above it for the second phase too."""
+    weights = np.array(SCHEDULE)
+
+    def ratio(gap):
+        gaps = np.array([gap, 1])
+        level = weights @ gaps / (SCHEDULE[0] + weights.sum())
+        rate = (SCHEDULE[0] * level**2 + weights @ (gaps - level) ** 2) / 2
+        oracle = optimize.minimize_scalar(
+            lambda u: 2 / u + np.sum(2 / (gaps**2 - u)), bounds=(1e-9, gaps.min() ** 2 - 1e-9)
+        )
+        return 1 / (rate * oracle.fun)
+
+    return -optimize.minimize_scalar(lambda gap: -ratio(gap), bounds=(0.8, 1.5)).fun
+
+
+def assert_witness(task, algorithm, worst):
+    x = replayed(task, algorithm, worst.path, worst.budget)
+    assert not task.is_correct(x.answer, worst.means, np.ones(worst.means.shape, bool))
+
+
+def test_a_batch_of_algorithms_is_refused():
+    with pytest.raises(ValueError, match=r"one algorithm.*batch axes \(2,\)"):
+        jb.find_worst_case(KEY, TASK, jb.UCBE([1.0, 2.0]), 3)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("algorithm", "known"),
+    [
+        (jb.Uniform(), 1.5),
+        (jb.SuccessiveRejects(), 4 / 3),
+        (WithRecall(SCHEDULE), worst_ratio_with_recall()),
+    ],
+)
+def test_known_worst_ratios_of_three_arms(algorithm, known):
+    worst = jb.find_worst_case(KEY, TASK, algorithm, 3, method="black_box")
+    assert abs(worst.ratio / known - 1) < 1e-3
+    assert worst.is_lower_estimate and worst.settled and not worst.exact
+    assert_witness(TASK, algorithm, worst)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("num_arms", [3, 5])
+def test_the_least_effort_still_reaches_the_certified_bound(num_arms):
+    options = {"method": "black_box", "num_starts": 1, "num_steps": 1}
+    worst = jb.find_worst_case(KEY, TASK, jb.SuccessiveRejects("minimax"), num_arms, **options)
+    assert worst.ratio >= 0.995 * load_certificate(f"gaussian-best-arm-{num_arms}")["bound"]
+    assert np.abs(worst.means).max() <= 1
+
+
+@pytest.mark.full
+def test_rounding_to_whole_rewards_is_not_taken_for_a_worst_case():
+    task, algorithm = jb.BestArm(jb.Bernoulli()), jb.SuccessiveRejects()
+    worst = jb.find_worst_case(KEY, task, algorithm, 3, method="black_box")
+    known = jb.find_worst_case(KEY, task, algorithm, 3)
+    assert known.exact and known.path is None
+    assert abs(worst.ratio / known.ratio - 1) < 0.02
+
+
+@pytest.mark.full
+def test_linear_arms_with_a_feature_each_are_ordinary_arms():
+    worst = jb.find_worst_case(KEY, jb.Linear(TASK, np.eye(3)), jb.Uniform(), 3)
+    assert abs(worst.ratio / 1.5 - 1) < 0.01
+
+
+@pytest.mark.full
+def test_a_smooth_rule_turns_static_as_the_gaps_shrink():
+    worst = jb.find_worst_case(KEY, TASK, Softmax(), 3)
+    assert abs(worst.ratio / 1.5 - 1) < 0.01 and not worst.exact
+    assert_witness(TASK, Softmax(), worst)
+    again = jb.find_error_path(jax.random.key(1), TASK, worst.means, Softmax())
+    assert abs(again.difficulty / jb.oracle(TASK, worst.means).difficulty / worst.ratio - 1) < 1e-3
