@@ -40,8 +40,8 @@ class RankShares(Algorithm):
             reads the first n and scales them up.
         num_batches: if given, at least K - 1. The arms are then ranked only so many times, and a
             run costs as many draws an arm, whatever the budget.
-        loyalty: from 0 to 1. With 0 the ranks are those of the means. Two poor arms of one mean then
-            trade ranks, and both draw the higher share. On three arms it changes nothing.
+        loyalty: from 0 to 1. With 0 the ranks are those of the means. Two poor arms of one mean
+            then trade ranks, and both draw the higher share. On three arms it changes nothing.
     """
 
     shares: Any = parameter(default="minimax", axes=("rank",))

@@ -56,7 +56,7 @@ def plot_bounds(
 
     ax = axes_or_new(ax)
     for index, (name, ratios) in enumerate((upper or {}).items()):
-        hollow = series_style(3 + index) | {"markerfacecolor": "none", "markersize": 7}
+        hollow: Any = series_style(3 + index) | {"markerfacecolor": "none", "markersize": 7}
         ax.plot(*zip(*sorted(ratios.items()), strict=True), label=plain(name), **hollow)
     ax.plot(sizes, [float(bounds[size]) for size in sizes], label=plain(label), **series_style(0))
     curves = zip(_published(arms, difficulty).items(), COLOURS[1:], ("--", "-."), strict=False)

@@ -52,7 +52,7 @@ def plot_error_path(
         pulls = (np.geomspace if logarithmic else np.linspace)(first, counts[arm], _POINTS)
         pulls = np.union1d(pulls, ends[ends[:, arm] >= first, arm])
         running = np.interp(pulls, ends[:, arm], paid[:, arm]) / pulls
-        style, name = series_style(arm), names[arm] if arm in named else None
+        style, name = series_style(int(arm)), names[arm] if arm in named else None
         ax.plot(pulls, running, markevery=[-1], label=name, gid="arm", **style)
         ax.hlines(means[arm], left, counts.max(), style["color"], "--", linewidth=0.8)
     ax.plot([], [], color=GREY, linestyle="--", linewidth=0.8, label="true mean")

@@ -59,7 +59,9 @@ class LinearMeans(Ground):
         features = self.task.features
         scales, thetas, logits = jnp.split(places, [1, 1 + features.shape[1]], axis=1)
         means = jnp.matmul(thetas, features.T, precision="highest")
-        reach = jnp.max(means / jnp.where(means > 0, *self.ends[::-1]), axis=1, keepdims=True)
+        reach = jnp.max(
+            means / jnp.where(means > 0, self.ends[1], self.ends[0]), axis=1, keepdims=True
+        )
         means *= jnp.exp(-_LINEAR_REACH * jnp.sin(scales / 4) ** 2) / reach
         weights = jax.nn.softmax(_LINEAR_REACH * jnp.sin(logits / _LINEAR_REACH))
         return means, static_difficulty(self.task, means, weights)

@@ -75,7 +75,7 @@ def search(
 
 def witnesses_of(arenas: Arena, islands: Islands) -> Witness:
     """One for each island, `(B, I, ...)`."""
-    return _by_groups(_witness_group, arenas, islands)  # type: ignore[no-any-return]
+    return _by_groups(_witness_group, arenas, islands)
 
 
 def arenas_of(key: Array, arguments: Arguments, steps: int | None) -> Arena:

@@ -94,7 +94,7 @@ def judge_islands(arena: Arena, genomes: Genome, fixed: Any) -> Judged:
     flat = jax.tree.map(lambda genes: genes.reshape(math.prod(shape), *genes.shape[2:]), genomes)
     judged = arena.judge(flat, jax.tree.map(lambda leaf: jnp.repeat(leaf, shape[1], 0), fixed))
     parts = jax.tree.map(lambda leaf: leaf.reshape(*shape, *leaf.shape[1:]), judged[:-1])
-    return Judged(*parts, judged.replayed)
+    return Judged._make((*parts, judged.replayed))
 
 
 def rescaled(key: Array, islands: Islands, factor: Array) -> Islands:

@@ -73,8 +73,8 @@ def _most_steps(
         count = algorithm.num_steps(problem)
         return None if count is None else jnp.where(valid | guessed, count, 0)
 
-    nodes = (flatten_parameters(node, shape, mask, num_arms) for node in (task, algorithm))
-    return jax.tree.map(lambda each: each.max(initial=0), jax.vmap(steps)(*nodes, mask))
+    task, algorithm = (flatten_parameters(x, shape, mask, num_arms) for x in (task, algorithm))
+    return jax.tree.map(lambda each: each.max(initial=0), jax.vmap(steps)(task, algorithm, mask))
 
 
 def has_whole_sums(family: Family, num_arms: int, dtype: Any) -> bool:
