@@ -5,7 +5,7 @@ import numpy as np
 
 import jaxbandit as jb
 
-KEY, RUNS = jax.random.key(0), 40_000
+KEY, RUNS = jax.random.key(0), 10_000
 #: Audibert, Bubeck and Munos (2010), and Table 1 of Khair and Komiyama.
 BEST_ARM = {
     "0.5, 0.4 x 19": (jb.Bernoulli(), [0.5] + [0.4] * 19, 2000),

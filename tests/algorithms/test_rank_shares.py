@@ -141,3 +141,16 @@ def test_poor_arms_of_one_mean_trade_ranks_only_without_loyalty():
     shares = jb.RankShares().shares_for(4)
     assert abs(leaders_pulls(0) / 400 - (1 - 2 * shares[2])) < 0.01
     assert abs(leaders_pulls(0.5) / 400 - 2 * shares[0]) < 0.01
+
+
+@pytest.mark.full
+def test_traced_masks_read_only_the_ranks_that_exist():
+    rule = jb.RankShares(jax.numpy.array([0.5, 0.5, 0.0]), num_batches=1)
+
+    @jax.jit
+    def statuses(mask):
+        return jb.simulate(
+            KEY, COINS, [0.5, 0.4, 0.3], rule, budget=20, num_runs=4, mask=mask
+        ).status
+
+    assert statuses(np.array([[1, 1, 0], [1, 1, 1]], bool)).tolist() == [0, jb.Status.INVALID_INPUT]

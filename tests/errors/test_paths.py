@@ -9,6 +9,7 @@ import pytest
 
 import jaxbandit as jb
 from jaxbandit._src.errors.paths import ladder
+from jaxbandit._src.errors.paths.replay import count_steps
 from jaxbandit.rates import RewardPath
 from scripts.benchmarks.error_paths import apt_difficulty
 from tests.experiment.test_static_proof import Futility
@@ -176,3 +177,43 @@ def test_the_gradient_and_the_evolution_agree_on_a_batched_rule():
     ends = [rate(2 + side * step, means + side * step * direction) for side in (-1, 1)]
     assert abs((in_rule + in_means @ direction) * 2 * step / (ends[1] - ends[0]) - 1) < 1e-4
     assert abs(in_rule * 2 * step / (rate(2 + step, means) - rate(2 - step, means)) - 1) < 1e-4
+
+
+@pytest.mark.full
+def test_a_short_search_of_few_steps_stays_a_lower_estimate():
+    means, rejects = np.random.default_rng(0).uniform(0, 1, (16, 4)), jb.SuccessiveRejects()
+    found = jb.find_error_path(KEY, TASK, means, rejects, num_starts=4, num_steps=10)
+    assert np.all(found.difficulty <= jb.asymptotic_difficulty(TASK, means, rejects) * (1 + 1e-4))
+
+
+@pytest.mark.full
+def test_witnesses_replay_in_float32_far_from_zero(x64_off):
+    means = (100 + np.random.default_rng(0).uniform(0, 0.3, (8, 3))).astype(np.float32)
+    found = jb.find_error_path(KEY, TASK, means, jb.SuccessiveRejects(), num_starts=4)
+    for row in range(len(means)):
+        assert_witness(TASK, jb.SuccessiveRejects(), jax.tree.map(lambda x, i=row: x[i], found))
+
+
+@pytest.mark.full
+def test_a_batched_rule_is_fooled_in_its_small_pilot():
+    class Pilot(jb.Batched):
+        def batch_sizes(self):
+            return jnp.array([0.002, 0.998])
+
+        def shares(self, batch, spent, means):
+            kept = means >= means.max() - 1
+            return kept / kept.sum()
+
+    found = jb.find_error_path(KEY, TASK, [0.1, 0.0], Pilot())
+    assert abs(found.difficulty / (8 / 0.002 / 1.1**2) - 1) < 0.01
+
+
+def test_a_traced_parameter_does_not_hide_the_number_of_steps():
+    class Slow(jb.UCBE):
+        def num_steps(self, problem):
+            return problem.budget
+
+    def steps(exploration):
+        assert count_steps(ladder.planned(TASK, np.ones(2), None, Slow(exploration), 1000)) == 1000
+
+    jax.eval_shape(steps, 1.0)

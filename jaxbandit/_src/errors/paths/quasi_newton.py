@@ -82,7 +82,8 @@ def descend(
         kept = either(better, reached, now[:4])
         wider = jnp.clip(2 * share * length, radius, _LARGEST_RADIUS)
         radius = jnp.where(trying, radius, jnp.where(better, wider, share * length / 2))
-        return now._make((*kept, jnp.where(learns, learnt, inverse))), radius, steps + 1
+        fields: Any = *kept, jnp.where(learns, learnt, inverse)
+        return Descent(*fields), radius, steps + 1
 
     def goes_on(carry: tuple[Descent, Array, Array]) -> Array:
         now, radius, steps = carry
