@@ -7,8 +7,8 @@ better arm k to a - g_k. Against weights w, its cost times its difficulty is
     (w_r a^2 + sum of w_k (g_k - a)^2) (1 + sum of 1 / (g_k^2 - 1)),
 
 where the scale is fixed by the oracle's balance, that the sum of 1 / (g_k^2 - 1)^2 be 1. The
-sampler levels this over r. With w_1 = w_2 = 1 the level is 2, and each w_r follows from those before
-it. So one sequence serves every K. Half its sum is the certified bound, up to K = 30.
+sampler levels this over r. With w_1 = w_2 = 1 the level is 2, and each w_r follows from those
+before it. So one sequence serves every K. Half its sum is the certified bound, up to K = 30.
 """
 
 import functools

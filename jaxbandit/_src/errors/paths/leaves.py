@@ -41,9 +41,10 @@ class Leaves(NamedTuple):
 
     def replaced(self, values: list[Array]) -> Any:
         """The tree with these in the place of the chosen leaves."""
-        (leaves, structure), rest = jax.tree.flatten(self.tree), iter(values)
+        leaves, rest = jax.tree.leaves(self.tree), iter(values)
         pairs = zip(leaves, self.chosen, strict=True)
-        return structure.unflatten(next(rest) if chosen else leaf for leaf, chosen in pairs)
+        leaves = [next(rest) if chosen else leaf for leaf, chosen in pairs]
+        return jax.tree.unflatten(jax.tree.structure(self.tree), leaves)
 
     def gradient(self, function: Callable[[Any], Array]) -> list[Array]:
         """That of a function of the tree."""

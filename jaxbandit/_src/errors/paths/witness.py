@@ -16,8 +16,9 @@ from jaxbandit._src.numerics.rough_draws import Draws
 
 #: The shares by which a path is pushed further. The last is for one that errs only as it is.
 _FURTHER = (1e-5, 1e-4, 5e-4, 2e-3, 0.01, 0.05, 0.3, 0.0)
-#: Each of those is replayed with this many small shakes, the first of them none.
-_SHAKES = 4
+#: Each of those is replayed as it is, and with three small shakes either way. A path on the edge
+#: then cannot err with all of them by luck.
+_SHAKES = 7
 
 
 class Witness(NamedTuple):
@@ -43,14 +44,16 @@ def witnesses(arena: Arena, genomes: Genome, fixed: Any) -> Witness:
     size = len(_FURTHER) * _SHAKES
     copies = jax.tree.map(lambda genes: jnp.repeat(genes[:, None], size, axis=1), genomes)
     scales = np.repeat(1 + np.array(_FURTHER), _SHAKES).astype(dtype)[:, None, None]
-    shaken = (np.arange(size) % _SHAKES > 0)[:, None, None]
     reach = by_precision(dtype, 3e-5, 1e-7) * jnp.abs(copies.pushes).max((2, 3), keepdims=True)
     # A shake must not fall below the spacing of floats at the means.
     means, difficulties = arena.ground.locate(genomes.place, fixed)
     pulls = (arena.problem.budget / arena.problem.num_arms).astype(dtype)
     grain = 4 * epsilon(dtype) * jnp.abs(means) * jnp.sqrt(pulls) / arena.units(means, difficulties)
     reach = jnp.fmax(reach, grain[:, None, None])
-    shakes = jnp.where(shaken, reach * Draws(arena.key, dtype).normal(*copies.pushes.shape), 0)
+    draws = Draws(arena.key, dtype).normal(_SHAKES // 2, *genomes.pushes.shape[1:])
+    shakes = reach * jnp.tile(
+        jnp.concatenate([0 * draws[:1], draws, -draws]), (len(_FURTHER), 1, 1)
+    )
     judged = judge_islands(arena, copies._replace(pushes=copies.pushes * scales + shakes), fixed)
 
     errs = jnp.isfinite(judged.scores).reshape(count, -1, _SHAKES)
