@@ -11,7 +11,7 @@ from jaxbandit._src.core.capabilities import centred
 from jaxbandit._src.core.pytree import static_field
 from jaxbandit._src.core.validation import is_traced
 from jaxbandit._src.execution.reductions import arm_min
-from jaxbandit._src.families.family import dispersions
+from jaxbandit._src.families.family import variances_of
 from jaxbandit._src.families.history import History
 from jaxbandit._src.numerics.choice import pick_any
 from jaxbandit._src.numerics.elementary import epsilon
@@ -51,7 +51,7 @@ class LeastSum(Algorithm):
         self, problem: Problem, state: Any, history: History, step: Array, random: Stream
     ) -> Array:
         family, threshold = problem.task.family, problem.task.threshold  # type: ignore[attr-defined]
-        variances = family.unit_variance(family.point(threshold)) * dispersions(family, threshold)
+        variances = variances_of(family, threshold)
         scales = jnp.sqrt(variances.min() / variances)[:, None]
         counts, level = history.counts.astype(threshold.dtype), threshold[:, None]
         surplus = history.excess.astype(counts.dtype) + counts * (history.origin - level)

@@ -307,6 +307,11 @@ def dispersions(family: Family, means: Array) -> Array:
     return jnp.broadcast_to(jnp.asarray(family.dispersion, means.dtype), means.shape)
 
 
+def variances_of(family: Family, means: Array) -> Array:
+    """That of one reward with each of the means `(..., K)`."""
+    return family.unit_variance(family.point(means)) * dispersions(family, means)
+
+
 def differs_only_in_dispersion(family: Family) -> bool:
     """Whether all arms have one unit divergence: no parameter by arm reaches its traced program."""
     if law.of(family):

@@ -17,7 +17,7 @@ from jaxbandit._src.errors.adaptive.tables import errs, run_on
 from jaxbandit._src.errors.paths.reward_path import RewardPath, paid_between
 from jaxbandit._src.execution.reductions import arm_sum
 from jaxbandit._src.experiment.step import Progress, Request
-from jaxbandit._src.families.family import dispersions
+from jaxbandit._src.families.family import variances_of
 from jaxbandit._src.families.rewards import empty_history
 from jaxbandit._src.numerics.streams import Stream
 from jaxbandit._src.simulation.arguments import Instance
@@ -66,7 +66,7 @@ def search_niches(
     key, instance, ties = shared
     problem, means = instance.problem, instance.means
     family, dtype, num_arms = problem.task.family, means.dtype, means.size
-    deviations = jnp.sqrt(family.unit_variance(family.point(means)) * dispersions(family, means))
+    deviations = jnp.sqrt(variances_of(family, means))
     ends = (jnp.asarray(end, dtype) for end in (family.lower, family.upper))
     low, high = (jnp.broadcast_to(end, means.shape)[:, None] for end in ends)
     longest = jnp.log(problem.budget.astype(dtype))

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbandit._src.algorithms.batched import Batched
-from jaxbandit._src.errors.paths.batched_boundary import boundary_of, variances_of
+from jaxbandit._src.errors.paths.batched_boundary import boundary_of
 from jaxbandit._src.errors.paths.batched_cost import Contest, Path, errs, follow
 from jaxbandit._src.errors.paths.batched_envelope import cost_of
 from jaxbandit._src.errors.paths.batched_starts import (
@@ -18,6 +18,7 @@ from jaxbandit._src.errors.paths.batched_starts import (
     random_paths,
 )
 from jaxbandit._src.errors.paths.quasi_newton import descend, either, over_searches
+from jaxbandit._src.families.family import variances_of
 from jaxbandit._src.numerics.elementary import tiny
 from jaxbandit._src.tasks.task import Task
 

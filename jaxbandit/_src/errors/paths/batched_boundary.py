@@ -8,7 +8,6 @@ from jax import Array, lax
 from jaxbandit._src.algorithms.algorithm import Algorithm
 from jaxbandit._src.algorithms.batched import Batched
 from jaxbandit._src.core.capabilities import Capability, keeps
-from jaxbandit._src.families.family import Family
 from jaxbandit._src.tasks.beats_control import BeatsControl
 from jaxbandit._src.tasks.best_arm import BestArm
 from jaxbandit._src.tasks.good_arm import GoodArm
@@ -61,11 +60,6 @@ def has_smooth_paths(task: Task, algorithm: Algorithm) -> bool:
 def boundary_of(task: Task, means: Array, mask: Array, piece: Array) -> Boundary:
     """The conditions of one of `task.pieces`."""
     return _boundaries.of(task)(task, means, mask, piece)
-
-
-def variances_of(family: Family, means: Array) -> Array:
-    """Those of one reward of each arm."""
-    return family.unit_variance(family.point(means)) * family.dispersion
 
 
 def _fixed(normal: Array, distance: Array) -> Boundary:

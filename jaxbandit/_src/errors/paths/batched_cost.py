@@ -14,8 +14,8 @@ from jax import Array, lax
 
 from jaxbandit._src.algorithms.batched import Batched, is_unrolled, num_batches, shares_of, sizes_of
 from jaxbandit._src.core.capabilities import law
-from jaxbandit._src.errors.paths.batched_boundary import Boundary, boundary_of, variances_of
-from jaxbandit._src.families.family import Family
+from jaxbandit._src.errors.paths.batched_boundary import Boundary, boundary_of
+from jaxbandit._src.families.family import Family, variances_of
 from jaxbandit._src.families.gaussian import Gaussian
 from jaxbandit._src.numerics.elementary import by_precision, epsilon
 from jaxbandit._src.numerics.roots import find_root

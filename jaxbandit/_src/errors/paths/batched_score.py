@@ -9,9 +9,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbandit._src.core.capabilities import law
-from jaxbandit._src.errors.paths.batched_boundary import variances_of
 from jaxbandit._src.errors.paths.batched_cost import Contest, divergences, pulls_after
-from jaxbandit._src.families.family import Family
+from jaxbandit._src.families.family import Family, variances_of
 from jaxbandit._src.families.gaussian import Gaussian
 
 

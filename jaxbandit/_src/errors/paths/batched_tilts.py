@@ -12,9 +12,8 @@ from jaxbandit._src.errors.importance.weights import (
     log_shares_of,
     tilt_between,
 )
-from jaxbandit._src.errors.paths.batched_boundary import variances_of
 from jaxbandit._src.errors.paths.batched_cost import Contest, Path
-from jaxbandit._src.families.family import dispersions
+from jaxbandit._src.families.family import dispersions, variances_of
 from jaxbandit._src.families.history import History
 from jaxbandit._src.families.rewards import can_draw
 from jaxbandit._src.numerics.elementary import dot

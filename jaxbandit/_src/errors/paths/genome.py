@@ -10,7 +10,7 @@ from jax import Array
 from jaxbandit._src.algorithms.algorithm import Algorithm, Problem
 from jaxbandit._src.core.pytree import Node, static_field
 from jaxbandit._src.errors.paths.replay import Replayed, Replayer, has_whole_sums
-from jaxbandit._src.families.family import dispersions
+from jaxbandit._src.families.family import variances_of
 from jaxbandit._src.numerics.elementary import epsilon
 
 #: The stretches of an arm's own pulls, where they are not the algorithm's steps.
@@ -111,18 +111,14 @@ class Arena(Node):
     def units(self, means: Array, difficulties: Array) -> Array:
         """How far a push of 1 moves a single pull, `(R, K)`."""
         nats = self.problem.budget.astype(means.dtype) / difficulties
-        return jnp.sqrt(2 * self._variances(means)) * jnp.sqrt(nats)[:, None]
+        return jnp.sqrt(2 * variances_of(self.problem.task.family, means)) * jnp.sqrt(nats)[:, None]
 
     def rounding(self, means: Array) -> Array:
         """About what it costs to move each arm's mean `(R, K)` by its rounding, in nats."""
         pulls = (self.problem.budget / self.problem.num_arms).astype(means.dtype)
         whole = has_whole_sums(self.problem.task.family, means.shape[-1], means.dtype)
         grain = 4 * epsilon(means) * jnp.abs(means) + (1 / pulls if whole else 0)
-        return pulls * grain / (2 * self._variances(means)) * grain
-
-    def _variances(self, means: Array) -> Array:
-        family = self.problem.task.family
-        return family.unit_variance(family.point(means)) * dispersions(family, means)
+        return pulls * grain / (2 * variances_of(self.problem.task.family, means)) * grain
 
     def judge(self, genomes: Genome, fixed: Any) -> Judged:
         """Replay R candidates, each with what is fixed on its island."""
