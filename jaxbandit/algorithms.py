@@ -6,6 +6,7 @@ from jaxbandit._src.algorithms.batched import Batched
 from jaxbandit._src.algorithms.continuous_rejects import ContinuousRejects
 from jaxbandit._src.algorithms.epsilon_greedy import EpsilonGreedy
 from jaxbandit._src.algorithms.evidence import evidence
+from jaxbandit._src.algorithms.index_rule import Arm, IndexRule
 from jaxbandit._src.algorithms.least_sum import LeastSum
 from jaxbandit._src.algorithms.linear_elimination import LinearElimination
 from jaxbandit._src.algorithms.lucb import LUCB
@@ -30,10 +31,12 @@ __all__ = [
     "UCB",
     "UCBE",
     "Algorithm",
+    "Arm",
     "Batched",
     "ContinuousRejects",
     "EpsilonGreedy",
     "History",
+    "IndexRule",
     "LeastSum",
     "LikelihoodRatio",
     "LinearElimination",

@@ -5,18 +5,16 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit._src.algorithms.algorithm import Algorithm, Problem, Range
+from jaxbandit._src.algorithms.algorithm import Range
+from jaxbandit._src.algorithms.index_rule import Arm, IndexRule
 from jaxbandit._src.core.capabilities import centred
 from jaxbandit._src.core.pytree import parameter
-from jaxbandit._src.families.history import History
-from jaxbandit._src.numerics.choice import pick_largest
-from jaxbandit._src.numerics.streams import Stream
 from jaxbandit._src.tasks.positivity import Positivity
 from jaxbandit._src.tasks.thresholding import Thresholding
 
 
 @centred.declare
-class APT(Algorithm):
+class APT(IndexRule):
     """Pull each arm once, and then the least sqrt(N_k) (|m_k - threshold| + epsilon).
 
     N_k is an arm's count and m_k its empirical mean. The answer is each arm's side, by a fair coin
@@ -29,21 +27,9 @@ class APT(Algorithm):
     epsilon: Any = parameter(default=0.0)
 
     name = "apt"
-    vectorised = True
     tasks = (Thresholding, Positivity)
     ranges = (Range("epsilon", 0),)
 
-    def select(
-        self, problem: Problem, state: Any, history: History, step: Array, random: Stream
-    ) -> Array:
-        threshold = problem.task.threshold[:, None]  # type: ignore[attr-defined]
-        counts = history.counts.astype(threshold.dtype)
-        surplus = history.excess.astype(counts.dtype) + counts * (history.origin - threshold)
-        return pick_largest(apt_score(surplus, counts, self.epsilon), problem.mask, random)
-
-
-def apt_score(surplus: Array, counts: Array, epsilon: Array) -> Array:
-    """Minus the square of APT's index, where `surplus` is sums - counts * threshold."""
-    # The square needs one rounded division, so equal indices such as 1/2 and 4/8 stay equal.
-    # An arm that was never pulled scores 1 / 0, and goes first.
-    return jnp.where(counts > 0, -((jnp.abs(surplus) + counts * epsilon) ** 2), 1) / counts
+    def index(self, arm: Arm) -> Array:
+        # The square needs one rounded division, so equal indices such as 1/2 and 4/8 stay equal.
+        return -((jnp.abs(arm.surplus) + arm.count * self.epsilon) ** 2) / arm.count

@@ -6,22 +6,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandit._src.algorithms.algorithm import Algorithm, Problem, Range
+from jaxbandit._src.algorithms.algorithm import Problem, Range
+from jaxbandit._src.algorithms.index_rule import Arm, IndexRule
 from jaxbandit._src.core.capabilities import centred
 from jaxbandit._src.core.pytree import static_field
 from jaxbandit._src.core.validation import is_traced
-from jaxbandit._src.execution.reductions import arm_min
 from jaxbandit._src.families.family import variances_of
-from jaxbandit._src.families.history import History
-from jaxbandit._src.numerics.choice import pick_any
 from jaxbandit._src.numerics.elementary import epsilon
-from jaxbandit._src.numerics.streams import Stream
 from jaxbandit._src.tasks.positivity import Positivity
 from jaxbandit._src.tasks.thresholding import Thresholding
 
 
 @centred.declare
-class LeastSum(Algorithm):
+class LeastSum(IndexRule):
     """Pull each arm once, and then the least |S_k - N_k threshold| / (sigma_k N_k^power).
 
     S_k is the sum of an arm's N_k rewards, and sigma_k the deviation that one reward would have at
@@ -37,7 +34,6 @@ class LeastSum(Algorithm):
     power: float = static_field(default=0.0)
 
     name = "least_sum"
-    vectorised = True
     tasks = (Thresholding, Positivity)
     ranges = (Range("power", 0, 0.5),)
 
@@ -47,22 +43,19 @@ class LeastSum(Algorithm):
         vars(self)["power"] = float(self.power)
         super().__post_init__()
 
-    def select(
-        self, problem: Problem, state: Any, history: History, step: Array, random: Stream
-    ) -> Array:
-        family, threshold = problem.task.family, problem.task.threshold  # type: ignore[attr-defined]
-        variances = variances_of(family, threshold)
-        scales = jnp.sqrt(variances.min() / variances)[:, None]
-        counts, level = history.counts.astype(threshold.dtype), threshold[:, None]
-        surplus = history.excess.astype(counts.dtype) + counts * (history.origin - level)
-        if self.power:
-            scales *= random.hold(1 / _raised(jnp.maximum(counts, 1), self.power))
-        distance = jnp.where(counts > 0, jnp.abs(surplus) * scales, -jnp.inf)
+    def constants(self, problem: Problem) -> Array:
+        """Each arm's 1 / sigma_k, over the largest of them."""
+        variances = variances_of(problem.task.family, problem.task.threshold)  # type: ignore[attr-defined]
+        return jnp.sqrt(variances.min() / variances)
+
+    def index(self, arm: Arm) -> Any:
+        scale = arm.constants * (1 / _raised(arm.count, self.power)) if self.power else arm.constants
+        distance = jnp.abs(arm.surplus) * scale
+        if not arm.discrete:
+            return -distance
         # 3 - 10 x 0.3 and 6 - 20 x 0.3 are equal, though floats round them apart.
-        blur = counts * (2 * epsilon(counts) * jnp.abs(level) * scales) if history.discrete else 0
-        real = problem.mask[:, None]
-        nearest = random.hold(arm_min(distance + blur, real))
-        return pick_any(real & ~(distance - blur > nearest), random)
+        blur = arm.count * (2 * epsilon(scale) * jnp.abs(arm.threshold) * scale)
+        return -(distance + blur), -(distance - blur)
 
 
 def _raised(counts: Array, power: float) -> Array:

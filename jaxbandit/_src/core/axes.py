@@ -79,6 +79,11 @@ def batch_shape(node: Node, means: Any, *others: Node, **per_arm_arrays: Any) ->
     return tuple(shape)
 
 
+def has_batch_axes(value: Any, axes: Axes, num_arms: int) -> bool:
+    """Whether a parameter has any axis before its named ones."""
+    return bool(_split(np.shape(value), axes, num_arms)[0])
+
+
 def flatten_parameters(node: N, shape: tuple[int, ...], mask: Array | None, num_arms: int) -> N:
     """Give every leaf one first axis of instances. See `flatten_with_axes`."""
     return map_parameters(

@@ -19,13 +19,14 @@ def trace_sources(function: Callable[..., Any], *arguments: Any) -> Callable[...
 
     def follow(*sources: Any) -> Any:
         given = jax.tree.leaves(jax.tree.broadcast(sources, arguments))
-        reached = _follow(program, given, frozenset().union(*given))
+        reached = follow_program(program, given, frozenset().union(*given))
         return jax.tree.unflatten(jax.tree.structure(outputs), reached)
 
     return follow
 
 
-def _follow(program: Any, given: list[Sources], everything: Sources) -> list[Sources]:
+def follow_program(program: Any, given: list[Sources], everything: Sources) -> list[Sources]:
+    """The sources that may reach each output of a closed jaxpr, `given` those of its inputs."""
     known = dict(zip(map(id, program.jaxpr.invars), given, strict=True))
 
     def sources_of(variables: Any) -> list[Sources]:
@@ -34,7 +35,7 @@ def _follow(program: Any, given: list[Sources], everything: Sources) -> list[Sou
     for equation in program.jaxpr.eqns:
         inputs, name = sources_of(equation.invars), equation.primitive.name
         if name == "jit":
-            outputs = _follow(equation.params["jaxpr"], inputs, everything)
+            outputs = follow_program(equation.params["jaxpr"], inputs, everything)
         else:
             opaque = equation.effects or "callback" in name
             outputs = [everything if opaque else frozenset().union(*inputs)] * len(equation.outvars)

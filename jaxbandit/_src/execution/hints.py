@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.custom_batching import custom_vmap
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -24,6 +25,17 @@ def computed_once(values: T, word: Array) -> T:
         return lax.cond(always, lambda: values, lambda: jax.tree.map(jnp.zeros_like, values))
 
     return lax.platform_dependent(values, cpu=through_branch, default=lax.optimization_barrier)
+
+
+@custom_vmap
+def largest_in_batch(count: Array) -> Array:
+    """A scalar; under `vmap` the largest of them, so that the lanes share a loop's counter."""
+    return count
+
+
+@largest_in_batch.def_vmap
+def _largest_of(_size: int, _batched: list[bool], counts: Array) -> tuple[Array, bool]:
+    return largest_in_batch(jnp.max(counts, initial=0)), False
 
 
 def unless_idle(busy: Array, function: Callable[[T], R], operands: T) -> R:

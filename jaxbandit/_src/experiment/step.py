@@ -195,7 +195,8 @@ def raise_if_illegal(illegal: Array) -> None:
     if np.any(illegal):
         raise SolveError(
             "the algorithm asked for pulls that were negative, of an arm that does not exist, or "
-            "over the budget. Have `select` keep to problem.mask and to problem.budget"
+            "over the budget, or an index was NaN. Have `select` keep to problem.mask and to "
+            "problem.budget"
         )
 
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbandit._src.execution.reductions import arm_max
+from jaxbandit._src.execution.rounding import correctly_rounded
 from jaxbandit._src.numerics.exact_counts import fraction_digits, split_product
 from jaxbandit._src.numerics.streams import Stream
 
@@ -50,9 +51,12 @@ class History(NamedTuple):
         `means` rounds to the spacing of floats, which is coarse far from 0. That number is the
         largest origin of the arms `among`.
         """
+        return self.means_above(arm_max(self.origin, among))
+
+    def means_above(self, leader: Array) -> Array:
+        """`gaps`, given the largest origin. Elementwise."""
         if self.discrete:
             return self.means
-        leader = arm_max(self.origin, among)
         return jnp.where(self.counts > 0, (self.origin - leader) + self._mean_excess, 0)
 
     def add(self, latest: "History") -> "History":
@@ -67,7 +71,8 @@ class History(NamedTuple):
     @property
     def _mean_excess(self) -> Array:
         dtype = self.origin.dtype
-        return self.excess.astype(dtype) / jnp.maximum(self.counts, 1).astype(dtype)
+        excess, counts = self.excess.astype(dtype), jnp.maximum(self.counts, 1).astype(dtype)
+        return correctly_rounded(lambda: excess / counts) if self.discrete else excess / counts
 
     def surplus(self, level: Array) -> Array:
         """sums - counts * level, without cancellation at any count."""

@@ -1,5 +1,6 @@
 """The sum of an arm's rewards, for each family. Arrays are `(K, R)`, or `(K, 1)` if runs agree."""
 
+import functools
 from typing import Any
 
 import jax
@@ -15,6 +16,7 @@ from jaxbandit._src.families.gaussian import Gaussian
 from jaxbandit._src.families.history import History
 from jaxbandit._src.families.poisson import Poisson
 from jaxbandit._src.numerics import continuous_draws, discrete_draws
+from jaxbandit._src.numerics.choice import own_value
 from jaxbandit._src.numerics.elementary import by_precision
 from jaxbandit._src.numerics.streams import Stream
 
@@ -22,14 +24,14 @@ from jaxbandit._src.numerics.streams import Stream
 POISSON_LIMITS = (2e9, 1e12)
 
 
-def _kind(family: Family) -> type[Family] | None:
+def sampler_of(family: Family) -> type[Family] | None:
     """The built-in family whose sampler serves, `Family` for one with its own, or None."""
     return Family if hasattr(family, "sample_sum") else sampler.of(family)
 
 
 def has_sampler(family: Family) -> bool:
     """Whether rewards can be drawn from this family."""
-    return _kind(family) is not None
+    return sampler_of(family) is not None
 
 
 def replaces_its_sampler(family: Family) -> bool:
@@ -42,13 +44,13 @@ def replaces_its_sampler(family: Family) -> bool:
 
 def can_draw(family: Family, means: Any, budget: Any) -> Any:
     """Whether the sum of a whole budget's rewards fits its type, for each of the means."""
-    limit = by_precision(means, *POISSON_LIMITS) if _kind(family) is Poisson else jnp.inf
+    limit = by_precision(means, *POISSON_LIMITS) if sampler_of(family) is Poisson else jnp.inf
     return ~(means * budget.astype(means.dtype) > limit)
 
 
 def no_pulls(family: Family, num_arms: int, num_runs: int, dtype: Any) -> History:
     """The history with which an algorithm starts. Its sums are integers for discrete arms."""
-    kind, origin = _kind(family), jnp.zeros((num_arms, 1), dtype)
+    kind, origin = sampler_of(family), jnp.zeros((num_arms, 1), dtype)
     if kind is Bernoulli:
         dtype = jnp.int32
     elif kind is Poisson:
@@ -64,7 +66,7 @@ def no_pulls(family: Family, num_arms: int, num_runs: int, dtype: Any) -> Histor
 
 def empty_history(family: Family, means: Array, num_runs: int) -> History:
     """What draws are measured from: the true means `(K,)`. Recentre it for a user's code."""
-    origin = means if _kind(family) in (Gaussian, Exponential) else jnp.zeros_like(means)
+    origin = means if sampler_of(family) in (Gaussian, Exponential) else jnp.zeros_like(means)
     return no_pulls(family, means.size, num_runs, means.dtype)._replace(origin=origin[:, None])
 
 
@@ -72,7 +74,7 @@ def draw_sums(
     family: Family, means: Array, pulls: Array, arms: Array, like: History, random: Stream
 ) -> History:
     """Pull `pulls` times where `arms` holds, with one draw an arm. `random` has a row an arm."""
-    kind, dtype = _kind(family), means.dtype
+    kind, dtype = sampler_of(family), means.dtype
     shared = pulls.shape[1:] == means.shape[1:] == (1,)
     counts = jnp.where(arms, pulls, 0)
     size = pulls.astype(dtype)
@@ -98,29 +100,26 @@ def draw_pull(
     family: Family, means: Array, arm: Array, pulled: Array, like: History, random: Stream
 ) -> History:
     """Pull one arm a run, `(R,)`, where its mask `pulled` holds, with one draw a run."""
-    kind, dtype = _kind(family), means.dtype
     counts = pulled.astype(jnp.int32)
-
-    def own(values: Array) -> Array:
-        if values.shape[1] == 1:
-            return jnp.take(values[:, 0], arm, mode="clip")
-        return jnp.take_along_axis(values, arm[None], axis=0, mode="clip")[0]
-
-    if kind is Bernoulli:
-        excess = discrete_draws.bernoulli(random, own(means))
-    elif kind is Gaussian:
-        deviation = own(jnp.sqrt(dispersions(family, means[:, 0]))[:, None])
-        excess = own(means - like.origin) + deviation * continuous_draws.normal(random, dtype)
-    elif kind is Exponential:
-        excess = own(means) * continuous_draws.exponential(random, dtype) - own(like.origin)
-    elif kind is Poisson:
-        once, rate = jnp.ones(arm.shape, jnp.int32), own(means)
-        excess = discrete_draws.poisson(
-            random, once, rate, rate > 0, like.excess.dtype, shared=False
-        )
-    else:
+    if sampler_of(family) is Family:
         excess = _own_sums(family, random, means, jnp.ones_like(counts))
+    else:
+        excess = draw_reward(family, means, arm, like, random)
     return History(counts, jnp.where(pulled, random.hold(excess), 0), like.origin)
+
+
+def draw_reward(family: Family, means: Array, arm: Array, like: History, random: Stream) -> Array:
+    """The excess `(R,)` of one reward of each run's `arm`, by a built-in sampler."""
+    kind, dtype, own = sampler_of(family), means.dtype, functools.partial(own_value, arm=arm)
+    if kind is Bernoulli:
+        return discrete_draws.bernoulli(random, own(means))
+    if kind is Gaussian:
+        deviation = own(jnp.sqrt(dispersions(family, means[:, 0])))
+        return own(means - like.origin) + deviation * continuous_draws.normal(random, dtype)
+    if kind is Exponential:
+        return own(means) * continuous_draws.exponential(random, dtype) - own(like.origin)
+    once, rate = jnp.ones(arm.shape, jnp.int32), own(means)
+    return discrete_draws.poisson(random, once, rate, rate > 0, like.excess.dtype, shared=False)
 
 
 def _own_sums(family: Family, random: Stream, means: Array, counts: Array) -> Array:

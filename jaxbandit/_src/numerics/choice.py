@@ -24,6 +24,19 @@ def one_hot(arm: Array, num_arms: int) -> Array:
     return lax.broadcasted_iota(jnp.int32, (num_arms, *arm.shape), 0) == arm
 
 
+def own_value(values: Array, arm: Array) -> Array:
+    """Each run's value `(R,)` for its `arm`, from `(K,)`, `(K, 1)` or `(K, R)`."""
+    if len(values) > MOST_ARMS_UNROLLED:
+        if values.size == len(values):
+            return jnp.take(values.ravel(), arm, mode="clip")
+        return jnp.take_along_axis(values, arm[None], axis=0, mode="clip")[0]
+    # Selections vectorise, and a kernel's registers cannot be indexed.
+    own = jnp.broadcast_to(lax.index_in_dim(values, 0, keepdims=False), arm.shape)
+    for k in range(1, len(values)):
+        own = jnp.where(arm == k, lax.index_in_dim(values, k, keepdims=False), own)
+    return own
+
+
 def pick_any(candidates: Array, random: Stream) -> Array:
     """The index of a candidate drawn uniformly."""
     marks = candidates.astype(jnp.int32)

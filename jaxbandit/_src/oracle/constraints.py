@@ -14,7 +14,7 @@ from jaxbandit._src.numerics.elementary import epsilon
 from jaxbandit._src.oracle.request import Request
 
 #: Floors may sum to 1 and so many units of rounding.
-_ROUNDING = 8
+FLOOR_ROUNDING = 8
 
 
 def checked_min_weight(min_weight: Any, means: Any, mask: Any) -> Any:
@@ -59,7 +59,7 @@ def check_constraints(request: Request) -> None:
         floors = np.asarray(floors)
         require("floors", floors, floors >= 0, "at least 0")
         least = np.maximum(floors, 0 if min_weight is None else np.asarray(min_weight))
-        if (total := np.sum(np.where(real, least, 0))) > 1 + _ROUNDING * epsilon(means.dtype):
+        if (total := np.sum(np.where(real, least, 0))) > 1 + FLOOR_ROUNDING * epsilon(means.dtype):
             raise ValueError(
                 f"floors are shares of the whole and may sum to at most 1, but they sum to {total}"
             )
@@ -77,7 +77,7 @@ def flat_constraints(request: Request, mask: Array) -> tuple[Array | None, Array
         valid &= least[:, 0] >= 0
         floors = least if floors is None else jnp.where(floors > least, floors, least)
     if floors is not None:
-        valid &= jnp.sum(floors, axis=-1, where=mask) <= 1 + _ROUNDING * epsilon(floors)
+        valid &= jnp.sum(floors, axis=-1, where=mask) <= 1 + FLOOR_ROUNDING * epsilon(floors)
     if request.costs is not None:
         costs = flatten_with_axes(request.costs, (ARM,), *layout)
         valid &= jnp.all((costs > 0) & (costs < jnp.inf), axis=-1)

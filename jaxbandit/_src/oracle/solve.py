@@ -1,6 +1,7 @@
 """The oracle's entry point."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -11,6 +12,8 @@ from jaxbandit._src.core.axes import unflatten
 from jaxbandit._src.core.pytree import detach_unless
 from jaxbandit._src.core.results import Result
 from jaxbandit._src.core.status import Status, raise_unless_converged
+from jaxbandit._src.execution.batches import absorbing_vmap
+from jaxbandit._src.execution.self_check import check_fused, may_fuse, require_for_kernel
 from jaxbandit._src.families.family import Setting
 from jaxbandit._src.games.derivatives import envelope, saddle
 from jaxbandit._src.games.game import Solution, is_representable, solution_status
@@ -18,11 +21,13 @@ from jaxbandit._src.games.projected_gradient import ProjectedGradient
 from jaxbandit._src.numerics.elementary import epsilon, negligible_weight
 from jaxbandit._src.numerics.scaling import keeps_digits, no_derivative_where, reciprocal
 from jaxbandit._src.oracle.constraints import (
+    FLOOR_ROUNDING,
     by_arm_or_none,
     check_constraints,
     checked_min_weight,
     flat_constraints,
 )
+from jaxbandit._src.oracle.fused import as_it_is, fused_oracle, kernel_needs
 from jaxbandit._src.oracle.inputs import Inputs, game_of, unit_of
 from jaxbandit._src.oracle.request import Request, solve_request
 from jaxbandit._src.oracle.several_answers import solve_cheapest_answer
@@ -74,6 +79,7 @@ def oracle(
     mask: Any = None,
     costs: Any = None,
     floors: Any = None,
+    fused: bool | None = None,
 ) -> OracleResult:
     """Find how hard each instance is, and the best static split of the samples.
 
@@ -96,6 +102,9 @@ def oracle(
             units of cost, and weights and floors are shares of the spending.
         floors: `(..., K)`, the least weight of each arm, with a sum of at most 1. An arm gets the
             larger of this and `min_weight`.
+        fused: whether one GPU kernel solves `BestArm` without a floor, on at most 16 arms of a
+            built-in family in float32. By default it does once it has agreed with the plain path
+            on the device. True insists on it, and False takes the plain path.
 
     Example:
         >>> import jaxbandit as jb
@@ -111,20 +120,27 @@ def oracle(
     min_weight = checked_min_weight(min_weight, means, mask)
     request = Request(task, means, mask, min_weight, solver, floors, costs)
     check_constraints(request)
-    return solve_request(_oracle, request, setting)
+    check_fused(fused)
+    if fused:
+        require_for_kernel(*kernel_needs(request))
+    elif not (may_fuse(request) and all(holds for holds, _ in kernel_needs(request))):
+        fused = False
+    return solve_request(_PROGRAMS[fused], request, setting)
 
 
-def _oracle(request: Request, setting: Setting) -> OracleResult:
+def _oracle(request: Request, setting: Setting, run: Callable[..., Any] = as_it_is) -> OracleResult:
     shape, solver = request.shape, lax.stop_gradient(request.solver)
     task, means, mask, screened = flatten(*request[:3], shape)
     floors, costs, valid = flat_constraints(request, mask)
     screened = jnp.where(valid, screened, Status.INVALID_INPUT.value)
-    inputs = Inputs(task, means, mask, floors, costs)
+    inputs, masked = Inputs(task, means, mask, floors, costs), request.mask is not None
 
-    def solve(inputs: Inputs, usable: Array) -> Solved:
+    def solve_batch(inputs: Inputs, usable: Array) -> Solved:
         games = jax.vmap(functools.partial(game_of, setting=setting))(inputs)
-        return solve_games(games, usable, solver, masked=request.mask is not None)
+        return solve_games(games, usable, solver, masked=masked)
 
+    # A solver's own parameters may be what a `vmap` varies.
+    solve = functools.partial(run, absorbing_vmap(solve_batch) if solver is None else solve_batch)
     frozen, usable = lax.stop_gradient(inputs), screened == Status.CONVERGED.value
     if defends_one_answer(task, setting):
         (solution, answers), slopes = solve_cheapest_answer(solve, frozen, usable), None
@@ -134,6 +150,13 @@ def _oracle(request: Request, setting: Setting) -> OracleResult:
     tolerance = (ProjectedGradient() if solver is None else solver).tolerance_for(means.dtype)
     report = functools.partial(_report, tolerance=tolerance, setting=setting)
     return unflatten(jax.vmap(report)(inputs, solution.widened(), slopes, screened), shape)
+
+
+_PROGRAMS: dict[bool | None, Callable[[Request, Setting], OracleResult]] = {
+    False: _oracle,
+    True: lambda request, setting: fused_oracle(_oracle, request, setting, True),
+    None: lambda request, setting: fused_oracle(_oracle, request, setting, None),
+}
 
 
 def _report(
@@ -187,7 +210,7 @@ def _report(
         status, lost = jnp.where(safe, Status.CONVERGED.value, status), lost & ~safe
     if floors is not None:
         # Floors that take all may leave nothing for an arm that matters, and no budget is enough.
-        taken = jnp.sum(floors, where=mask) >= 1 - 8 * epsilon(floors)
+        taken = jnp.sum(floors, where=mask) >= 1 - FLOOR_ROUNDING * epsilon(floors)
         hopeless = ~sound | (solution.upper < negligible_weight(floors) ** 0.5)
         starved = usable & taken & jnp.any(mask & (floors == 0)) & hopeless
         status = jnp.where(starved & ~safe, Status.INVALID_INPUT.value, status)

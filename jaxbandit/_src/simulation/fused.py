@@ -1,126 +1,95 @@
-"""APT on Bernoulli arms as one GPU kernel: a thread a run, with its state in registers.
-
-The plain path moves every arm's state through memory at every pull. This one reads the same random
-words and works out the same scores, but only the pulled arm's.
-"""
+"""The runs of an index rule in one GPU kernel, where that is possible and has been checked."""
 
 import functools
-import itertools
-from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
+from jax import Array
 
-from jaxbandit._src.algorithms.apt import APT, apt_score
-from jaxbandit._src.core.capabilities import fused_kernel, law
+from jaxbandit._src.algorithms.algorithm import Algorithm
+from jaxbandit._src.core.capabilities import fused_kernel
+from jaxbandit._src.execution.hints import largest_in_batch
+from jaxbandit._src.execution.kernels import in_kernel
+from jaxbandit._src.execution.self_check import kernel_or_plain
 from jaxbandit._src.families.bernoulli import Bernoulli
+from jaxbandit._src.families.gaussian import Gaussian
+from jaxbandit._src.families.history import History
+from jaxbandit._src.families.rewards import empty_history, sampler_of
 from jaxbandit._src.numerics.streams import Stream
-from jaxbandit._src.simulation.arguments import Arguments, Instance
+from jaxbandit._src.simulation.arguments import Instance
+from jaxbandit._src.simulation.index_runs import in_stretches, pull_by_pull
+from jaxbandit._src.tasks.task import Task
 
-# One warpgroup, which is the least that Mosaic GPU runs.
-_BLOCK = 128
 _MOST_ARMS = 32
-fused_kernel.declare(APT)
+#: The trial's runs fill two blocks and part of a third.
+_TRIAL_RUNS, _TRIAL_PULLS = 300, 200
 
 
-def check_fusable(arguments: Arguments) -> None:
-    """Raise unless the kernel covers this simulation."""
-    algorithm, family = arguments.algorithm, arguments.task.family
-    dtype, num_arms = arguments.means.dtype, arguments.means.shape[-1]
-    backend = jax.default_backend()
-    needs = (
-        (fused_kernel.of(algorithm), f"APT, not {type(algorithm).__name__}"),
-        (law.of(family) is Bernoulli, f"Bernoulli arms, not {type(family).__name__}"),
-        (dtype == jnp.float32, f"float32 means, not {dtype}"),
+def kernel_needs(algorithm: Algorithm, task: Task, means: Any) -> list[tuple[Any, str]]:
+    """Whether each need of the kernel holds, and its name."""
+    family, num_arms = task.family, means.shape[-1]
+    drawn = sampler_of(family) in (Bernoulli, Gaussian)
+    return [
+        (fused_kernel.of(algorithm), f"an index rule such as APT, not {type(algorithm).__name__}"),
+        (drawn, f"Bernoulli or Gaussian arms, not {type(family).__name__}"),
+        (means.dtype == jnp.float32, f"float32 means, not {means.dtype}"),
         (num_arms <= _MOST_ARMS, f"at most {_MOST_ARMS} arms, not {num_arms}"),
-        (arguments.mask is None, "every arm to exist, without a mask"),
-        (backend == "gpu", f"an NVIDIA GPU, but JAX's backend is {backend}"),
+    ]
+
+
+def index_history(instance: Instance, random: Stream, fused: bool | None) -> History:
+    """The history `(K, R)` at the end of the runs of an instance that `is_index_rule`."""
+    problem, means, algorithm, _ = instance
+    # An instance has the whole batch's budget or none.
+    given = instance, random, largest_in_batch(problem.budget)
+    if all(holds for holds, _ in kernel_needs(algorithm, problem.task, means)):
+        leaves, tree = jax.tree.flatten(instance)
+        kind = tree, *((leaf.shape, leaf.dtype) for leaf in leaves)
+        tallies = kernel_or_plain(
+            functools.partial(_fused, *given),
+            functools.partial(_plain, *given),
+            fused,
+            name=type(algorithm).__name__,
+            kind=kind,
+            trial=functools.partial(_trial, *kind),
+        )
+    else:
+        tallies = _plain(*given)
+    counts, excess = (jnp.where(problem.budget > 0, tally, 0) for tally in tallies)
+    return empty_history(problem.task.family, means, 1)._replace(counts=counts, excess=excess)
+
+
+def _plain(instance: Instance, random: Stream, pulls: Array) -> tuple[Array, Array]:
+    on_cpu = jax.default_backend() == "cpu"
+    return (pull_by_pull if on_cpu else in_stretches)(instance, random, pulls)
+
+
+def _fused(instance: Instance, random: Stream, pulls: Array) -> tuple[Array, Array]:
+    def one_run(instance: Instance, random: Stream, pulls: Array) -> Any:
+        tallies = pull_by_pull(instance, random._replace(runs=random.runs[None]), pulls)
+        return tuple(tally[:, 0] for tally in tallies)
+
+    def run(index: Array) -> Any:
+        return in_kernel(one_run, instance, random._replace(runs=index), pulls, fuse_products=False)
+
+    return jax.vmap(run, out_axes=1)(random.runs)
+
+
+def _trial(tree: Any, *types: tuple[tuple[int, ...], Any]) -> None:
+    """The caller's numbers may be traced, so these stand in. 0.3 is there to be rounded."""
+    instance = jax.tree.unflatten(
+        tree, [np.full(shape, 0.3 if dtype.kind == "f" else 1, dtype) for shape, dtype in types]
     )
-    for holds, need in needs:
-        if not holds:
-            raise ValueError(f"fused=True needs {need}; leave it out to take the plain path")
-
-
-def fused_apt(instance: Instance, ties: Stream, draws: Stream) -> tuple[Array, Array]:
-    """The counts and successes `(K, R)` of whole runs, given the streams of their two choices."""
-    from jax.experimental.pallas import mosaic_gpu
-
-    problem: Any = instance.problem
-    algorithm: Any = instance.algorithm
-    num_arms, num_runs = instance.means.size, ties.runs.size
-    runs = jnp.pad(ties.runs, (0, -num_runs % _BLOCK)).reshape(-1, _BLOCK)
-    tallies = jax.ShapeDtypeStruct((num_arms, *runs.shape), jnp.int32)
-    kernel = mosaic_gpu.kernel(
-        _play_block,
-        out_type=(tallies, tallies),
-        grid=(len(runs),),
-        grid_names=("block",),
-        compiler_params=mosaic_gpu.CompilerParams(
-            lowering_semantics=mosaic_gpu.LoweringSemantics.Lane
-        ),
+    instance = instance._replace(
+        problem=instance.problem._replace(budget=np.int32(_TRIAL_PULLS)),
+        means=np.linspace(0.2, 0.6, instance.means.size, dtype=np.float32),
     )
-    seeds = jnp.stack([*ties.seed, *draws.seed])
-    scalars = problem.budget[None], algorithm.epsilon[None]
-    counts, successes = kernel(runs, seeds, *scalars, instance.means, problem.task.threshold)
-    return counts.reshape(num_arms, -1)[:, :num_runs], successes.reshape(num_arms, -1)[:, :num_runs]
-
-
-def _play_block(*refs: Any) -> None:
-    all_runs, seeds, budgets, epsilons, all_means, all_thresholds, *outputs = refs
-    block, arms = lax.axis_index("block"), range(all_means.shape[0])
-    runs, epsilon = all_runs[block], epsilons[0]
-    ties, draws = (Stream((seeds[k], seeds[k + 1]), runs, jnp.uint32(0)) for k in (0, 2))
-    means, thresholds = ([ref[arm] for arm in arms] for ref in (all_means, all_thresholds))
-
-    def pull(step: Array, state: Any) -> Any:
-        counts, successes, scores = state
-        pulled = _mark_largest(scores, ties.at(step))
-        count = _own(counts, pulled) + 1
-        total = _own(successes, pulled) + _bernoulli(draws.at(step), _own(means, pulled))
-        size = count.astype(jnp.float32)
-        surplus = total.astype(jnp.float32) - size * _own(thresholds, pulled)
-        latest = count, total, apt_score(surplus, size, epsilon)
-        return [
-            [jnp.where(mark, new, old) for mark, old in zip(pulled, olds, strict=True)]
-            for new, olds in zip(latest, state, strict=True)
-        ]
-
-    # A loop's state must have the layout of loaded values, which a constant lacks.
-    zero = (runs ^ runs).astype(jnp.int32)
-    first = [[value for _ in arms] for value in (zero, zero, zero.astype(jnp.float32) + jnp.inf)]
-    counts, successes, _ = lax.fori_loop(jnp.int32(0), budgets[0], pull, first)
-    for output, values in zip(outputs, (counts, successes), strict=True):
-        for arm in arms:
-            output[arm, block] = values[arm]
-
-
-def _mark_largest(scores: Sequence[Array], random: Stream) -> list[Array]:
-    """For each arm, whether `pick_largest` would choose it."""
-    largest = functools.reduce(jnp.maximum, scores)
-    seen = list(itertools.accumulate((score >= largest).astype(jnp.int32) for score in scores))
-    # This is `random.below`, in fewer steps since there are so few arms.
-    word, limit = random.bits()[0], seen[-1].astype(jnp.uint32)
-    rank = (((word >> 16) * limit + (((word & 0xFFFF) * limit) >> 16)) >> 16).astype(jnp.int32)
-    reached = [count > rank for count in seen]
-    return [reached[0], *(before ^ after for before, after in itertools.pairwise(reached))]
-
-
-def _own(values: Sequence[Array], pulled: Sequence[Array]) -> Array:
-    """The pulled arm's value. Registers cannot be indexed."""
-    own = values[0]
-    for value, mark in zip(values, pulled, strict=True):
-        own = jnp.where(mark, value, own)
-    return own
-
-
-def _bernoulli(random: Stream, chance: Array) -> Array:
-    """`sampling.discrete.bernoulli` without `floor`, which Mosaic GPU lacks."""
-    high, low = random.bits()
-    flipped = chance > 0.5
-    scaled = jnp.where(flipped, 1 - chance, chance) * 2.0**32
-    first = scaled.astype(jnp.uint32)
-    second = ((scaled - first.astype(scaled.dtype)) * 2.0**32).astype(jnp.uint32)
-    rare = (high < first) | ((high == first) & (low < second))
-    return (rare ^ flipped).astype(jnp.int32)
+    random = Stream.from_key(jax.random.key(0), jnp.arange(_TRIAL_RUNS))
+    (counts, excess), expected = (
+        jax.device_get(jax.jit(path)(instance, random, instance.problem.budget))
+        for path in (_fused, _plain)
+    )
+    if not (np.array_equal(counts, expected[0]) and np.allclose(excess, expected[1], atol=1e-4)):
+        raise ArithmeticError("its runs differ from those of the plain path")

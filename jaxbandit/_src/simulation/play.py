@@ -14,7 +14,8 @@ from jaxbandit._src.families.history import History
 from jaxbandit._src.families.rewards import draw_pull, draw_sums, empty_history
 from jaxbandit._src.numerics.streams import Stream
 from jaxbandit._src.simulation.arguments import Instance
-from jaxbandit._src.simulation.fused import fused_apt
+from jaxbandit._src.simulation.fused import index_history
+from jaxbandit._src.simulation.index_runs import is_index_rule
 
 
 class Proposal(Node, abc.ABC):
@@ -57,11 +58,11 @@ class Outcome(NamedTuple):
 
 
 def play(
-    instance: Instance, random: Stream, proposal: Proposal | None = None, *, fused: bool = False
+    instance: Instance, random: Stream, proposal: Proposal | None = None, *, fused: bool | None = None
 ) -> Outcome:
     """Run the algorithm on one instance, once for each of the R runs of `random`.
 
-    With `fused`, APT's kernel makes the pulls. It takes no proposal.
+    Without a proposal an index rule takes a faster way to the same runs. `fused` is `simulate`'s.
     """
     problem, means, algorithm, status = instance
     family = problem.task.family
@@ -87,9 +88,8 @@ def play(
 
     now = player.begin()._replace(history=empty)
     tracked = proposal and proposal.init(empty, random.fold(PROPOSE))
-    if fused:
-        counts, successes = fused_apt(instance, random.fold(SELECT), random.fold(DRAW))
-        now = now._replace(step=problem.budget, history=History(counts, successes, empty.origin))
+    if proposal is None and is_index_rule(instance):
+        now = now._replace(step=problem.budget, history=index_history(instance, random, fused))
     else:
         now, tracked = lax.while_loop(lambda carry: player.goes_on(carry[0]), step, (now, tracked))
 

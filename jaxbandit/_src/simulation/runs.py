@@ -19,6 +19,7 @@ from jaxbandit._src.core.validation import check_count, is_traced
 from jaxbandit._src.execution.chunks import default_chunk_size, map_runs
 from jaxbandit._src.execution.cores import over_cores
 from jaxbandit._src.execution.reductions import arm_max, arm_sum
+from jaxbandit._src.execution.self_check import check_fused, may_fuse, require_for_kernel
 from jaxbandit._src.experiment.step import blank_answers, raise_if_illegal
 from jaxbandit._src.numerics.elementary import without_derivative
 from jaxbandit._src.numerics.streams import Stream
@@ -29,7 +30,7 @@ from jaxbandit._src.simulation.arguments import (
     check_arguments,
     instances_of,
 )
-from jaxbandit._src.simulation.fused import check_fusable
+from jaxbandit._src.simulation.fused import kernel_needs
 from jaxbandit._src.simulation.play import play
 from jaxbandit._src.tasks.task import Task
 
@@ -88,7 +89,7 @@ def simulate(
     mask: Any = None,
     first_run: Any = 0,
     chunk_size: int | None = None,
-    fused: bool = False,
+    fused: bool | None = None,
 ) -> Runs:
     """Run an algorithm `num_runs` times on each instance.
 
@@ -106,8 +107,9 @@ def simulate(
         mask: `(..., K)`, true for the arms that exist.
         first_run: the index of the first run, to carry on where another call ended.
         chunk_size: how many runs are held at a time. It changes speed and memory only.
-        fused: experimental, and never yet run on a GPU. Make the same runs in one kernel, for `APT`
-            on at most 32 unmasked Bernoulli arms in float32, on an NVIDIA GPU from Hopper on.
+        fused: whether one GPU kernel makes the runs of an `IndexRule`, on at most 32 Bernoulli or
+            Gaussian arms in float32. By default it does once it has agreed with the plain path on
+            the device. True insists on it, and False takes the plain path.
 
     Returns:
         The `Runs`. Random draws have no derivative: that of a float is NaN, and asking for one
@@ -115,10 +117,12 @@ def simulate(
     """
     arguments = check_arguments(task, means, algorithm, budget, mask)
     num_runs, first_run, chunk_size = check_runs(arguments, num_runs, first_run, chunk_size)
+    check_fused(fused)
     if fused:
-        check_fusable(arguments)
-    program = _simulate_fused if fused else _simulate
-    parts = over_runs(program, key, arguments, first_run, num_runs, chunk_size)
+        require_for_kernel(*kernel_needs(arguments.algorithm, arguments.task, arguments.means))
+    elif not may_fuse(arguments):
+        fused = False
+    parts = over_runs(_PROGRAMS[fused], key, arguments, first_run, num_runs, chunk_size)
     runs = parts[0] if len(parts) == 1 else _join(parts, num_runs)
     if not is_traced(arguments):
         return runs
@@ -190,7 +194,7 @@ def _simulate(
     num_runs: int,
     chunk_size: int,
     *,
-    fused: bool = False,
+    fused: bool | None = None,
 ) -> Runs:
     def chunk(instance: Instance, runs: Array) -> tuple[Array, ...]:
         answers, correct, history, capped, illegal, _ = play(
@@ -209,7 +213,7 @@ def _simulate(
     return Runs(*unflatten((*fields, illegal, status), arguments.shape))
 
 
-_simulate_fused = functools.partial(_simulate, fused=True)
+_PROGRAMS = {fused: functools.partial(_simulate, fused=fused) for fused in (None, True, False)}
 
 
 @functools.partial(jax.jit, static_argnums=1)

@@ -1,0 +1,64 @@
+"""Running a traced program step by step, with other meanings for its steps."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import numpy as np
+from jax.extend.core import JaxprEqn, Literal
+
+#: The steps that only call another program, and the parameter that holds it.
+_CALLS = {
+    "jit": "jaxpr",
+    "closed_call": "call_jaxpr",
+    "custom_jvp_call": "call_jaxpr",
+    "custom_vjp_call": "call_jaxpr",
+    "custom_vmap_call": "call",
+}
+
+Step = Callable[[JaxprEqn, list[Any]], Sequence[Any]]
+
+
+def evaluate(
+    program: Any, arguments: Sequence[Any], step: Step, constant: Callable[[Any], Any], whole: Collection[str] = ()
+) -> list[Any]:
+    """The outputs of a closed jaxpr, with `step(equation, operands)` for each step that they need.
+
+    Calls are followed, but for those of the functions named in `whole`. `constant` is applied to
+    the program's own numbers.
+    """
+    jaxpr = program.jaxpr
+    known = dict(zip(jaxpr.constvars, map(constant, program.consts), strict=True))
+    known.update(zip(jaxpr.invars, arguments, strict=True))
+
+    def read(variables: Any) -> list[Any]:
+        return [
+            constant(np.asarray(each.val, each.aval.dtype))
+            if isinstance(each, Literal)
+            else known[each]
+            for each in variables
+        ]
+
+    for equation in _needed(jaxpr):
+        operands = read(equation.invars)
+        called = _CALLS.get(equation.primitive.name)
+        if called and equation.params.get("name") not in whole:
+            results: Sequence[Any] = evaluate(equation.params[called], operands, step, constant, whole)
+        else:
+            results = step(equation, operands)
+        known.update(zip(equation.outvars, results, strict=True))
+    return read(jaxpr.outvars)
+
+
+def as_written(equation: JaxprEqn, operands: Sequence[Any]) -> Sequence[Any]:
+    """A step with its usual meaning."""
+    results = equation.primitive.bind(*operands, **equation.params)
+    return results if equation.primitive.multiple_results else [results]
+
+
+def _needed(jaxpr: Any) -> list[JaxprEqn]:
+    wanted, needed = set(map(id, jaxpr.outvars)), []
+    for equation in reversed(jaxpr.eqns):
+        if equation.effects or wanted.intersection(map(id, equation.outvars)):
+            wanted.update(map(id, equation.invars))
+            needed.append(equation)
+    return needed[::-1]

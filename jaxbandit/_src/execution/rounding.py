@@ -1,0 +1,86 @@
+"""Quotients and square roots that an accelerator rounds as a CPU does.
+
+A GPU's are off by up to two units in float32, so that 41 / 41 need not be 1. Equal scores would
+then stop being equal, and a tie would always go the same way.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.extend.core import JaxprEqn
+
+from jaxbandit._src.execution.programs import as_written, evaluate
+
+R = TypeVar("R")
+
+#: Below this the parts of a product may be flushed to 0.
+_SMALLEST = 2.0**-80
+_POWERS = {"sqrt": 0.5, "rsqrt": -0.5, "integer_pow": None, "pow": None}
+
+
+def correctly_rounded(function: Callable[[], R]) -> R:
+    """`function()`, with its float32 quotients and square roots mended. It has no derivatives."""
+    if jax.default_backend() == "cpu":
+        return function()
+    program, shapes = jax.make_jaxpr(function, return_shape=True)()
+    mended = _exact_quotient.__name__, _exact_root.__name__
+    results = evaluate(program, [], _mended_step, lambda constant: constant, mended)
+    return jax.tree.unflatten(jax.tree.structure(shapes), map(jnp.asarray, results))
+
+
+@jax.jit
+def _exact_quotient(numerator: Array, denominator: Array) -> Array:
+    return mended_quotient(numerator / denominator, numerator, denominator)
+
+
+@jax.jit
+def _exact_root(square: Array) -> Array:
+    return mended_root(jnp.sqrt(square), square)
+
+
+def mended_quotient(guess: Array, numerator: Array, denominator: Array) -> Array:
+    """The nearest float32 to the quotient, from one that is a few units off."""
+    return _improved(guess, _remainder(numerator, guess, denominator) / denominator, numerator)
+
+
+def mended_root(guess: Array, square: Array) -> Array:
+    """The nearest float32 to the square root, from one that is a few units off."""
+    return _improved(guess, _remainder(square, guess, guess) / (guess + guess), square)
+
+
+def _mended_step(equation: JaxprEqn, operands: list[Any]) -> Sequence[Any]:
+    name = equation.primitive.name
+    if name not in ("div", *_POWERS) or operands[0].dtype != jnp.float32:
+        return as_written(equation, operands)
+    if name == "div":
+        return [_exact_quotient(*operands)]
+    power = equation.params.get("y", _POWERS[name])
+    if name == "pow" and isinstance(operands[1], np.ndarray) and not operands[1].ndim:
+        power = operands[1].item()
+    if power is None or not (abs(power) == 0.5 or float(power).is_integer()):
+        return as_written(equation, operands)
+    raised = _exact_root(operands[0]) if abs(power) == 0.5 else operands[0] ** int(abs(power))
+    return [raised if power >= 0 else _exact_quotient(np.float32(1), raised)]
+
+
+def _improved(guess: Array, change: Array, whole: Array) -> Array:
+    sound = (jnp.abs(change) < jnp.abs(guess)) & (jnp.abs(whole) > _SMALLEST)
+    return jnp.where(sound, guess + change, guess)
+
+
+def _remainder(whole: Array, left: Array, right: Array) -> Array:
+    """whole - left * right where they nearly cancel. Its products are exact, fused or not."""
+    for factor in _halves(left):
+        for other in _halves(right):
+            whole = whole - factor * other
+    return whole
+
+
+def _halves(x: Array) -> tuple[Array, Array]:
+    bits = lax.bitcast_convert_type(x, jnp.uint32) + np.uint32(0x800)
+    high = lax.bitcast_convert_type(bits & np.uint32(0xFFFFF000), jnp.float32)
+    return high, x - high

@@ -1,0 +1,134 @@
+"""Whole runs of an index rule. They are those of the general step, made with less work.
+
+Arms lie along the first axis, runs along the last. The kernel is this same program for one run.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxbandit._src.algorithms.index_rule import Indices, choose, indices_of
+from jaxbandit._src.core.capabilities import fused_kernel
+from jaxbandit._src.core.dependence import trace_sources
+from jaxbandit._src.execution.reductions import MOST_ARMS_UNROLLED, arm_max
+from jaxbandit._src.execution.registers import entry_by_entry
+from jaxbandit._src.execution.rounding import correctly_rounded
+from jaxbandit._src.experiment.step import DRAW, SELECT, is_centred
+from jaxbandit._src.families.bernoulli import Bernoulli
+from jaxbandit._src.families.gaussian import Gaussian
+from jaxbandit._src.families.history import History
+from jaxbandit._src.families.rewards import draw_reward, empty_history, sampler_of
+from jaxbandit._src.numerics.choice import one_hot, own_value
+from jaxbandit._src.numerics.streams import Stream
+from jaxbandit._src.simulation.arguments import Instance
+
+#: An accelerator writes the state back after so many pulls, and asks the host after so many more.
+PULLS_A_WRITE, WRITES_A_TEST = 3, 20
+
+
+class _Tally(NamedTuple):
+    """`indices` is empty unless they are kept from pull to pull."""
+
+    counts: Array
+    excess: Array
+    indices: Indices
+
+
+def is_index_rule(instance: Instance) -> bool:
+    """Whether this module covers an instance."""
+    drawn = sampler_of(instance.problem.task.family) in (Bernoulli, Gaussian)
+    return drawn and bool(fused_kernel.of(instance.algorithm))
+
+
+def pull_by_pull(instance: Instance, random: Stream, pulls: Array) -> tuple[Array, Array]:
+    """The counts and excesses `(K, R)` after so many pulls. Only changed indices are worked out."""
+    runs = _Runs(instance, random)
+
+    def pull(step: Array, tally: _Tally) -> _Tally:
+        return runs.paid(tally, runs.pull(tally, step))
+
+    return lax.fori_loop(jnp.int32(0), pulls, pull, runs.begin(runs.keeps_indices()))[:2]
+
+
+def in_stretches(instance: Instance, random: Stream, pulls: Array) -> tuple[Array, Array]:
+    """The same, for a device on which every step reads its state from memory.
+
+    A step then reads the last written state and the few pulls since, and works out every index.
+    """
+    runs, length = _Runs(instance, random), PULLS_A_WRITE * WRITES_A_TEST
+    few = instance.means.size <= MOST_ARMS_UNROLLED
+
+    def pull(own: tuple[Array, _Tally, Any], shared: tuple[Instance, Any, Array, Array]) -> Any:
+        (numbers, tally, since), (instance, seed, step, pulls) = own, shared
+        runs = _Runs(instance, Stream(seed, numbers, step))
+        arm, reward = runs.pull(functools.reduce(runs.paid, since, tally), step)
+        return jnp.where(step < pulls, arm, -1).astype(jnp.int8 if few else jnp.int32), reward
+
+    def stretch(carry: tuple[Array, _Tally], _: None) -> Any:
+        (first, tally), since = carry, []
+        for offset in range(PULLS_A_WRITE):
+            given = (random.runs, tally, since), (instance, random.seed, first + offset, pulls)
+            made = entry_by_entry(pull, *given) if few else pull(*given)
+            since = [*since, lax.optimization_barrier(made)]
+        return (first + PULLS_A_WRITE, functools.reduce(runs.paid, since, tally)), None
+
+    def stretches(index: Array, tally: _Tally) -> _Tally:
+        return lax.scan(stretch, (index * length, tally), length=WRITES_A_TEST)[0][1]
+
+    return lax.fori_loop(jnp.int32(0), -(-pulls // length), stretches, runs.begin(False))[:2]
+
+
+class _Runs:
+    def __init__(self, instance: Instance, random: Stream) -> None:
+        self.problem, self.means, self.random = instance.problem, instance.means, random
+        self.rule: Any = instance.algorithm
+        self.empty = empty_history(self.problem.task.family, self.means, random.runs.size)
+        self.centred = is_centred(self.problem.task, self.rule)
+        self.leader = arm_max(self.empty.origin[:, 0], self.problem.mask)
+
+    def keeps_indices(self) -> bool:
+        """Whether a pull is sure to change no index but that of its own arm."""
+        if self.means.size > MOST_ARMS_UNROLLED:
+            return False
+
+        def indices(step: Array, leader: Array) -> Indices:
+            return indices_of(self.rule, self.problem, self.empty, step, leader=leader)
+
+        moves = frozenset(["pull"])
+        follow = trace_sources(indices, jnp.int32(0), self.leader)
+        return not any(follow(moves, frozenset() if self.centred else moves))
+
+    def begin(self, keep: bool) -> _Tally:
+        indices = indices_of(self.rule, self.problem, self.empty, jnp.int32(0)) if keep else ()
+        return _Tally(self.empty.counts, self.empty.excess, indices)
+
+    def pull(self, tally: _Tally, step: Array) -> tuple[Array, Array]:
+        """The arm of each run, and the excess of its reward."""
+        random, problem = self.random.at(step), self.problem
+        history = self._shown(History(tally.counts, tally.excess, self.empty.origin))
+        indices = tally.indices or indices_of(self.rule, problem, history, step)
+        arm = self._hold(choose(self.rule, indices, problem.mask, random.fold(SELECT)))
+        given = problem.task.family, self.means[:, None], arm, self.empty, random.fold(DRAW)
+        return arm, self._hold(correctly_rounded(lambda: draw_reward(*given)))
+
+    def paid(self, tally: _Tally, pull: tuple[Array, Array]) -> _Tally:
+        arm, reward = pull[0].astype(jnp.int32), pull[1]
+        pulled = one_hot(arm, self.means.size)
+        counts = tally.counts + pulled.astype(jnp.int32)
+        excess = jnp.where(pulled, tally.excess + reward, tally.excess)
+        if not tally.indices:
+            return _Tally(counts, excess, ())
+        own = functools.partial(own_value, arm=arm)
+        history = self._shown(History(own(counts), own(excess), own(self.empty.origin)))
+        latest = indices_of(self.rule, self.problem, history, 0, leader=self.leader, own=own)
+        indices = jax.tree.map(functools.partial(jnp.where, pulled), self._hold(latest), tally.indices)
+        return _Tally(counts, excess, indices)
+
+    def _shown(self, history: History) -> History:
+        return history if self.centred else correctly_rounded(history.recentred)
+
+    def _hold(self, values: Any) -> Any:
+        return self.random.hold(values) if jax.default_backend() == "cpu" else values
