@@ -52,3 +52,13 @@ def _bytes(shape):
         int(bits or 8) // 8 * math.prod(map(int, filter(None, lengths.split(","))))
         for bits, lengths in _ARRAY.findall(shape)
     )
+
+
+def loop_instructions(ptx):
+    """The instructions of a kernel that lie between a label and a branch back to it."""
+    lines = [re.sub(r"^@!?%\w+ ", "", line.strip()) for line in ptx.splitlines()]
+    inside = set()
+    for end, line in enumerate(lines):
+        if line.startswith("bra") and (label := line.split()[-1].replace(";", ":")) in lines[:end]:
+            inside.update(range(lines.index(label), end + 1))
+    return [lines[at] for at in sorted(inside) if re.match(r"[a-z].*;", lines[at])]
