@@ -3,9 +3,6 @@
 import functools
 
 import jax
-import pytest
-
-from jaxbandit._src.execution import self_check
 
 
 def interpret_without_a_gpu(monkeypatch):
@@ -17,19 +14,13 @@ def interpret_without_a_gpu(monkeypatch):
         kernel = functools.partial(mosaic_gpu.kernel, interpret=InterpretGPUParams())
         monkeypatch.setattr(mosaic_gpu, "kernel", kernel)
         monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+        chosen_by_platform = jax.lax.platform_dependent
 
+        def as_on_a_gpu(*operands, **paths):
+            return (
+                paths["cuda"](*operands)
+                if "cuda" in paths
+                else chosen_by_platform(*operands, **paths)
+            )
 
-@pytest.fixture
-def fresh_process(monkeypatch):
-    """No kernel has been tried, and nothing that is traced here is used later."""
-    monkeypatch.setattr(self_check, "_verdicts", {})
-    monkeypatch.setattr(self_check, "_reported", set())
-    monkeypatch.delenv("JAXBANDIT_FUSED", raising=False)
-    jax.clear_caches()
-    yield
-    jax.clear_caches()
-
-
-@pytest.fixture
-def gpu(monkeypatch, fresh_process):
-    interpret_without_a_gpu(monkeypatch)
+        monkeypatch.setattr(jax.lax, "platform_dependent", as_on_a_gpu)

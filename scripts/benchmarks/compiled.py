@@ -5,7 +5,9 @@ import re
 from typing import NamedTuple
 
 _COMPUTATION = re.compile(r"^(ENTRY )?%([\w.-]+) [^\n]*\{\n(.*?)^\}", re.MULTILINE | re.DOTALL)
-_INSTRUCTION = re.compile(r"^\s*(?:ROOT )?%([\w.-]+) = (.*?) ([a-z][\w-]*)\((.*?)\)(.*)$", re.MULTILINE)
+_INSTRUCTION = re.compile(
+    r"^\s*(?:ROOT )?%([\w.-]+) = (.*?) ([a-z][\w-]*)\((.*?)\)(.*)$", re.MULTILINE
+)
 _ARRAY = re.compile(r"\b(?:pred|[a-z]+(\d+))\[([\d,]*)\]")
 _FREE = {"parameter", "constant", "tuple", "get-tuple-element", "bitcast", "opt-barrier"}
 
@@ -32,7 +34,9 @@ def work_of(text, trips):
             sizes[name] = _bytes(shape)
             if operation == "while":
                 known = re.search(r'"known_trip_count":\{"n":"(\d+)"', rest)
-                body, test = (re.search(rf"{part}=%([\w.-]+)", rest)[1] for part in ("body", "condition"))
+                body, test = (
+                    re.search(rf"{part}=%([\w.-]+)", rest)[1] for part in ("body", "condition")
+                )
                 trip = work(body) if known else work(body).plus(work(test)).plus(Work(host_reads=1))
                 total = total.plus(trip, int(known[1]) if known else trips)
             elif operation in ("conditional", "call"):

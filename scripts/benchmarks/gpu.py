@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 import traceback
+import warnings
 from pathlib import Path
 
 import jax
@@ -24,9 +25,18 @@ TARGETS = {
     "Oracle, float32": ("solves/s", 6e8, 2e9),
     "Oracle, float64": ("solves/s", 2e8, 5e8),
     "APT": ("pulls/s", 5e10, 2e11),
+    "APT, plain": ("pulls/s", 1e10, 2e10),
     "Successive Rejects": ("runs/s", 5e6, 5e7),
 }
-REFERENCE_TESTS = ("oracle_reference", "simulation", "algorithms", "sampling", "fused")
+REFERENCE_TESTS = (
+    "tests/oracle/test_reference.py",
+    "tests/oracle/test_fused.py",
+    "tests/simulation",
+    "tests/algorithms/test_algorithms.py",
+    "tests/algorithms/test_index_rule.py",
+    "tests/numerics/test_draws.py",
+    "tests/execution",
+)
 THRESHOLDING = jb.Thresholding(jb.Bernoulli(), 0.5)
 
 
@@ -78,16 +88,17 @@ def check_runs(runs, wrong, counts):
     simulation.check_same("CUDA", np.asarray(runs.counts), counts)
 
 
-def race_oracle(size, dtype):
+def race_oracle(size, dtype, fused):
     means = oracle.instances(size).astype(dtype)
     with jax.enable_x64(dtype == "float64"):
         race(
             f"Oracle, {dtype}",
             size,
-            oracle.solve,
+            lambda means: jb.oracle(oracle.TASK, means, fused=fused),
             jnp.asarray(means),
             lambda: gpu_baselines.cuda_oracle(means),
             check_oracle,
+            f"fused={fused}",
         )
 
 
@@ -112,25 +123,35 @@ def race_apt(num_runs, fused):
         return jb.simulate(key, THRESHOLDING, means, jb.APT(), **options)
 
     race(
-        "APT",
+        "APT" if fused else "APT, plain",
         1000 * num_runs,
         run,
         means,
         lambda: gpu_baselines.cuda_apt(0, means, 0.5, 1000, num_runs),
         check_runs,
-        "fused=True" if fused else "jaxbandit",
+        f"fused={fused}",
     )
     if fused:
         jax.tree.map(np.testing.assert_array_equal, run(means), run(means, fused=False))
         print("  Every run is the same as on the plain path")
 
 
+def check_defaults():
+    """A kernel that fails its own check warns, and users would then get the plain path."""
+    means = simulation.TEN_ARMS
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "the fused kernel")
+        jb.simulate(jax.random.key(0), THRESHOLDING, means, jb.APT(), budget=99, num_runs=8).check()
+        oracle.solve(means).check()
+        jax.grad(lambda means: oracle.solve(means).difficulty)(means)
+    print("The kernels pass their own checks, and are the default on this device")
+
+
 def run_reference_tests():
     """In both float types, in processes that fail rather than fall back on the CPU."""
-    files = [f"tests/test_{name}.py" for name in REFERENCE_TESTS]
     settings = {"JAX_PLATFORMS": "cuda,cpu", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
     subprocess.run(
-        [sys.executable, "-m", "pytest", "--full", "-q", "-n", "8", *files],
+        [sys.executable, "-m", "pytest", "--full", "-q", "-n", "8", *REFERENCE_TESTS],
         cwd=Path(__file__).parents[2],
         env=os.environ | settings,
         check=True,
@@ -143,8 +164,10 @@ def main(*, instances=2**22, num_runs=2**20, tests=True):
     device = jax.devices()[0]
     print(f"jax {jax.__version__} on {device.device_kind}: {instances} instances, {num_runs} runs")
     parts = {
-        "the oracle in float32": lambda: race_oracle(instances, "float32"),
-        "the oracle in float64": lambda: race_oracle(instances, "float64"),
+        "the kernels' own checks": check_defaults,
+        "the fused oracle": lambda: race_oracle(instances, "float32", True),
+        "the oracle in float32": lambda: race_oracle(instances, "float32", False),
+        "the oracle in float64": lambda: race_oracle(instances, "float64", False),
         "Successive Rejects": lambda: race_successive_rejects(num_runs),
         "APT": lambda: race_apt(num_runs, False),
         "fused APT": lambda: race_apt(num_runs, True),

@@ -110,7 +110,9 @@ def count(device, unit, function, arguments):
     inner = [line for source in fused for line in loop_instructions(source)]
     if unit == "pull":
         pulls = PULLS_A_WRITE * WRITES_A_TEST
-        kernels, moved, reads = (part / pulls for part in work_of(text, 2).plus(work_of(text, 1), -1))
+        kernels, moved, reads = (
+            part / pulls for part in work_of(text, 2).plus(work_of(text, 1), -1)
+        )
         moved = moved / _SIZE + 4 * sum(line.startswith(("ld.", "st.")) for line in inner)
     else:
         kernels, moved, reads = work_of(text, _NEWTON_STEPS)
@@ -140,10 +142,11 @@ def assemble(path):
 def row(name, counts):
     unit, moved = counts["unit"], counts["bytes"]
     ceiling = f"{BANDWIDTH / moved:.1e} {unit}s/s" if moved else "any speed"
+    each = "a pull" if unit == "pull" else "in all"
     loop = f"; {counts['loop instructions']} instructions in its loop" if counts["fused"] else ""
     return (
         f"{name}: {moved:.0f} bytes a {unit}, which allows {ceiling}; {counts['kernels']:.3g} "
-        f"kernels and {counts['host reads']:.2g} host reads {'a pull' if unit == 'pull' else 'in all'}; "
+        f"kernels and {counts['host reads']:.2g} host reads {each}; "
         f"{counts['registers']} registers, {counts['spills']} bytes spilt{loop}"
     )
 

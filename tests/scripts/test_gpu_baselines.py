@@ -16,8 +16,8 @@ import pytest
 
 import jaxbandit as jb
 from scripts.benchmarks import gpu, gpu_baselines, measure, oracle, simulation
+from tests.gpu import interpret_without_a_gpu
 from tests.helpers import ROOT
-from tests.simulation.test_fused import interpret_without_a_gpu
 
 CUDA_ON_THE_HOST = """
 #include <math.h>
@@ -130,14 +130,14 @@ def test_the_kernels_compile_for_hopper_without_local_memory(tmp_path, source, n
 
 
 @pytest.mark.full
-def test_the_whole_benchmark_at_a_small_size(host_cupy, monkeypatch, capsys):
+def test_the_whole_benchmark_at_a_small_size(host_cupy, fresh_process, monkeypatch, capsys):
     pytest.importorskip("numba")
     interpret_without_a_gpu(monkeypatch)
     # The interpreter's calls back to Python are slow, so there is one round of timing.
     monkeypatch.setattr(gpu, "best_seconds", lambda sides, _: measure.best_seconds(sides, 1))
     gpu.main(instances=500, num_runs=500, tests=False)
     printed = capsys.readouterr().out
-    assert printed.count("CUDA, same answers") == printed.count("Compiling") == 5
+    assert printed.count("CUDA, same answers") == printed.count("Compiling") == 6
     assert "Every run is the same" in printed
 
 
@@ -147,13 +147,18 @@ def test_a_failed_part_stops_no_other_and_a_missing_library_is_named(monkeypatch
 
     monkeypatch.setitem(sys.modules, "cupy", None)
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(gpu, "check_defaults", lambda: None)
     monkeypatch.setattr(gpu, "race_successive_rejects", lambda _: 1 / 0)
     for name in ("race_oracle", "race_apt"):
         monkeypatch.setattr(gpu, name, double)
     with pytest.raises(SystemExit, match=r"FAILED: Successive Rejects$"):
         gpu.main(tests=False)
     printed = capsys.readouterr().out
-    assert printed.count("cupy is not installed") == printed.count("5e+10 MISSED") == 4
+    assert printed.count("cupy is not installed") == printed.count("5e+10 MISSED") == 5
+
+
+def test_the_reference_tests_that_it_names_exist():
+    assert all((ROOT / path).exists() for path in gpu.REFERENCE_TESTS)
 
 
 def test_it_refuses_to_time_a_cpu(monkeypatch):

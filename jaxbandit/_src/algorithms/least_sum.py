@@ -49,7 +49,9 @@ class LeastSum(IndexRule):
         return jnp.sqrt(variances.min() / variances)
 
     def index(self, arm: Arm) -> Any:
-        scale = arm.constants * (1 / _raised(arm.count, self.power)) if self.power else arm.constants
+        scale = (
+            arm.constants * (1 / _raised(arm.count, self.power)) if self.power else arm.constants
+        )
         distance = jnp.abs(arm.surplus) * scale
         if not arm.discrete:
             return -distance

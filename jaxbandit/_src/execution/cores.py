@@ -21,11 +21,17 @@ _ONE_CORE_OPTIONS = {
 }
 #: How often each core reports its progress, at most.
 _REPORTS = 16
+_for_one_core = jax.make_user_context(False)
 
 
 def num_cores() -> int:
     """The cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def is_split_by_xla() -> bool:
+    """Whether XLA will share out the large steps of what is being traced among a CPU's cores."""
+    return jax.default_backend() == "cpu" and num_cores() > 1 and not _for_one_core.value
 
 
 def is_eager(inputs: Any) -> bool:
@@ -83,15 +89,22 @@ def over_cores(
 @functools.cache
 def jitted(program: Callable[..., Any], static: tuple[int, ...], *, one_core: bool) -> Any:
     """`jax.jit`, remembered. Only an eager call on the CPU may ask for `one_core`."""
-    options = _one_core_options() if one_core else None
-    return jax.jit(program, static_argnums=static, compiler_options=options)
+    if not (one_core and _takes_one_core_options()):
+        return jax.jit(program, static_argnums=static)
+
+    @functools.wraps(program)
+    def on_one_core(*arguments: Any) -> Any:
+        with _for_one_core(True):
+            return program(*arguments)
+
+    return jax.jit(on_one_core, static_argnums=static, compiler_options=_ONE_CORE_OPTIONS)
 
 
 @functools.cache
-def _one_core_options() -> dict[str, Any] | None:
+def _takes_one_core_options() -> bool:
     """XLA's options are no stable interface, and only speed depends on them."""
     try:
         jax.jit(jnp.negative, compiler_options=_ONE_CORE_OPTIONS).lower(np.int32(0)).compile()
     except jax.errors.JaxRuntimeError:
-        return None
-    return _ONE_CORE_OPTIONS
+        return False
+    return True

@@ -11,7 +11,8 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from jaxbandit._src.execution.registers import Registers, Threads, registers
+from jaxbandit._src.execution.registers import Registers, registers
+from jaxbandit._src.execution.threads import Threads
 
 #: One warpgroup, which is the least that Mosaic GPU runs.
 THREADS = 128
@@ -89,7 +90,9 @@ def _launch(
     ]
 
 
-def _block(program: Any, fuse_products: bool, own: Sequence[bool], zeros: Any, *tables: Any) -> None:
+def _block(
+    program: Any, fuse_products: bool, own: Sequence[bool], zeros: Any, *tables: Any
+) -> None:
     from jax.experimental import pallas
 
     inputs, outputs = tables[: len(own)], tables[len(own) :]
@@ -112,4 +115,4 @@ def _block(program: Any, fuse_products: bool, own: Sequence[bool], zeros: Any, *
 
 
 def _stored(dtype: Any) -> Any:
-    return jnp.int32 if dtype == bool else dtype
+    return jnp.int32 if dtype == jnp.bool_ else dtype

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
-from jax.extend.core import JaxprEqn, Literal
+from jax.extend.core import JaxprEqn, Literal, jaxprs_in_params
 
 #: The steps that only call another program, and the parameter that holds it.
 _CALLS = {
@@ -19,7 +19,11 @@ Step = Callable[[JaxprEqn, list[Any]], Sequence[Any]]
 
 
 def evaluate(
-    program: Any, arguments: Sequence[Any], step: Step, constant: Callable[[Any], Any], whole: Collection[str] = ()
+    program: Any,
+    arguments: Sequence[Any],
+    step: Step,
+    constant: Callable[[Any], Any],
+    whole: Collection[str] = (),
 ) -> list[Any]:
     """The outputs of a closed jaxpr, with `step(equation, operands)` for each step that they need.
 
@@ -42,7 +46,9 @@ def evaluate(
         operands = read(equation.invars)
         called = _CALLS.get(equation.primitive.name)
         if called and equation.params.get("name") not in whole:
-            results: Sequence[Any] = evaluate(equation.params[called], operands, step, constant, whole)
+            results: Sequence[Any] = evaluate(
+                equation.params[called], operands, step, constant, whole
+            )
         else:
             results = step(equation, operands)
         known.update(zip(equation.outvars, results, strict=True))
@@ -53,6 +59,12 @@ def as_written(equation: JaxprEqn, operands: Sequence[Any]) -> Sequence[Any]:
     """A step with its usual meaning."""
     results = equation.primitive.bind(*operands, **equation.params)
     return results if equation.primitive.multiple_results else [results]
+
+
+def operations(jaxpr: Any) -> set[str]:
+    """The names of a jaxpr's steps, with those inside its calls, loops and branches."""
+    inner = (operations(each) for step in jaxpr.eqns for each in jaxprs_in_params(step.params))
+    return {step.primitive.name for step in jaxpr.eqns}.union(*inner)
 
 
 def _needed(jaxpr: Any) -> list[JaxprEqn]:

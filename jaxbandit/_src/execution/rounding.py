@@ -44,7 +44,8 @@ def _exact_root(square: Array) -> Array:
 
 def mended_quotient(guess: Array, numerator: Array, denominator: Array) -> Array:
     """The nearest float32 to the quotient, from one that is a few units off."""
-    return _improved(guess, _remainder(numerator, guess, denominator) / denominator, numerator)
+    change = _remainder(numerator, guess, denominator) / denominator
+    return _improved(guess, change, numerator, denominator, guess)
 
 
 def mended_root(guess: Array, square: Array) -> Array:
@@ -67,8 +68,10 @@ def _mended_step(equation: JaxprEqn, operands: list[Any]) -> Sequence[Any]:
     return [raised if power >= 0 else _exact_quotient(np.float32(1), raised)]
 
 
-def _improved(guess: Array, change: Array, whole: Array) -> Array:
-    sound = (jnp.abs(change) < jnp.abs(guess)) & (jnp.abs(whole) > _SMALLEST)
+def _improved(guess: Array, change: Array, *parts: Array) -> Array:
+    sound = jnp.abs(change) < jnp.abs(guess)
+    for part in parts:
+        sound &= jnp.abs(part) > _SMALLEST
     return jnp.where(sound, guess + change, guess)
 
 

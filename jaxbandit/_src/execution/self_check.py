@@ -28,7 +28,10 @@ def check_fused(fused: Any) -> None:
 def require_for_kernel(*needs: tuple[Any, str]) -> None:
     """Raise on the first need that does not hold, the back end included."""
     backend = jax.default_backend()
-    for holds, need in (*needs, (backend == "gpu", f"an NVIDIA GPU, but JAX's backend is {backend}")):
+    for holds, need in (
+        *needs,
+        (backend == "gpu", f"an NVIDIA GPU, but JAX's backend is {backend}"),
+    ):
         if not holds:
             raise ValueError(f"fused=True needs {need}; leave it out to take the plain path")
 
@@ -39,7 +42,9 @@ def may_fuse(inputs: Any) -> bool:
         return False
     mesh, arrays = jax.sharding.get_abstract_mesh(), jax.tree.leaves(inputs)
     placed = (x for x in arrays if isinstance(x, jax.Array) and not isinstance(x, jax.core.Tracer))
-    return (mesh.size <= 1 or mesh.are_all_axes_manual) and all(len(x.devices()) == 1 for x in placed)
+    return (mesh.size <= 1 or mesh.are_all_axes_manual) and all(
+        len(x.devices()) == 1 for x in placed
+    )
 
 
 def kernel_or_plain(

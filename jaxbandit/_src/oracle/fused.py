@@ -120,7 +120,9 @@ def _trial_of(
         sample = _sample(jax.tree.unflatten(tree, [0] * tree.num_leaves), num_arms)
         sides = path, lambda oracle, request, setting: oracle(request, setting, as_it_is)
         found, expected = (
-            jax.jit(functools.partial(read, functools.partial(side, oracle, setting=setting)))(sample)
+            jax.jit(functools.partial(read, functools.partial(side, oracle, setting=setting)))(
+                sample
+            )
             for side in sides
         )
         for ours, theirs in zip(found, expected, strict=True):

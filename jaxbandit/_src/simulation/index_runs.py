@@ -13,9 +13,10 @@ from jax import Array, lax
 from jaxbandit._src.algorithms.index_rule import Indices, choose, indices_of
 from jaxbandit._src.core.capabilities import fused_kernel
 from jaxbandit._src.core.dependence import trace_sources
+from jaxbandit._src.execution.programs import operations
 from jaxbandit._src.execution.reductions import MOST_ARMS_UNROLLED, arm_max
-from jaxbandit._src.execution.registers import entry_by_entry
 from jaxbandit._src.execution.rounding import correctly_rounded
+from jaxbandit._src.execution.threads import entry_by_entry
 from jaxbandit._src.experiment.step import DRAW, SELECT, is_centred
 from jaxbandit._src.families.bernoulli import Bernoulli
 from jaxbandit._src.families.gaussian import Gaussian
@@ -27,6 +28,8 @@ from jaxbandit._src.simulation.arguments import Instance
 
 #: An accelerator writes the state back after so many pulls, and asks the host after so many more.
 PULLS_A_WRITE, WRITES_A_TEST = 3, 20
+#: A CPU works out an index without these for all arms sooner than it finds one arm's numbers.
+_DEARER_THAN_KEEPING = {"while", "scan", "log", "log1p", "exp", "pow"}
 
 
 class _Tally(NamedTuple):
@@ -90,13 +93,17 @@ class _Runs:
         self.leader = arm_max(self.empty.origin[:, 0], self.problem.mask)
 
     def keeps_indices(self) -> bool:
-        """Whether a pull is sure to change no index but that of its own arm."""
+        """Whether a pull is sure to change only its own arm's index, and keeping the rest pays."""
         if self.means.size > MOST_ARMS_UNROLLED:
             return False
 
         def indices(step: Array, leader: Array) -> Indices:
             return indices_of(self.rule, self.problem, self.empty, step, leader=leader)
 
+        if jax.default_backend() == "cpu":
+            program = jax.make_jaxpr(indices)(jnp.int32(0), self.leader)
+            if not operations(program.jaxpr) & _DEARER_THAN_KEEPING:
+                return False
         moves = frozenset(["pull"])
         follow = trace_sources(indices, jnp.int32(0), self.leader)
         return not any(follow(moves, frozenset() if self.centred else moves))
@@ -122,9 +129,13 @@ class _Runs:
         if not tally.indices:
             return _Tally(counts, excess, ())
         own = functools.partial(own_value, arm=arm)
-        history = self._shown(History(own(counts), own(excess), own(self.empty.origin)))
+        history = self._shown(
+            History(own(tally.counts) + 1, own(tally.excess) + reward, own(self.empty.origin))
+        )
         latest = indices_of(self.rule, self.problem, history, 0, leader=self.leader, own=own)
-        indices = jax.tree.map(functools.partial(jnp.where, pulled), self._hold(latest), tally.indices)
+        indices = jax.tree.map(
+            functools.partial(jnp.where, pulled), self._hold(latest), tally.indices
+        )
         return _Tally(counts, excess, indices)
 
     def _shown(self, history: History) -> History:

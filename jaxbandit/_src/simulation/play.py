@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from jaxbandit._src.core.pytree import Node
 from jaxbandit._src.core.status import Status
-from jaxbandit._src.experiment.step import DRAW, PROPOSE, SELECT, Player, Progress
+from jaxbandit._src.experiment.step import DRAW, PROPOSE, Player, Progress
 from jaxbandit._src.families.history import History
 from jaxbandit._src.families.rewards import draw_pull, draw_sums, empty_history
 from jaxbandit._src.numerics.streams import Stream
@@ -58,7 +58,11 @@ class Outcome(NamedTuple):
 
 
 def play(
-    instance: Instance, random: Stream, proposal: Proposal | None = None, *, fused: bool | None = None
+    instance: Instance,
+    random: Stream,
+    proposal: Proposal | None = None,
+    *,
+    fused: bool | None = None,
 ) -> Outcome:
     """Run the algorithm on one instance, once for each of the R runs of `random`.
 

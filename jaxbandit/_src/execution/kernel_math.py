@@ -1,0 +1,53 @@
+"""The elementwise operations that a kernel may hold."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxbandit._src.execution.registers import pick
+
+
+def _square_root(x: Array) -> Array:
+    return jnp.where((x == 0) | (x == jnp.inf), x, x * lax.rsqrt(x))
+
+
+def _power(x: Array, power: Array) -> Array:
+    power = power.astype(x.dtype)
+    size = jnp.where(power == 0, 1, jnp.exp(power * jnp.log(jnp.abs(x))))
+    signed = jnp.where(_floor(power / 2) == power / 2, size, -size)
+    return jnp.where(x < 0, jnp.where(_floor(power) == power, signed, jnp.nan), size)
+
+
+def _floor(x: Array) -> Array:
+    nearest = lax.round(x, lax.RoundingMethod.TO_NEAREST_EVEN)
+    return jnp.where(nearest > x, nearest - 1, nearest)
+
+
+def _log1p(x: Array) -> Array:
+    """The rounding of 1 + x cancels in log(1 + x) / ((1 + x) - 1)."""
+    kept = (1 + x) - 1
+    return jnp.where(kept == 0, x, jnp.log(1 + x) * jnp.where(kept == x, 1, x / kept))
+
+
+#: What Mosaic GPU lacks, in terms of what it has.
+REWRITTEN: dict[str, Callable[..., Any]] = {
+    "sqrt": _square_root,
+    "pow": _power,
+    "floor": _floor,
+    "ceil": lambda x: -_floor(-x),
+    "log1p": _log1p,
+    "is_finite": lambda x: jnp.abs(x) < jnp.inf,
+    "select_n": lambda index, *cases: (
+        lax.select_n(index, *cases) if index.dtype == bool else pick(index, cases)
+    ),
+}
+ELEMENTWISE = {
+    *REWRITTEN,
+    *("add", "sub", "mul", "div", "rem", "neg", "abs", "sign", "max", "min", "clamp", "round"),
+    *("integer_pow", "square", "rsqrt", "exp", "exp2", "log", "logistic", "tanh", "erf"),
+    *("sin", "cos", "eq", "ne", "lt", "le", "gt", "ge", "and", "or", "xor", "not"),
+    *("shift_left", "shift_right_logical", "shift_right_arithmetic"),
+    *("convert_element_type", "bitcast_convert_type"),
+}
