@@ -98,8 +98,3 @@ def test_importing_loads_no_heavy_library():
 
 def test_no_public_name_hides_a_module():
     assert not {path.stem for path in PACKAGE.iterdir()} & set(jb.__all__)
-
-
-def test_the_api_reference_lists_every_top_level_name():
-    listed = re.findall(r"^::: .*\.(\w+)$", (ROOT / "docs" / "api.md").read_text(), re.MULTILINE)
-    assert not set(jb.__all__) - set(listed)

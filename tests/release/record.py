@@ -4,7 +4,6 @@ import importlib
 import json
 import os
 import pkgutil
-import re
 import sys
 import tempfile
 from pathlib import Path
@@ -13,13 +12,12 @@ import jax
 
 import jaxbandit as jb
 from jaxbandit import sweeps
-from scripts.run_examples import BLOCK
-from tests.helpers import ROOT
+from scripts.run_examples import BLOCK, PAGES
 from tests.release import surface
 
 
 def public_paths():
-    paths = set(re.findall(r"^::: (\S+)$", (ROOT / "docs" / "api.md").read_text(), re.MULTILINE))
+    paths = set()
     modules = (found.name for found in pkgutil.iter_modules(jb.__path__, "jaxbandit."))
     for name in ["jaxbandit", *(name for name in modules if "._" not in name)]:
         names = getattr(importlib.import_module(name), "__all__", ())
@@ -29,7 +27,7 @@ def public_paths():
 
 def record(folder):
     (folder / "examples").mkdir(parents=True)
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for page in PAGES:
         if blocks := BLOCK.findall(page.read_text()):
             text = "\n".join(f"```python\n{block}```\n" for block in blocks)
             (folder / "examples" / page.name).write_text(text)
