@@ -9,54 +9,88 @@ validation:
   anchors: warn
 markdown_extensions:
   - tables
-plugins:
-  - search
-  - mkdocstrings:
-      handlers:
-        python:
-          options:
-            docstring_style: google
-            docstring_options:
-              # The fields of a Node become its arguments only when the class is created.
-              warn_unknown_params: false
-              warn_missing_types: false
-            docstring_section_style: list
-            show_source: false
-            show_root_heading: true
-            show_root_full_path: false
-            members_order: source
-            heading_level: 3
 nav:
   - Start: index.md
-  - Guide:
-      - experiments.md
+  - glossary.md
+  - Study an instance:
       - oracle.md
       - problems.md
+      - costs.md
+      - linear-arms.md
       - lower-bounds.md
+      - search.md
+      - certificates.md
+      - constructions.md
+      - hypothesis-tests.md
+      - regret.md
+  - Test my algorithm:
+      - testing-an-algorithm.md
+      - own-algorithm.md
+      - algorithms.md
       - simulation.md
-      - fixed-confidence.md
-      - real-rewards.md
       - rare-errors.md
+      - exact-errors.md
+      - importance-sampling.md
       - adaptive-errors.md
+      - rates.md
       - error-paths.md
+      - worst-cases.md
       - batched-rules.md
-      - minimax.md
-      - sweeps.md
-      - plots.md
-      - command-line.md
-      - extending.md
+      - training.md
+      - schedules.md
+      - fixed-confidence.md
+      - stopping-thresholds.md
+  - Run an experiment:
+      - experiments.md
+      - split-design.md
+      - next-batch.md
+      - budgets.md
+      - real-rewards.md
   - Results:
       - what-is-known.md
-      - least-sum.md
-      - rank-shares.md
+      - stored-bounds.md
       - upper-bounds.md
+      - rank-shares.md
+      - least-sum.md
       - comparison.md
-  - Reference:
-      - advice.md
-      - certificates.md
-      - formats.md
+      - recall-proof.md
+      - three-arms.md
+      - least-sum-proofs.md
       - theorems.md
       - benchmarks.md
+  - Commands:
+      - command-line.md
+      - input.md
+      - command-oracle.md
+      - command-plan.md
+      - command-next.md
+      - command-simulate.md
+      - command-reproduce.md
+  - Reference:
+      - conventions.md
+      - extending.md
+      - sweeps.md
+      - plots.md
+      - notebooks.md
       - gpu.md
+      - formats.md
+      - sweep-format.md
+      - upper-certificates.md
+  - API reference:
       - api.md
+      - api/tasks.md
+      - api/oracle.md
+      - api/results.md
+      - api/bounds.md
+      - api/algorithms.md
+      - api/simulation.md
+      - api/rates.md
+      - api/experiments.md
+      - api/minimax.md
+      - api/sweeps.md
+      - api/plots.md
+      - api/extending.md
+      - api/contracts.md
+      - api/games.md
+      - api/tools.md
   - Contributing: architecture.md

@@ -2,7 +2,7 @@
 
     python scripts/find_certificates.py                      # all of them
     python scripts/find_certificates.py 'bernoulli-*' --seed 3 --effort 10 --save
-    python scripts/find_certificates.py --table              # the table of docs/lower-bounds.md
+    python scripts/find_certificates.py --table              # the table of docs/stored-bounds.md
 
 Each search starts from scratch. With --save, a stored certificate is replaced by a better one.
 """

@@ -2,6 +2,7 @@
 
 import doctest
 import importlib
+import re
 
 import pytest
 
@@ -13,11 +14,38 @@ WITH_EXAMPLES = sorted(
     for path in (ROOT / "jaxbandit").rglob("*.py")
     if ">>> " in path.read_text(encoding="utf-8")
 )
+WITH_SLOW_EXAMPLES = [
+    page for page in run_examples.PAGES if "<!-- slow -->" in page.read_text(encoding="utf-8")
+]
 
 
 def test_the_readme():
     assert "```text" in (ROOT / "README.md").read_text(encoding="utf-8")
     assert run_examples.run(ROOT / "README.md")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("page", WITH_SLOW_EXAMPLES, ids=lambda page: page.stem)
+def test_the_slow_examples(page):
+    assert run_examples.run(page, full=True)
+
+
+def test_the_readmes_links_lead_somewhere():
+    """MkDocs checks those of the manual."""
+    links = re.findall(r"\]\(([^)#]*)#?([^)]*)\)", (ROOT / "README.md").read_text(encoding="utf-8"))
+    assert links
+    for file, anchor in links:
+        path = ROOT / (file or "README.md")
+        assert path.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_first_page_lists_every_other():
+    index = (ROOT / "docs" / "index.md").read_text(encoding="utf-8")
+    unlisted = {page.name for page in run_examples.PAGES if f"]({page.name})" not in index}
+    assert unlisted == {"README.md", "index.md"}
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ beta = g x / (g + x) for a rival on the share x, the event's ratio to the oracle
 
     1 / (sqrt(sum beta) + sum sqrt(beta))^2
 
-on every instance, whatever z is. docs/upper-bounds.md has the proof. Each number stands for the
+on every instance, whatever z is. docs/recall-proof.md has the proof. Each number stands for the
 float64 nearest to it. The arithmetic is in fractions and roots are rounded down, so rounding can
 only raise the result.
 """

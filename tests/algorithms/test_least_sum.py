@@ -1,4 +1,4 @@
-"""`LeastSum` against direct versions, and the steps of the proofs in docs/least-sum.md."""
+"""`LeastSum` against direct versions, and the steps of docs/least-sum-proofs.md."""
 
 import json
 from fractions import Fraction

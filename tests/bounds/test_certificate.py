@@ -338,7 +338,7 @@ def test_the_documented_table_is_the_stored_one():
     from scripts.find_certificates import problems, table
 
     assert sorted(problem.name for problem in problems()) == certificate_names()
-    assert table() in (ROOT / "docs" / "lower-bounds.md").read_text()
+    assert table() in (ROOT / "docs" / "stored-bounds.md").read_text()
 
 
 def test_an_unknown_name_lists_the_stored_ones():

@@ -1,4 +1,4 @@
-"""Certificates of upper bounds, and the steps of their proof in docs/upper-bounds.md."""
+"""Certificates of upper bounds, and the steps of their proof in docs/recall-proof.md."""
 
 import json
 import math

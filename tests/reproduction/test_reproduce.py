@@ -118,6 +118,10 @@ def test_every_result_is_in_the_table_with_a_function_and_a_test_that_exist():
             assert callable(pkgutil.resolve_name(f"jaxbandit.{name}")), name
         for file, name in (test.split("::") for test in tests):
             assert f"\ndef {name}(" in (ROOT / "tests" / file).read_text(encoding="utf-8"), name
+
+
+def test_every_section_is_in_the_manual():
+    text = (ROOT / "docs" / "command-reproduce.md").read_text(encoding="utf-8")
     assert all(f"`{name}`" in text for name in SECTIONS)
 
 

@@ -1,7 +1,7 @@
 """The errors of Successive Rejects with recall on Gaussian arms of one variance, and its schedule.
 
 An arm has the place p if it leaves when p arms are left, and the last survivor has the place 1. An
-event is a pair of places: the best arm's and the winner's. docs/upper-bounds.md has the proofs.
+event is a pair of places: the best arm's and the winner's. docs/recall-proof.md has the proofs.
 """
 
 import functools

@@ -2,8 +2,8 @@
 
 When the answer is wrong, the true means lie in one of its pieces. That piece then costs at most the
 sum of N_k KL(m_k, mu_k) over its own arms, which Kaufmann and Koolen (2021) bound at all times at
-once. A union runs over the sets of arms that this piece can have. docs/fixed-confidence.md has each
-bound and its source.
+once. A union runs over the sets of arms that this piece can have. docs/stopping-thresholds.md has
+each bound and its source.
 """
 
 import math

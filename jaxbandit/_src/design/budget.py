@@ -86,7 +86,7 @@ def plan_budget(
     Arm k gets ceil(t w_k) samples. The error need not fall with t: rare events give it a hump, and
     whole numbers a sawtooth. The plan meets the target at its t and at every larger one. The counts
     just before it miss; above 10,000 samples of discrete arms it may instead be up to 1% past the
-    last miss. See docs/rare-errors.md for what this rests on.
+    last miss. See docs/budgets.md for what this rests on.
 
     With a built-in family the error is exact for best arm, thresholding, a good arm, top-m and a
     control, up to 500 arms, 2e9 samples and 5e6 terms. Otherwise it is bounded from above. On the

@@ -58,7 +58,7 @@ def next_batch(
     """From the samples so far: how to split the next batch, and whether one may stop.
 
     However often one looks, the chance of ever stopping on a wrong answer is at most `delta`. The
-    split is a heuristic, on which that guarantee does not rest. See docs/advice.md. All
+    split is a heuristic, on which that guarantee does not rest. See docs/next-batch.md. All
     derivatives are NaN.
 
     Args:

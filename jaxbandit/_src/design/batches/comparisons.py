@@ -3,7 +3,7 @@
 Each is the logarithm of a process that a supermartingale bounds from above under the null, averaged
 over a fixed grid of effects. So it ever passes log(1 / delta) with a chance of at most delta. The
 means may drift between batches, and a batch's split may depend on all earlier ones.
-docs/advice.md has the bounds.
+docs/next-batch.md has the bounds.
 """
 
 import math

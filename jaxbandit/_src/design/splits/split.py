@@ -115,7 +115,7 @@ def design_split(
 
     Adam minimises the error in a normal approximation, which is exact for Gaussian arms. After a
     pilot, it is averaged over a posterior that is shrunk towards the pooled mean. See
-    docs/advice.md. At a given budget `log_error` has a first derivative in all floats; every
+    docs/split-design.md. At a given budget `log_error` has a first derivative in all floats; every
     other derivative is NaN.
 
     Args:

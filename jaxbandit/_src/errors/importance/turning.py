@@ -2,7 +2,7 @@
 
 Every arm is drawn with a mean between its own and the threshold. One arm also has a stretch with a
 mean beyond the threshold: all its rewards after a random count, or all those before it. Any error
-is then about exp(rate T) times as likely as it truly is; `docs/least-sum.md` has the proof.
+is then about exp(rate T) times as likely as it truly is; see `docs/least-sum-proofs.md`.
 """
 
 from typing import Any, NamedTuple

@@ -3,7 +3,7 @@
 An error is cheapest where all arms rise to one level of the index, and one of them then falls to
 the threshold. Credit each pull with the rate: that arm then pays a `price` for its round trip, and
 every other arm earns a `gain`. The rate is where the least price just covers the others' gains.
-`docs/least-sum.md` has the proofs.
+`docs/least-sum-proofs.md` has the proofs.
 """
 
 import functools
