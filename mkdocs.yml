@@ -26,6 +26,7 @@ nav:
   - Test my algorithm:
       - testing-an-algorithm.md
       - own-algorithm.md
+      - index-rules.md
       - algorithms.md
       - simulation.md
       - rare-errors.md

@@ -12,6 +12,7 @@ SECTIONS = (
     "oracle",
     "linear",
     "simulation",
+    "transforms",
     "comparison",
     "rank_shares",
     "fixed_confidence",

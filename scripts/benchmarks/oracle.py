@@ -10,12 +10,11 @@ import jaxbandit as jb
 from scripts.benchmarks.measure import best_seconds, on_cpu, peak_bytes, timed, working_bytes
 
 TASK = jb.BestArm(jb.Bernoulli())
-OTHER_SOLVERS = {
-    "ProjectedGradient": functools.partial(jb.oracle, TASK, solver=jb.ProjectedGradient()),
-    "min_weight 0.02": functools.partial(jb.oracle, TASK, min_weight=0.02),
-    "top-3": functools.partial(jb.oracle, jb.TopM(jb.Bernoulli(), 3)),
-    "half-space": functools.partial(jb.oracle, jb.HalfSpace(jb.Bernoulli(), np.ones(10), 5.0)),
-    "thresholding": functools.partial(jb.oracle, jb.Thresholding(jb.Bernoulli(), 0.5)),
+OTHER_TASKS = {
+    "Top 3": functools.partial(jb.oracle, jb.TopM(jb.Bernoulli(), 3)),
+    "A floor of 0.02": functools.partial(jb.oracle, TASK, min_weight=0.02),
+    "Half-space": functools.partial(jb.oracle, jb.HalfSpace(jb.Bernoulli(), np.ones(10), 5.0)),
+    "Thresholding": functools.partial(jb.oracle, jb.Thresholding(jb.Bernoulli(), 0.5)),
 }
 
 
@@ -68,8 +67,6 @@ def against_baselines(size):
     for name, (function, _, tolerance) in baselines.items():
         check_same(name, function(), results["float64"], tolerance)
     sides = {"float64": lambda: solve(double), "float32": lambda: solve(single)}
-    jitted = jax.jit(solve)
-    sides["float64 under jit"] = lambda: jitted(double)
     seconds = best_seconds(sides | {name: side[0] for name, side in baselines.items()})
     speeds = {name: size / seconds[name] for name in sides}
     print(", ".join(f"{name}: {speed:.2e} solves/s" for name, speed in speeds.items()))
@@ -99,15 +96,18 @@ def single_solve():
     print(f"One solve, called from Python: {seconds * 1e6:.0f} microseconds")
 
 
-def general_solvers(size=1 << 12):
-    means = jnp.asarray(instances(size))
-    sides = {name: functools.partial(side, means) for name, side in OTHER_SOLVERS.items()}
+def other_tasks(size=1 << 16):
+    means, gradient = jnp.asarray(instances(size)), jb.ProjectedGradient()
+    sides = {name: functools.partial(side, means) for name, side in OTHER_TASKS.items()}
+    sides["ProjectedGradient"] = lambda: jb.oracle(TASK, means, solver=gradient)
+    sides["Best arm"] = lambda: solve(means)
     results = {name: side() for name, side in sides.items()}
-    for name, seconds in best_seconds(sides, 2).items():
-        result = results[name]
+    seconds = best_seconds(sides, 3)
+    for name, result in results.items():
         print(
-            f"{name}: {size / seconds:.2e} solves/s, {np.median(result.steps):.0f} steps, "
-            f"{float(result.converged.mean()):.2%} converged"
+            f"{name}: {size / seconds[name]:.2e} solves/s, {seconds[name] / seconds['Best arm']:.1f} x "
+            f"best arm's time, {np.median(result.steps):.0f} steps, "
+            f"{float(result.converged.mean()):.3%} converged"
         )
 
 
@@ -150,6 +150,6 @@ def main():
         against_baselines(size)
         gradient_cost(size)
         single_solve()
-        general_solvers()
+        other_tasks()
         one_slow_instance()
         scaling(size)

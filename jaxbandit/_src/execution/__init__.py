@@ -1,1 +1,1 @@
-"""All that is there for speed alone: blocks, chunks, cores, reductions and hints to XLA."""
+"""How the work is run: blocks, chunks, cores, reductions, hints to XLA, and GPU kernels."""
