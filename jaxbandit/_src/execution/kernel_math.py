@@ -1,5 +1,6 @@
 """The elementwise operations that a kernel may hold."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -26,9 +27,10 @@ def _floor(x: Array) -> Array:
 
 
 def _log1p(x: Array) -> Array:
-    """The rounding of 1 + x cancels in log(1 + x) / ((1 + x) - 1)."""
-    kept = (1 + x) - 1
-    return jnp.where(kept == 0, x, jnp.log(1 + x) * jnp.where(kept == x, 1, x / kept))
+    """Near 0 it is the series of 2 atanh(x / (2 + x))."""
+    z = x / (2 + x)
+    series = functools.reduce(lambda rest, n: 1 / n + z * z * rest, range(23, 0, -2), 0 * z)
+    return jnp.where(jnp.abs(z) < 0.2, 2 * z * series, jnp.log(1 + x))
 
 
 #: What Mosaic GPU lacks, in terms of what it has.

@@ -30,17 +30,18 @@ from jaxbandit._src.execution.registers import (
 _UNCHANGED = {"stop_gradient", "optimization_barrier", "copy", "xla_metadata_value"}
 
 
-def entry_by_entry(function: Callable[[Any, Any], Any], own: Any, shared: Any) -> Any:
+def entry_by_entry(function: Callable[[Any, Any], Any], own: Any, shared: Any, zero: Array) -> Any:
     """`function(own, shared)` as elementwise steps on whole rows, which XLA makes one kernel of.
 
     The arrays of `own` and of the result have a last axis of items, which `function` keeps apart.
+    Its products are rounded as a kernel's are, with a `zero` that the compiler cannot see through.
     """
     leaves = jax.tree.leaves(own)
     one = jax.tree.map(lambda x: jax.ShapeDtypeStruct((*x.shape[:-1], 1), x.dtype), own)
     program, shapes = jax.make_jaxpr(function, return_shape=True)(one, shared)
     arguments = [registers((*x.shape[:-1], 1), x[..., None, :].__getitem__) for x in leaves]
     arguments += [registers(x.shape, x.__getitem__) for x in jax.tree.leaves(shared)]
-    threads = Threads(jnp.zeros(leaves[0].shape[-1], jnp.int32), fuse_products=True)
+    threads = Threads(jnp.broadcast_to(zero, leaves[0].shape[-1:]), fuse_products=False)
     try:
         results = threads.run(program, arguments)
     except NotImplementedError:
@@ -56,7 +57,7 @@ class Threads:
 
     Args:
         zero: a column of 32-bit zeros that the compiler does not know to be zeros.
-        fuse_products: whether a product and a sum may share one rounding. XLA's never do on a GPU.
+        fuse_products: whether a product and a sum may share one rounding.
     """
 
     def __init__(self, zero: Array, *, fuse_products: bool) -> None:

@@ -74,7 +74,7 @@ def in_stretches(instance: Instance, random: Stream, pulls: Array) -> tuple[Arra
         (first, tally), since = carry, []
         for offset in range(PULLS_A_WRITE):
             given = (random.runs, tally, since), (instance, random.seed, first + offset, pulls)
-            made = entry_by_entry(pull, *given) if few else pull(*given)
+            made = entry_by_entry(pull, *given, pulls >> 31) if few else pull(*given)
             since = [*since, lax.optimization_barrier(made)]
         return (first + PULLS_A_WRITE, functools.reduce(runs.paid, since, tally)), None
 
