@@ -23,6 +23,7 @@ SECTIONS = (
     "search",
     "sweep",
     "tables",
+    "first_calls",
     "gpu",
 )
 
