@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import gc
 import importlib
 import importlib.metadata
 import inspect
@@ -16,23 +17,42 @@ import jax
 import typer
 
 from jaxbandit._src.cli import commands
+from jaxbandit._src.cli.cache import set_up_cache
 from jaxbandit._src.cli.devices import compute_in_float64
 from jaxbandit._src.cli.lists import keep_lists_together
 from jaxbandit._src.cli.messages import BAD_INPUT, INTERRUPTED, report
 
 # Typer bundles Click in some versions and depends on it in others.
 _ParserError: Any = next(c for c in typer.BadParameter.__mro__ if c.__name__ == "ClickException")
+_NoCache = Annotated[
+    bool,
+    typer.Option(
+        "--no-cache",
+        envvar="JAXBANDIT_NO_CACHE",
+        help="Compile afresh, and keep no compiled program for the next command.",
+    ),
+]
+# Tracing makes many objects and few cycles, and Python's default collects after every 700.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run the command line in float64 and return its exit code."""
+    """Run the command line in float64 and return its exit code.
+
+    Without `arguments` it is the process's own command: it reads `sys.argv`, and keeps compiled
+    programs in the user's cache folder. With them it leaves JAX's cache as the caller set it.
+    """
+    if owns_process := arguments is None:
+        gc.freeze()  # What was imported stays, so no collection need look at it.
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     jax.config.update("jax_enable_x64", True)
     if (platforms := jax.config.values["jax_platforms"]) and "cpu" not in platforms.split(","):
         jax.config.update("jax_platforms", f"{platforms},cpu")  # For want of float64 on the others.
     if isinstance(sys.stdout, io.TextIOWrapper):  # A label may not fit the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
-    code = _run(keep_lists_together(sys.argv[1:] if arguments is None else arguments) or ["--help"])
-    if code == INTERRUPTED and arguments is None:
+    words = keep_lists_together(sys.argv[1:] if arguments is None else arguments)
+    code = _run(words or ["--help"], owns_process)
+    if code == INTERRUPTED and owns_process:
         # XLA's threads are still at work, and would crash an orderly shutdown of the interpreter.
         sys.stdout.flush()
         sys.stderr.flush()
@@ -40,9 +60,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return code
 
 
-def _run(arguments: list[str]) -> int:
+def _run(arguments: list[str], owns_process: bool) -> int:
     try:
-        code = _application(arguments[0])(arguments, prog_name="jaxbandit", standalone_mode=False)
+        app = _application(arguments[0], owns_process)
+        code = app(arguments, prog_name="jaxbandit", standalone_mode=False)
     except (KeyboardInterrupt, typer.Abort):
         return INTERRUPTED
     except BrokenPipeError:  # As under `| head`. Python would complain again when it flushes.
@@ -59,7 +80,7 @@ def _run(arguments: list[str]) -> int:
     return BAD_INPUT
 
 
-def _application(first_argument: str) -> typer.Typer:
+def _application(first_argument: str, owns_process: bool) -> typer.Typer:
     app = typer.Typer(
         add_completion=False,
         pretty_exceptions_enable=False,
@@ -72,7 +93,7 @@ def _application(first_argument: str) -> typer.Typer:
     asked = first_argument.replace("-", "_")
     for name in [asked] if asked in names else names:
         module = importlib.import_module(f"{commands.__name__}.{name}")
-        app.command(name.replace("_", "-"))(_with_option_groups(module.command))
+        app.command(name.replace("_", "-"))(_with_option_groups(module.command, owns_process))
     return app
 
 
@@ -90,7 +111,7 @@ def _top_level(
     """Bandit identification: how hard an instance is, and how to split the samples."""
 
 
-def _with_option_groups(command: Callable[..., Any]) -> Callable[..., Any]:
+def _with_option_groups(command: Callable[..., Any], owns_process: bool) -> Callable[..., Any]:
     """Show Typer the fields of each dataclass parameter, and hand the command the dataclass."""
     groups: dict[str, Any] = {}
     flat: list[inspect.Parameter] = []
@@ -100,9 +121,13 @@ def _with_option_groups(command: Callable[..., Any]) -> Callable[..., Any]:
             flat += _options_of(groups[name])
         else:
             flat.append(parameter)
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    flat.append(inspect.Parameter("no_cache", keyword, default=False, annotation=_NoCache))
 
     @functools.wraps(command)
-    def run(**values: Any) -> Any:
+    def run(no_cache: bool, **values: Any) -> Any:
+        if owns_process:
+            set_up_cache(wanted=not no_cache)
         built = {
             name: group(**{key: values.pop(key) for key in inspect.signature(group).parameters})
             for name, group in groups.items()
@@ -112,7 +137,7 @@ def _with_option_groups(command: Callable[..., Any]) -> Callable[..., Any]:
             compute_in_float64()
         return command(**built, **values)
 
-    signature = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flat])
+    signature = inspect.Signature([p.replace(kind=keyword) for p in flat])
     vars(run)["__signature__"] = signature
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
     return run

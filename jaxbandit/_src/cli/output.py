@@ -16,6 +16,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from jaxbandit._src.cli.cache import CACHE_COMPLAINT
 from jaxbandit._src.cli.experiments import UNGROUPED
 from jaxbandit._src.cli.messages import InputError, note
 from jaxbandit._src.cli.options import JsonOption, OutOption, PlotOption
@@ -136,6 +137,7 @@ def save_plot(plot: Path | None, panels: Sequence[Panel]) -> None:
     shown = [functools.partial(titled, *panel) for panel in panels[:_PANELS_SHOWN]]
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
+        warnings.filterwarnings("ignore", CACHE_COMPLAINT)
         save_figure(plot, shown)
     if caught:  # A script that the font lacks gives one warning a character.
         note(f"warning: {plot}: {caught[0].message}")
