@@ -17,10 +17,10 @@ TAIL = 0.025
 def log_binomial_interval(events: Array, trials: Array, dtype: Any) -> Array:
     """The logs `(..., 2)` of the ends of Clopper and Pearson's (1934) 95% interval."""
     seen, unseen = events.astype(dtype), (trials - events).astype(dtype)
-    low = _lower_log_odds(jnp.maximum(seen, 1), unseen + 1)
-    high = -_lower_log_odds(jnp.maximum(unseen, 1), seen + 1)
-    low, high = jnp.where(seen > 0, low, -jnp.inf), jnp.where(unseen > 0, high, jnp.inf)
-    return -jnp.logaddexp(0, -jnp.stack([low, high], axis=-1))
+    # The upper end is the lower one of the other outcome. As one array they compile once.
+    own, other = jnp.stack([seen, unseen], axis=-1), jnp.stack([unseen, seen], axis=-1)
+    odds = jnp.where(own > 0, _lower_log_odds(jnp.maximum(own, 1), other + 1), -jnp.inf)
+    return -jnp.logaddexp(0, odds * np.array([-1, 1], dtype))
 
 
 def _lower_log_odds(a: Array, b: Array) -> Array:
@@ -39,14 +39,14 @@ def _lower_log_odds(a: Array, b: Array) -> Array:
         move = family.tilt(peak, deviations * width[..., None])
         return jnp.exp(-total * family.divergence(peak, move, "fixed_confidence"))
 
-    def mass_beyond(start: Array, direction: int) -> Array:
+    def mass_beyond(start: Array, direction: Any) -> Array:
         # The nodes spread out exponentially, since a tail may fall as slowly as exp(-x).
         reach = 4.2  # sinh(4.2) is 33 deviations.
         along = density(start[..., None] + direction * jnp.sinh(reach * nodes))
         return reach * jnp.sum(along * jnp.cosh(reach * nodes) * masses, axis=-1)
 
-    zero = jnp.zeros_like(a)
-    target = TAIL * (mass_beyond(zero, -1) + mass_beyond(zero, 1))
+    zero, both_ways = jnp.zeros_like(a), np.array([-1, 1], a.dtype).reshape(2, *[1] * total.ndim)
+    target = TAIL * jnp.add(*mass_beyond(zero, both_ways))
 
     def newton(_: Array, deviations: Array) -> Array:
         tail = mass_beyond(deviations, -1)

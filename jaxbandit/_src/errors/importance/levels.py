@@ -1,6 +1,6 @@
 """Where an elimination algorithm is likely to lose the best arm: in which phase, at which level."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -127,9 +127,9 @@ def _levels(
     among = arms.mask & (places > 0) & (places < entering)
     size, best = jnp.maximum(pulls, 1).astype(dtype), family.point(means[0])
 
-    def evaluate(steps: Array) -> tuple[Array, Array]:
+    def evaluate(steps: Array) -> tuple[Array, ...]:
         move = family.tilt(best, steps)
-        odds, _ = odds_above(family, means, size, move.end.mean[None])
+        odds, exponents = odds_above(family, means, size, move.end.mean[None])
         boost = log_boost(odds, among[:, None], rivals)
         # Chernoff's bound on the number of rivals above the level.
         gains = jax.nn.softplus(odds + boost) - jax.nn.softplus(odds) - boost * (odds + boost > 0)
@@ -138,7 +138,7 @@ def _levels(
             arm_sum(jnp.where(among[:, None], gains, 0)) + (lifted - rivals).astype(dtype) * boost
         )
         falling = size * arms.precisions[0] * family.divergence(best, move, "fixed_budget")
-        return move.end.mean, rising - falling
+        return move.end.mean, rising - falling, odds, exponents, boost
 
     # With many rivals the level may lie a few deviations below them all.
     reach = 3 / jnp.sqrt(size * arms.precisions * family.unit_variance(family.point(means)))
@@ -146,20 +146,6 @@ def _levels(
     if empty_history(family, means, 1).discrete:  # Below this, the sum is as good as always 0.
         floor = jnp.minimum(family.lower + 0.05 / size, means[0])
         lowest = jnp.fmax(lowest, family.natural(floor) - family.natural(means[0]))
-
-    def zoom(carry: tuple[Array, Array], slack: Array) -> tuple[tuple[Array, Array], Array]:
-        steps = jnp.linspace(*carry, _LEVELS, dtype=dtype)
-        _, scores = evaluate(steps)
-        peak, cell = scores.max(), steps[1] - steps[0]
-        # A coarse grid can understate a second peak, by a share of its height.
-        near = scores >= peak - _NATS_KEPT - slack * jnp.abs(peak)
-        low = jnp.maximum(jnp.min(jnp.where(near, steps, carry[1])) - cell, carry[0])
-        high = jnp.minimum(jnp.max(jnp.where(near, steps, carry[0])) + cell, carry[1])
-        return (low, high), steps
-
-    # The grid shrinks over tenfold each time, and its error with the square of that.
-    slacks = 0.1 / 30 ** jnp.arange(_ZOOMS, dtype=dtype)
-    steps = lax.scan(zoom, (lowest, jnp.zeros_like(lowest)), slacks)[1][-1]
 
     # A grid can step over a narrow peak, so the exact ones are added.
     _, costs, peaks = overtakings(arms, rivals, own_dispersions)
@@ -169,9 +155,28 @@ def _levels(
 
     picked, added, left = choose_tilts(size * costs, divergences, min(costs.size, _LEVELS))
     exact = tilt_between(family, means[0], peaks[picked], jnp.ones((), dtype)).slope
-    levels, scores = evaluate(jnp.append(steps, jnp.clip(exact, lowest, 0)))
+    exact = jnp.pad(jnp.clip(exact, lowest, 0), (0, _LEVELS - exact.size))
+
+    def zoom(carry: tuple[Array, Array], turn: tuple[Array, Array]) -> tuple[Any, Any]:
+        slack, on_grid = turn
+        steps = jnp.where(on_grid, jnp.linspace(*carry, _LEVELS, dtype=dtype), exact)
+        _, scores, *_ = found = evaluate(steps)
+        peak, cell = scores.max(), steps[1] - steps[0]
+        # A coarse grid can understate a second peak, by a share of its height.
+        near = scores >= peak - _NATS_KEPT - slack * jnp.abs(peak)
+        low = jnp.maximum(jnp.min(jnp.where(near, steps, carry[1])) - cell, carry[0])
+        high = jnp.minimum(jnp.max(jnp.where(near, steps, carry[0])) + cell, carry[1])
+        return (low, high), found
+
+    # The grid shrinks over tenfold each time, and its error with the square of that.
+    # The exact peaks take one more turn of the same loop, so that `evaluate` is compiled once.
+    turns = jnp.arange(_ZOOMS + 1, dtype=dtype)
+    found = lax.scan(zoom, (lowest, jnp.zeros_like(lowest)), (0.1 / 30**turns, turns < _ZOOMS))[1]
+    levels, scores, odds, exponents, boost = (
+        jnp.concatenate([each[-2], each[-1, ..., : picked.size]], axis=-1) for each in found
+    )
     # A peak beside an earlier one adds little.
     scores = scores.at[_LEVELS:].add(jnp.minimum(added + size * costs[picked], 0))
-    anchor = levels[jnp.argmax(scores)]
-    tries = num_candidates(family, means, size, anchor[None, None], among, rivals)
-    return levels, scores, anchor, tries, size * costs.min(), left
+    at = jnp.argmax(scores)
+    tries = num_candidates(odds[:, at], exponents[:, at], boost[at], among, rivals)
+    return levels, scores, levels[at], tries, size * costs.min(), left

@@ -166,13 +166,12 @@ def log_boost(odds: Array, among: Array, needed: Array) -> Array:
 
 
 def num_candidates(
-    family: Family, means: Array, counts: Array, levels: Array, among: Array, needed: Array
+    odds: Array, exponents: Array, boost: Array, among: Array, needed: Array
 ) -> Array:
-    """How many candidates an arm should draw, for `levels` `(1, 1)` and `among` `(K,)`."""
-    odds, exponents = odds_above(family, means, counts, levels)
-    gains = jax.nn.sigmoid(odds + log_boost(odds, among[:, None], needed)) - jax.nn.sigmoid(odds)
+    """How many candidates an arm should draw, from one level's `odds_above` `(K,)` and boost."""
+    gains = jax.nn.sigmoid(odds + boost) - jax.nn.sigmoid(odds)
     # An arm that is lifted by z deviations loses a factor of about 2 + z; one loss is affordable.
-    loss = jnp.sum(gains * (1 + jnp.sqrt(2 * exponents)), where=among[:, None])
+    loss = jnp.sum(gains * (1 + jnp.sqrt(2 * exponents)), where=among)
     loss *= 1 - 1 / jnp.maximum(needed, 1).astype(loss.dtype)
     return 1 + jnp.clip(jnp.nan_to_num(loss), 0, _MOST_CANDIDATES - 1).astype(jnp.int32)
 
