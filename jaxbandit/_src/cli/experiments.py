@@ -11,7 +11,7 @@ from jaxbandit._src.cli.estimates import (
     one_an_arm,
     samples_of,
 )
-from jaxbandit._src.cli.grouping import UNGROUPED, lay_out, members
+from jaxbandit._src.cli.grouping import lay_out, members
 from jaxbandit._src.cli.messages import InputError, note
 from jaxbandit._src.cli.options import Source, Spending
 from jaxbandit._src.cli.periods import Batches, split_by_batch
@@ -26,16 +26,6 @@ from jaxbandit._src.cli.question import (
 from jaxbandit._src.cli.rows import Rows, read_rows
 from jaxbandit._src.core.labels import shorten
 from jaxbandit.tasks import Task
-
-__all__ = [
-    "UNGROUPED",
-    "Batches",
-    "Experiment",
-    "describe",
-    "details_of",
-    "listed_spending",
-    "read_experiments",
-]
 
 _LABELS_SHOWN, _FEW_ROWS = 5, 10
 _OF_THE_ARM = ("variance", "normal", "cost", "floor", "features")

@@ -17,7 +17,7 @@ from rich.table import Table
 from rich.text import Text
 
 from jaxbandit._src.cli.cache import CACHE_COMPLAINT
-from jaxbandit._src.cli.experiments import UNGROUPED
+from jaxbandit._src.cli.grouping import UNGROUPED
 from jaxbandit._src.cli.messages import InputError, note
 from jaxbandit._src.cli.options import JsonOption, OutOption, PlotOption
 from jaxbandit._src.core.labels import inert, shorten

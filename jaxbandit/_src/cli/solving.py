@@ -40,12 +40,17 @@ class Solution(NamedTuple):
         return self.uniform_difficulty / self.difficulty if proved else math.nan
 
 
+def check_min_weight(min_weight: float) -> None:
+    """Refuse a share that no group could have. One that only some cannot is their own problem."""
+    if not 0 <= min_weight <= 1:
+        raise InputError(f"--min-weight must be between 0 and 1, got {min_weight:g}")
+
+
 def solve_experiments(
     experiments: Sequence[Experiment], *, setting: str = "fixed_budget", min_weight: float = 0.0
 ) -> list[Solution]:
     """One solution an experiment, in order. An experiment without an answer spoils no other."""
-    if not 0 <= min_weight <= 1:
-        raise InputError(f"--min-weight must be between 0 and 1, got {min_weight:g}")
+    check_min_weight(min_weight)
     question, min_arms = experiments[0].question, experiments[0].task.min_arms
     solutions: dict[int, Solution] = {}
     for position, experiment in enumerate(experiments):

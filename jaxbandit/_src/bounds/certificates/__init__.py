@@ -8,15 +8,25 @@ from typing import Any
 
 def certificate_names() -> list[str]:
     """The stored certificates' names, such as "gaussian-best-arm-3", in alphabetical order."""
-    files = (entry.name for entry in resources.files(__name__).iterdir())
-    return sorted(name.removesuffix(".json") for name in files if name.endswith(".json"))
+    return stored_names(__name__)
 
 
 def load_certificate(name: str) -> dict[str, Any]:
     """A stored certificate, ready for `verify_certificate`."""
-    if name not in certificate_names():
-        raise ValueError(f"no certificate is stored as {name!r}; there are {certificate_names()}")
-    return json.loads(resources.files(__name__).joinpath(f"{name}.json").read_bytes())
+    return load_stored(__name__, name, "certificate")
+
+
+def stored_names(package: str) -> list[str]:
+    """The names of a package's JSON files."""
+    files = (entry.name for entry in resources.files(package).iterdir())
+    return sorted(name.removesuffix(".json") for name in files if name.endswith(".json"))
+
+
+def load_stored(package: str, name: str, kind: str) -> dict[str, Any]:
+    """One of those files. `kind` is what the error calls it."""
+    if name not in (names := stored_names(package)):
+        raise ValueError(f"no {kind} is stored as {name!r}; there are {names}")
+    return json.loads(resources.files(package).joinpath(f"{name}.json").read_bytes())
 
 
 def certificate_text(certificate: dict[str, Any]) -> str:

@@ -20,6 +20,7 @@ from jaxbandit._src.cli.output import (
     say,
 )
 from jaxbandit._src.cli.question import Question
+from jaxbandit._src.cli.solving import check_min_weight
 from jaxbandit._src.cli.standing import print_standing, spell_answer, standings
 from jaxbandit._src.core.labels import shorten
 from jaxbandit._src.core.validation import check_count, log_target
@@ -68,8 +69,7 @@ def command(
     check_count("--size", size)
     if remaining is not None and check_count("--remaining", remaining) < size:
         raise InputError("--remaining includes the next batch, so it cannot be under --size")
-    if not 0 <= min_weight <= 1:
-        raise InputError(f"--min-weight must be between 0 and 1, got {min_weight:g}")
+    check_min_weight(min_weight)
     output.check(source.path)
     experiments = read_experiments(source, question)
     first, largest = experiments[0], max(experiments, key=lambda each: len(each.arms))

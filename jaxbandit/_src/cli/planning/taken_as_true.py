@@ -42,11 +42,9 @@ def plain_plans(experiment: Experiment, solution: Solution, target: float) -> di
     return record
 
 
-def size_split(
-    experiment: Experiment, weights: np.ndarray, target: float, means: np.ndarray | None = None
-) -> Plan:
+def size_split(experiment: Experiment, weights: np.ndarray, target: float) -> Plan:
     """The plan for these shares of the samples. It raises `ValueError` if there is none."""
-    plan = _padded_plan(experiment, weights, target, experiment.means if means is None else means)
+    plan = _padded_plan(experiment, weights, target, experiment.means)
     return with_cost(experiment, vars(plan) | {"weights": weights})
 
 

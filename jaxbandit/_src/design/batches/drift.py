@@ -4,6 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit._src.families.family import Family, dispersions
+from jaxbandit._src.numerics.elementary import dot
 
 #: Arms that never share a batch are compared by their pooled means, with this share of the weight.
 _POOLING = 1e-4
@@ -21,7 +22,7 @@ def adjusted_means(family: Family, pooled: Array, counts: Array, sums: Array) ->
     residuals = jnp.where(counts > 0, sums / jnp.where(counts > 0, counts, 1) - pooled, 0)
     levels = jnp.sum(shares * residuals, axis=1, keepdims=True)
     system = jnp.diag(jnp.where(of_arms > 0, of_arms * (1 + _POOLING), 1))
-    system -= jnp.matmul(weights.T, shares, precision="highest")
+    system -= dot(weights.T, shares)
     corrections = jnp.linalg.solve(system, -jnp.sum(weights * levels, axis=0))
     adjusted = jnp.clip(pooled + corrections, family.lower, family.upper)
     return jnp.where(family.can_average(adjusted), adjusted, pooled)

@@ -10,15 +10,13 @@ from jaxbandit._src.algorithms.rounding import round_at_random
 from jaxbandit._src.core.pytree import static_field
 from jaxbandit._src.core.results import Result
 from jaxbandit._src.core.status import Status, raise_unless_converged
-from jaxbandit._src.core.validation import (
-    ENABLE_FLOAT64,
-)
+from jaxbandit._src.core.validation import ENABLE_FLOAT64
 from jaxbandit._src.design.batches.drift import adjusted_means
 from jaxbandit._src.design.batches.shares import top_two_shares
 from jaxbandit._src.design.batches.verdicts import batch_verdict, lift_kind, pooled_verdict
 from jaxbandit._src.design.splits.models import Instance, PilotMeans
 from jaxbandit._src.design.splits.scale import make_scale
-from jaxbandit._src.families.family import Family, central_mean
+from jaxbandit._src.families.family import Family, central_mean, variances_of
 from jaxbandit._src.numerics.elementary import epsilon
 from jaxbandit._src.tasks.beats_control import BeatsControl
 from jaxbandit._src.tasks.instances import is_well_posed
@@ -159,7 +157,7 @@ def _compares_within_batches(state: State) -> bool:
 
 def _is_blurred(family: Family, means: Array, pulls: Array) -> Array:
     """Whether some mean's rounding is not small beside its standard error."""
-    variances = family.unit_variance(family.point(means)) * family.dispersion
+    variances = variances_of(family, means)
     # At an end of the range, one more event is the scale.
     noise = jnp.sqrt(variances / pulls) + jnp.where(family.contains(means), 0, 1 / pulls)
     return jnp.any(epsilon(means) * jnp.abs(means) > noise / 4)

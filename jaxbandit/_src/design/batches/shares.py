@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbandit._src.design.splits.scale import Scale
+from jaxbandit._src.numerics.elementary import dot
 from jaxbandit._src.tasks.beats_control import BeatsControl
 from jaxbandit._src.tasks.good_arm import GoodArm
 from jaxbandit._src.tasks.task import Task
@@ -61,8 +62,8 @@ def top_two_shares(
             (places[:, None] - rivals) / spreads, pairs, pairs & ahead[:, None] & ~ahead
         )
         inside = _top(task, places + deviations * noises, mask).astype(dtype)
-        totals = jnp.sum(_product(inside, chances) * (1 - inside), axis=1, keepdims=True)
-        chosen = chances * _product((inside / totals).T, 1 - inside)
+        totals = jnp.sum(dot(inside, chances) * (1 - inside), axis=1, keepdims=True)
+        chosen = chances * dot((inside / totals).T, 1 - inside)
     chosen = (chosen + chosen.T) / jnp.sum(chosen)
 
     # A pair's pull goes to its arms in proportion to their variances, as they will be afterwards.
@@ -88,7 +89,3 @@ def _chances(scores: Array, among: Array, deciding: Array) -> Array:
     closest = jnp.min(jnp.where(deciding, scores, jnp.inf))
     scaled = scores * jnp.where((closest > _SUREST) & jnp.any(deciding), _SUREST / closest, 1)
     return jnp.where(among, lax.erfc(scaled * math.sqrt(0.5)), 0)
-
-
-def _product(left: Array, right: Array) -> Array:
-    return jnp.matmul(left, right, precision="highest")

@@ -123,7 +123,8 @@ class PilotMeans:
         self.scale = make_scale(task.family, means, counts, mask)
         places = self.scale.observed(means, counts)
         self.posterior = fit_posterior(places, counts, self.scale.variances, mask)
-        estimates = self.scale.means_at(self.posterior.summary()[0])
+        self.summary = self.posterior.summary()
+        estimates = self.scale.means_at(self.summary[0])
         fewest = self.scale.counts_for(
             _FEWEST_EVENTS, lax.stop_gradient(jnp.where(mask, estimates, estimates[mask.argmax()]))
         )
@@ -174,7 +175,7 @@ class PilotMeans:
     def beliefs(self) -> tuple[Array, Array, Array]:
         """The estimates, their deviations, and the chance that their answer is wrong."""
         (task, _, mask, *_), (draws, bars) = self.instance, self._judging_pool
-        places, deviations = self.posterior.summary()
+        places, deviations = self.summary
         means, low, high = self.scale.means_at(
             jnp.stack([places, places - deviations, places + deviations])
         )

@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxbandit._src.design.training.instances import means_at, random_instance
 from jaxbandit._src.errors.paths.genome import Arena, Ground
+from jaxbandit._src.numerics.elementary import dot
 from jaxbandit._src.numerics.rough_draws import Draws
 from jaxbandit._src.oracle.given_weights import static_difficulty
 from jaxbandit._src.oracle.solve import oracle
@@ -58,7 +59,7 @@ class LinearMeans(Ground):
     def locate(self, places: Array, fixed: Any) -> tuple[Array, Array]:
         features = self.task.features
         scales, thetas, logits = jnp.split(places, [1, 1 + features.shape[1]], axis=1)
-        means = jnp.matmul(thetas, features.T, precision="highest")
+        means = dot(thetas, features.T)
         reach = jnp.max(
             means / jnp.where(means > 0, self.ends[1], self.ends[0]), axis=1, keepdims=True
         )

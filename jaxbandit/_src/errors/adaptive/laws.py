@@ -99,9 +99,8 @@ def _levels_by_visit(
     means, count = instance.means, len(paths.levels)
     arms, runs = jnp.arange(means.size)[:, None], jnp.arange(count)
 
-    def pay(kept: Any, now: Progress, request: Request) -> tuple[Any, Array]:
+    def pay(kept: Any, now: Progress, _: Request, pulls: Array) -> tuple[Any, Array]:
         (visit, counts, sums), history = kept, now.history
-        pulls = jnp.where(request.arms, request.pulls, 0).astype(jnp.int32)
         centred = paths.replace(levels=paths.levels - history.origin[:, 0])
         excess = centred.sums(history.counts.T, pulls.T).T
         surplus = excess + pulls.astype(means.dtype) * (history.origin - means[:, None])
@@ -110,7 +109,7 @@ def _levels_by_visit(
             sums.at[runs, arms, visit].add(surplus),
         )
         visit = jnp.minimum(visit + (pulls > 0), layout.visits - 1)
-        return (visit, counts, sums), excess.astype(history.excess.dtype)
+        return (visit, counts, sums), excess
 
     counts = jnp.zeros((count, means.size, layout.visits), jnp.int32)
     start = counts[..., 0].T, counts, counts.astype(means.dtype)

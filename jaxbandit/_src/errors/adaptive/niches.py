@@ -14,6 +14,7 @@ from jax import Array, lax
 
 from jaxbandit._src.errors.adaptive.laws import Ties
 from jaxbandit._src.errors.adaptive.tables import errs, run_on
+from jaxbandit._src.errors.paths.replay import arm_costs
 from jaxbandit._src.errors.paths.reward_path import RewardPath, paid_between
 from jaxbandit._src.execution.reductions import arm_sum
 from jaxbandit._src.experiment.step import Progress, Request
@@ -106,8 +107,8 @@ def _try(key: Array, instance: Instance, levels: Array, lengths: Array) -> tuple
     empty = empty_history(problem.task.family, means, 1)
     centred = levels - empty.origin
 
-    def pay(early: Array, now: Progress, request: Request) -> tuple[Array, Array]:
-        counts, pulls = now.history.counts, jnp.where(request.arms, request.pulls, 0)
+    def pay(early: Array, now: Progress, _: Request, pulls: Array) -> tuple[Array, Array]:
+        counts = now.history.counts
         late = (counts - lengths[0] >= lengths[1]) | (
             problem.budget - arm_sum(counts) <= lengths[2]
         )
@@ -115,17 +116,14 @@ def _try(key: Array, instance: Instance, levels: Array, lengths: Array) -> tuple
         level = jnp.where(late, centred[2], jnp.where(first, centred[0], centred[1]))
         before = counts - jnp.where(late, early, jnp.where(first, 0, lengths[0]))
         paid = paid_between(level, before, before + pulls, whole=empty.discrete)
-        return jnp.where(late, early, counts + pulls), paid.astype(empty.excess.dtype)
+        return jnp.where(late, early, counts + pulls), paid
 
     seeds = jnp.zeros((1, BROOD), jnp.uint32)
     random = Stream.from_key(key, seeds[0])
     early, history, ending = run_on(instance, random, seeds, pay, jnp.zeros_like(lengths[0]))
     first = jnp.minimum(early, lengths[0])
     made = jnp.stack([first, early - first, history.counts - early])
-    sizes = made.astype(means.dtype)
-    paid = paid_between(levels, jnp.zeros_like(made), made, whole=empty.discrete)
-    prices = problem.task.family.kl((paid / jnp.maximum(sizes, 1)).swapaxes(1, 2), means)
-    prices = arm_sum(jnp.where(made > 0, sizes * prices.swapaxes(1, 2), 0))
+    prices = arm_costs(problem.task.family, made, levels, means, whole=empty.discrete)
     return made, jnp.where(errs(instance, ending) & (prices >= 0), prices, jnp.inf)
 
 

@@ -4,8 +4,6 @@ A visit is a step in which an arm is pulled. A table has a row for each visit of
 change to one arm's rewards leaves the other arms' where they were. Runs lie along the last axis.
 """
 
-import dataclasses
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +12,7 @@ from jax import Array, lax
 
 from jaxbandit._src.core.axes import take_arms
 from jaxbandit._src.core.pytree import Node, static_field
+from jaxbandit._src.errors.paths.replay import Pay, play_paid
 from jaxbandit._src.execution.reductions import arm_sum
 from jaxbandit._src.experiment.step import Ending, Player, Progress, Request
 from jaxbandit._src.families.history import History
@@ -81,29 +80,22 @@ def empty_tables(instance: Instance, layout: Layout, size: int) -> Tables:
 
 
 def run_on(
-    instance: Instance,
-    random: Stream,
-    seeds: Array,
-    pay: Callable[[Any, Progress, Request], tuple[Any, Array]],
-    kept: Any,
+    instance: Instance, random: Stream, seeds: Array, pay: Pay, kept: Any
 ) -> tuple[Any, History, Ending]:
-    """Play R runs, whose rewards `(K, R)` come from `pay(kept, progress, request)`."""
+    """Play R runs, whose rewards come from `pay`. Each step has its own row of the seeds."""
     problem, means, algorithm, _ = instance
     empty = empty_history(problem.task.family, means, seeds.shape[1])
-    first = Player(algorithm, problem, random._replace(runs=seeds[0]), means.dtype)
 
-    def step(carry: tuple[Progress, Any]) -> tuple[Progress, Any]:
-        now, kept = carry
-        own = random._replace(runs=seeds[now.step % len(seeds)])
-        player = dataclasses.replace(first, random=own)
-        request = player.ask(now)
-        kept, excess = pay(kept, now, request)
-        pulls = jnp.where(request.arms, request.pulls, 0).astype(jnp.int32)
-        latest = History(pulls, jnp.where(pulls > 0, excess, 0), empty.origin)
-        return player.tell(now, latest, request.illegal), kept
+    def player_at(step: Any) -> Player:
+        own = random._replace(runs=seeds[step % len(seeds)])
+        return Player(algorithm, problem, own, means.dtype)
 
-    start = first.begin()._replace(history=empty), kept
-    now, kept = lax.while_loop(lambda carry: first.goes_on(carry[0]), step, start)
+    def pay_pulled(kept: Any, now: Progress, request: Request, pulls: Array) -> tuple[Any, Array]:
+        kept, excess = pay(kept, now, request, pulls)
+        return kept, jnp.where(pulls > 0, excess, 0)
+
+    first = player_at(0)
+    now, kept = play_paid(player_at, first.begin()._replace(history=empty), pay_pulled, kept)
     return kept, now.history, first.end(now)
 
 
@@ -130,7 +122,7 @@ def _replay_pulls(
     excess = jnp.where(redraw.chosen | (old.counts == 0), fresh, old.excess)
     flat, runs = excess.ravel(), jnp.arange(size, dtype=jnp.int32)
 
-    def pay(_: None, now: Progress, request: Request) -> tuple[None, Array]:
+    def pay(_: None, now: Progress, request: Request, _pulls: Array) -> tuple[None, Array]:
         made = arm_sum(jnp.where(request.arms, now.history.counts, 0))
         place = (request.arm * visits + made) * size + runs  # type: ignore[operator]
         return None, random.hold(jnp.take(flat, place, mode="clip"))
@@ -166,9 +158,8 @@ def _replay_blocks(
     piece = jnp.arange(pieces, dtype=jnp.int32)[:, None]
     reusable = jnp.where(redraw.chosen, 0, old.counts).at[:, -1].set(0)
 
-    def pay(kept: Any, now: Progress, request: Request) -> tuple[Any, Array]:
+    def pay(kept: Any, now: Progress, _: Request, pulls: Array) -> tuple[Any, Array]:
         visit, counts, excess = kept
-        pulls = jnp.where(request.arms, request.pulls, 0).astype(jnp.int32)
         parts = pulls[:, None] // pieces + (piece < pulls[:, None] % pieces)
         rows = jnp.arange(num_arms)[:, None, None], visit[:, None], piece, jnp.arange(size)
         levels = jnp.take_along_axis(redraw.levels, visit[:, None], axis=1)

@@ -16,6 +16,7 @@ from jaxbandit._src.execution.reductions import arm_sum
 from jaxbandit._src.families.family import dispersions
 from jaxbandit._src.families.history import History
 from jaxbandit._src.families.rewards import draw_sums, empty_history
+from jaxbandit._src.numerics.elementary import dot
 from jaxbandit._src.numerics.streams import Stream
 from jaxbandit._src.simulation.arguments import Instance
 
@@ -130,7 +131,7 @@ def earlier_rounds(
             source = jnp.where(untilted, column, tilts.means[aim, row, step].T)
             latest, alive = halve(step, now.alive, source, stream)
             terms = jnp.concatenate([latest.surplus(column), -latest.counts.astype(dtype)])
-            ratios = jnp.matmul(jnp.concatenate(tilt, axis=-1), terms, precision="highest")
+            ratios = dot(jnp.concatenate(tilt, axis=-1), terms)
             shares = now.log_shares + jnp.take_along_axis(ratios, aim[None, None], axis=0)[0]
             ratio = jax.nn.logsumexp(shares, axis=0)
             cost = tilts.remaining[aim, step, arm_sum(alive * tilts.bits[:, None])]

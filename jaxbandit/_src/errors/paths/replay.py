@@ -82,6 +82,40 @@ def has_whole_sums(family: Family, num_arms: int, dtype: Any) -> bool:
     return bool(jax.eval_shape(lambda own: no_pulls(own, num_arms, 1, dtype), family).discrete)
 
 
+#: From what it keeps, the runs so far, their request and its pulls `(K, R)`, to what it keeps next
+#: and what those pulls pay, as in `History`.
+Pay = Callable[[Any, Progress, Request, Array], tuple[Any, Array]]
+
+
+def play_paid(
+    player_at: Callable[[Array], Player], start: Progress, pay: Pay, kept: Any
+) -> tuple[Progress, Any]:
+    """Play on to the end, with each step's player and the rewards of `pay`."""
+    empty = start.history
+
+    def step(carry: tuple[Progress, Any]) -> tuple[Progress, Any]:
+        now, kept = carry
+        player = player_at(now.step)
+        request = player.ask(now)
+        pulls = jnp.where(request.arms, request.pulls, 0).astype(jnp.int32)
+        kept, excess = pay(kept, now, request, pulls)
+        latest = History(pulls, excess.astype(empty.excess.dtype), empty.origin)
+        return player.tell(now, latest, request.illegal), kept
+
+    first = player_at(start.step)
+    return lax.while_loop(lambda carry: first.goes_on(carry[0]), step, (start, kept))
+
+
+def arm_costs(family: Family, lengths: Array, levels: Array, means: Array, *, whole: bool) -> Array:
+    """The divergence `(K, R)` of what stretches `(S, K, R)` paid from means `(K,)` or `(R, K)`."""
+    sizes = lengths.astype(levels.dtype)
+    if whole:
+        paid = paid_between(levels, jnp.zeros_like(lengths), lengths, whole=True)
+        levels = paid / jnp.maximum(sizes, 1)
+    prices = family.kl(levels.swapaxes(1, 2), means).swapaxes(1, 2)
+    return arm_sum(jnp.where(lengths > 0, sizes * prices, 0))
+
+
 class Replayer(NamedTuple):
     """An algorithm on one problem, judged by the true means `(K, R)`.
 
@@ -128,13 +162,8 @@ class Replayer(NamedTuple):
 
     def cost(self, replayed: Replayed) -> Array:
         """The divergence `(R,)` of the rewards that were paid from the true means, in nats."""
-        lengths, levels = replayed.lengths, replayed.levels
-        sizes = lengths.astype(levels.dtype)
-        if self.whole:
-            paid = paid_between(levels, jnp.zeros_like(lengths), lengths, whole=True)
-            levels = paid / jnp.maximum(sizes, 1)
-        prices = self.problem.task.family.kl(levels.swapaxes(1, 2), self.means.T).swapaxes(1, 2)
-        return arm_sum(arm_sum(jnp.where(lengths > 0, sizes * prices, 0)))
+        family, lengths, levels = self.problem.task.family, replayed.lengths, replayed.levels
+        return arm_sum(arm_costs(family, lengths, levels, self.means.T, whole=self.whole))
 
     @property
     def whole(self) -> bool:
@@ -152,22 +181,13 @@ class Replayer(NamedTuple):
             levels - (0 if self.whole else self._origin), before, after, whole=self.whole
         )
 
-    def _play(self, pay: Callable[..., Any], kept: Any) -> tuple[Array, Any, tuple[Array, ...]]:
+    def _play(self, pay: Pay, kept: Any) -> tuple[Array, Any, tuple[Array, ...]]:
         problem, means = self.problem, self.means
         random = Stream.from_key(self.key, jnp.zeros(means.shape[1], jnp.uint32))
         player = Player(self.algorithm, problem, random, means.dtype)
         now = player.begin()
         empty = now.history if now.history.discrete else now.history._replace(origin=self._origin)
-
-        def step(carry: tuple[Progress, Any]) -> tuple[Progress, Any]:
-            now, request = carry[0], player.ask(carry[0])
-            pulls = jnp.where(request.arms, request.pulls, 0).astype(jnp.int32)
-            kept, excess = pay(carry[1], now, request, pulls)
-            latest = History(pulls, excess.astype(empty.excess.dtype), empty.origin)
-            return player.tell(now, latest, request.illegal), kept
-
-        first = now._replace(history=empty), kept
-        now, kept = lax.while_loop(lambda carry: player.goes_on(carry[0]), step, first)
+        now, kept = play_paid(lambda _: player, now._replace(history=empty), pay, kept)
         answers, _, illegal = player.end(now)
         right = jax.vmap(problem.task.is_correct, (0, 1, None))(answers, means, problem.mask)
         return now.history.counts, kept, (answers, ~right & ~illegal, illegal)

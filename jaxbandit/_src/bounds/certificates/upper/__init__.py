@@ -1,15 +1,14 @@
 """Certificates of upper bounds: making one, the stored ones, and what they show."""
 
 import decimal
-import json
 from fractions import Fraction
-from importlib import resources
 from typing import Any
 
 import numpy as np
 
 from jaxbandit._src.algorithms.recall import all_events, worst_ratios
 from jaxbandit._src.algorithms.successive_rejects import SuccessiveRejects
+from jaxbandit._src.bounds.certificates import load_stored, stored_names
 from jaxbandit._src.core.validation import check_count
 from jaxbandit._src.families.gaussian import Gaussian
 from jaxbandit._src.tasks.best_arm import BestArm
@@ -23,15 +22,12 @@ _MARGIN = 1e-9
 
 def upper_bound_names() -> list[str]:
     """The stored upper bounds' names, such as "gaussian-recall-3", in alphabetical order."""
-    files = (entry.name for entry in resources.files(__name__).iterdir())
-    return sorted(name.removesuffix(".json") for name in files if name.endswith(".json"))
+    return stored_names(__name__)
 
 
 def load_upper_bound(name: str) -> dict[str, Any]:
     """A stored certificate of an upper bound, ready for `verify_upper_bound`."""
-    if name not in upper_bound_names():
-        raise ValueError(f"no upper bound is stored as {name!r}; there are {upper_bound_names()}")
-    return json.loads(resources.files(__name__).joinpath(f"{name}.json").read_bytes())
+    return load_stored(__name__, name, "upper bound")
 
 
 def recall_certificate(num_arms: int, schedule: Any = "minimax") -> dict[str, Any]:
