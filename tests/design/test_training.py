@@ -10,8 +10,8 @@ import pytest
 from scipy import optimize, special
 
 import jaxbandit as jb
-from jaxbandit._src.design.training.adversary import batched_worst_case
 from jaxbandit._src.design.training.worst_ratio import WorstRatio
+from jaxbandit._src.design.worst_cases.adversary import batched_worst_case
 from tests.algorithms.test_batched import KEY, TASK, Softmax, table
 
 ENDS = np.array([-1.0, 1.0])

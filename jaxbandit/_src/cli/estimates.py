@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxbandit._src.cli.grouping import Layout
+from jaxbandit._src.cli.grouping import RowLayout
 from jaxbandit._src.cli.messages import InputError
 from jaxbandit._src.cli.question import outside, range_rule
 from jaxbandit._src.cli.rows import Rows
@@ -69,7 +69,7 @@ def samples_of(rows: Rows, family: str) -> Samples | None:
 
 
 def estimate(
-    rows: Rows, layout: Layout, samples: Samples | None, family: str, prior: float | None
+    rows: Rows, layout: RowLayout, samples: Samples | None, family: str, prior: float | None
 ) -> Estimates:
     """Each arm's rows pooled, with a mean strictly inside the family's range."""
     counted = samples is not None and ("successes" in rows.numbers or family in _DISCRETE)
@@ -103,7 +103,7 @@ def estimate(
 
 
 def _with_prior(
-    rows: Rows, layout: Layout, trials: np.ndarray, sums: np.ndarray, family: str, prior: float
+    rows: Rows, layout: RowLayout, trials: np.ndarray, sums: np.ndarray, family: str, prior: float
 ) -> np.ndarray:
     if not 0 <= prior < math.inf:
         raise InputError(f"--prior must be finite, zero or more; got {prior:g}")
@@ -124,7 +124,9 @@ def _with_prior(
     return np.asarray(means)
 
 
-def estimate_variances(rows: Rows, layout: Layout, samples: Samples, arms: Estimates) -> np.ndarray:
+def estimate_variances(
+    rows: Rows, layout: RowLayout, samples: Samples, arms: Estimates
+) -> np.ndarray:
     """The unbiased variance of one sample of each arm, from outcomes or from the rows' own."""
     assert arms.trials is not None
     freedom, given = np.maximum(arms.trials - 1, 0), rows.numbers.get("variance")
@@ -161,7 +163,7 @@ def estimate_variances(rows: Rows, layout: Layout, samples: Samples, arms: Estim
     return variances
 
 
-def one_an_arm(rows: Rows, layout: Layout, name: str) -> np.ndarray:
+def one_an_arm(rows: Rows, layout: RowLayout, name: str) -> np.ndarray:
     """A column that describes the arm, and so must be the same in all of its rows."""
     values = rows.numbers[name]
     own = values[layout.arms.first]
@@ -175,7 +177,7 @@ def one_an_arm(rows: Rows, layout: Layout, name: str) -> np.ndarray:
     return np.asarray(own)
 
 
-def _from_origins(rows: Rows, layout: Layout, samples: Samples) -> tuple[np.ndarray, np.ndarray]:
+def _from_origins(rows: Rows, layout: RowLayout, samples: Samples) -> tuple[np.ndarray, np.ndarray]:
     """A value of each arm `(A,)`, and the rows less it, whose sums keep their digits far from 0."""
     values = rows.numbers["outcome" if samples.trials is None else "mean"]
     origins = values[layout.arms.first]
@@ -189,6 +191,6 @@ def _weighted(values: np.ndarray, samples: Samples) -> np.ndarray:
     return values if samples.trials is None else values * samples.trials
 
 
-def _some(layout: Layout, arms: np.ndarray) -> str:
+def _some(layout: RowLayout, arms: np.ndarray) -> str:
     more = int(arms.sum()) - 1
     return f"the arm {layout.name(int(arms.argmax()))}" + (f" and {more:,} more" if more else "")

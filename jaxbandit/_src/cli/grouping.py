@@ -32,7 +32,7 @@ class Classes(NamedTuple):
         return np.bincount(self.of_row, values, len(self.first)).astype(float)
 
 
-class Layout(NamedTuple):
+class RowLayout(NamedTuple):
     """The G groups and the A arms of all of them.
 
     Attributes:
@@ -82,7 +82,7 @@ def members(owners: np.ndarray) -> list[np.ndarray]:
     return np.split(np.argsort(owners, kind="stable"), np.cumsum(np.bincount(owners))[:-1])
 
 
-def lay_out(rows: Rows) -> Layout:
+def lay_out(rows: Rows) -> RowLayout:
     """Sort the rows into groups and arms, and refuse repeats that would be misread."""
     size = len(next(iter(rows.numbers.values())))
     groups = classes(*[column.codes for column in rows.groups] or [np.zeros(size, np.int32)])
@@ -110,7 +110,7 @@ def lay_out(rows: Rows) -> Layout:
     if is_log and 2 < len(arms.first) == size:
         rows.warnings.append("every arm has one row; --arm should name the column of the variants")
     arm_labels = None if named is None else named.texts[named.codes[arms.first]]
-    return Layout(groups, arms, labels, arm_labels)
+    return RowLayout(groups, arms, labels, arm_labels)
 
 
 def _group_label(parts: tuple[str, ...]) -> str:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxbandit._src.cli.estimates import Samples
-from jaxbandit._src.cli.grouping import Layout, classes, members
+from jaxbandit._src.cli.grouping import RowLayout, classes, members
 from jaxbandit._src.cli.messages import InputError
 from jaxbandit._src.cli.rows import Rows
 
@@ -27,7 +27,7 @@ class Batches(NamedTuple):
     sums: np.ndarray
 
 
-def split_by_batch(rows: Rows, layout: Layout, samples: Samples) -> list[Batches]:
+def split_by_batch(rows: Rows, layout: RowLayout, samples: Samples) -> list[Batches]:
     """The batches of each group."""
     column, group = rows.labels["batch"], layout.groups.of_row
     batches = classes(group, column.codes)

@@ -14,7 +14,7 @@ from jaxbandit._src.core.progress import long_search
 from jaxbandit._src.core.pytree import static_field
 from jaxbandit._src.core.results import Result
 from jaxbandit._src.core.validation import is_traced
-from jaxbandit._src.design.training.adversary import batched_worst_case
+from jaxbandit._src.design.worst_cases.adversary import batched_worst_case
 from jaxbandit._src.design.worst_cases.ascent import ascend_known_rate
 from jaxbandit._src.design.worst_cases.certified import certified_attack, certified_points
 from jaxbandit._src.design.worst_cases.grounds import roaming_arenas
@@ -137,7 +137,7 @@ def _winner(ratios: Array) -> Array:
 
 
 def _by_gradient(
-    key: Array, task: Task, rule: Any, ends: Any, like: Any, effort: ladder.Effort
+    key: Array, task: Task, rule: Any, ends: Any, like: Any, effort: ladder.SearchEffort
 ) -> WorstCase:
     budget = effort.budget or ladder.large_budget(like)
     arguments = ladder.planned(task, like, None, rule, budget)
@@ -171,7 +171,7 @@ def _replay_batches(arenas: Arena, means: Array, levels: Array) -> Witness:
 
 
 def _by_evolution(
-    key: Array, task: Task, algorithm: Algorithm, ends: Any, like: Any, effort: ladder.Effort
+    key: Array, task: Task, algorithm: Algorithm, ends: Any, like: Any, effort: ladder.SearchEffort
 ) -> WorstCase:
     arguments_at = functools.partial(ladder.planned, task, like, None, algorithm)
     arenas_of = functools.partial(roaming_arenas, key, ends)

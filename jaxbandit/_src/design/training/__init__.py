@@ -1,1 +1,1 @@
-"""The worst case of a batched rule, and training against it."""
+"""Training a batched rule, against its worst case or its mean error."""

@@ -10,8 +10,8 @@ from jax import Array, lax
 from jaxbandit._src.algorithms.batched import Batched
 from jaxbandit._src.core.axes import flatten_parameters
 from jaxbandit._src.core.status import raise_unless_converged
-from jaxbandit._src.design.training.adversary import run
 from jaxbandit._src.design.training.objective import Objective
+from jaxbandit._src.design.worst_cases.adversary import run
 from jaxbandit._src.errors.paths.batched_cost import Contest
 from jaxbandit._src.errors.paths.batched_gradient import Slope, error_slope
 from jaxbandit._src.errors.paths.leaves import Leaves

@@ -16,11 +16,11 @@ from jaxbandit._src.core.progress import Watch, long_search
 from jaxbandit._src.core.pytree import static_field, with_fields
 from jaxbandit._src.core.results import Result
 from jaxbandit._src.core.validation import check_count
-from jaxbandit._src.design.training.adversary import NUM_STARTS, make_arena
-from jaxbandit._src.design.training.attacks import check_size
 from jaxbandit._src.design.training.mean_error import MeanError
 from jaxbandit._src.design.training.objective import Objective
 from jaxbandit._src.design.training.worst_ratio import WorstRatio
+from jaxbandit._src.design.worst_cases.adversary import NUM_STARTS, make_arena
+from jaxbandit._src.design.worst_cases.attacks import check_size
 from jaxbandit._src.design.worst_cases.ranges import check_search
 from jaxbandit._src.errors.paths.batched_boundary import has_smooth_paths
 from jaxbandit._src.errors.paths.leaves import Leaves

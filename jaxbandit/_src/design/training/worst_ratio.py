@@ -9,9 +9,16 @@ import numpy as np
 from jax import Array
 
 from jaxbandit._src.algorithms.batched import Batched
-from jaxbandit._src.design.training.adversary import NUM_STEPS, make_arena, run, search
-from jaxbandit._src.design.training.attacks import Arena, Pool, Seeds, attack, first_seeds, renewed
 from jaxbandit._src.design.training.objective import Objective
+from jaxbandit._src.design.worst_cases.adversary import NUM_STEPS, make_arena, run, search
+from jaxbandit._src.design.worst_cases.attacks import (
+    Pool,
+    RuleArena,
+    Seeds,
+    attack,
+    first_seeds,
+    renewed,
+)
 from jaxbandit._src.errors.paths.batched_envelope import lagrangian
 from jaxbandit._src.errors.paths.leaves import Leaves
 from jaxbandit._src.tasks.task import Task
@@ -72,7 +79,7 @@ class WorstRatio(Objective):
             found.append((np.asarray(ratios)[winner], np.asarray(means)[winner]))
         return found[np.argmax([ratio for ratio, _ in found])]
 
-    def _arena(self, rule: Batched) -> Arena:
+    def _arena(self, rule: Batched) -> RuleArena:
         return make_arena(self._task, rule, self._ends, self._num_arms)
 
 
@@ -90,7 +97,7 @@ def _leaders(pool: Pool) -> tuple[Array, Array]:
     return jnp.where(scores > -jnp.inf, order[places], order[0]), scores
 
 
-def _reseeded(key: Array, arena: Arena, pool: Pool) -> Seeds:
+def _reseeded(key: Array, arena: RuleArena, pool: Pool) -> Seeds:
     spent = jnp.ones(pool.scores.shape, bool).at[_leaders(pool)[0]].set(False)
     return renewed(key, arena, pool, spent)
 

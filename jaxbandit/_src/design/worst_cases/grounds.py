@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit._src.design.training.instances import means_at, random_instance
+from jaxbandit._src.design.worst_cases.instances import means_at, random_instance
 from jaxbandit._src.errors.paths.genome import Arena, Ground
 from jaxbandit._src.numerics.elementary import dot
 from jaxbandit._src.numerics.rough_draws import Draws

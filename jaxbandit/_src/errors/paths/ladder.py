@@ -45,7 +45,7 @@ _GROUPS_KEPT = 2
 _MOST_EXTRAPOLATED = 1.5
 
 
-class Effort(NamedTuple):
+class SearchEffort(NamedTuple):
     """The options of a search."""
 
     budget: int | None
@@ -72,11 +72,13 @@ class Found(NamedTuple):
     interrupted: bool
 
 
-def check_effort(method: str, budget: Any, num_starts: Any, num_steps: Any, shown: bool) -> Effort:
+def check_effort(
+    method: str, budget: Any, num_starts: Any, num_steps: Any, shown: bool
+) -> SearchEffort:
     """Check the options that every search shares."""
     if method not in get_args(SearchMethod):
         raise ValueError(f"method must be 'auto' or 'black_box', got {method!r}")
-    return Effort(
+    return SearchEffort(
         None if budget is None else check_count("budget", budget, MAX_BUDGET),
         check_count("num_starts", num_starts, _MOST_STARTS),
         check_count("num_steps", num_steps, _MOST_STEPS),
@@ -101,7 +103,7 @@ def climb(
     arguments_at: Callable[[int], Arguments],
     arenas_of: Callable[[Arguments, int | None], Arena],
     like: Any,
-    effort: Effort,
+    effort: SearchEffort,
 ) -> Found:
     """Search at one given budget, or up and down the ladder. `like` has the means' type and arms.
 

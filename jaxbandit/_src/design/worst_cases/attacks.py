@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit._src.algorithms.batched import Batched
-from jaxbandit._src.design.training.instances import Layout, means_at, random_instance
+from jaxbandit._src.design.worst_cases.instances import ArmLayout, means_at, random_instance
 from jaxbandit._src.errors.paths.batched import counts, log_cost, ranked_pieces
 from jaxbandit._src.errors.paths.batched_boundary import boundary_of
 from jaxbandit._src.errors.paths.batched_cost import Contest, Path, follow
@@ -21,7 +21,7 @@ _INHERITING = 0.4
 _MOST_ENTRIES = 2**27
 
 
-class Arena(NamedTuple):
+class RuleArena(NamedTuple):
     """A task and a rule with just their named axes, and the range `(2,)` of the means."""
 
     task: Task
@@ -42,7 +42,7 @@ class Seeds(NamedTuple):
         inverse: `(S, n, n)`, as in `Descent`.
     """
 
-    layout: Layout
+    layout: ArmLayout
     piece: Array
     starts: Array
     num_tries: Array
@@ -69,7 +69,7 @@ class Pool(NamedTuple):
         return ~jnp.isnan(self.paths.pulls[jnp.argmax(self.scores)]).any()
 
 
-def attack(arena: Arena, seeds: Seeds, num_steps: Any) -> Pool:
+def attack(arena: RuleArena, seeds: Seeds, num_steps: Any) -> Pool:
     """Raise each attack's ratio."""
 
     def one(seed: Seeds) -> Pool:
@@ -95,7 +95,7 @@ def attack(arena: Arena, seeds: Seeds, num_steps: Any) -> Pool:
     return over_searches(one, seeds, seeds.inverse.shape[-1])
 
 
-def check_size(arena: Arena, num_arms: int, num_attacks: int) -> None:
+def check_size(arena: RuleArena, num_arms: int, num_attacks: int) -> None:
     """Raise if the attacks' Hessians would not fit in memory."""
     size = num_arms + 1 + arena.contest(jnp.zeros(num_arms)).num_variables
     if num_attacks * size**2 > _MOST_ENTRIES:
@@ -105,7 +105,7 @@ def check_size(arena: Arena, num_arms: int, num_attacks: int) -> None:
         )
 
 
-def first_seeds(key: Array, arena: Arena, num_arms: int, num_attacks: int) -> Seeds:
+def first_seeds(key: Array, arena: RuleArena, num_arms: int, num_attacks: int) -> Seeds:
     """Attacks at random."""
     check_size(arena, num_arms, num_attacks)
     draws = _draws(key, arena, num_arms, num_attacks)
@@ -114,7 +114,7 @@ def first_seeds(key: Array, arena: Arena, num_arms: int, num_attacks: int) -> Se
     )(*draws)
 
 
-def renewed(key: Array, arena: Arena, pool: Pool, spent: Array) -> Seeds:
+def renewed(key: Array, arena: RuleArena, pool: Pool, spent: Array) -> Seeds:
     """The pool's seeds, with new ones in the place of the `spent` `(S,)`.
 
     Some are random. The others try other paths near the instance of an attack that is kept.
@@ -136,7 +136,7 @@ def renewed(key: Array, arena: Arena, pool: Pool, spent: Array) -> Seeds:
     return jax.vmap(either)(spent, fresh, pool.seeds)
 
 
-def _draws(key: Array, arena: Arena, num_arms: int, num_attacks: int) -> tuple[Array, Array]:
+def _draws(key: Array, arena: RuleArena, num_arms: int, num_attacks: int) -> tuple[Array, Array]:
     """Uniform draws for each attack's instance, and for its paths."""
     dtype, size = arena.ends.dtype, 7 * (num_arms + 1)
     tries, rows, columns = draws_shape(arena.contest(jnp.zeros(num_arms, dtype)))
@@ -145,7 +145,7 @@ def _draws(key: Array, arena: Arena, num_arms: int, num_attacks: int) -> tuple[A
     return own.reshape(num_attacks, 7, -1), paths.reshape(num_attacks, tries, rows, columns)
 
 
-def _seed(arena: Arena, layout: Layout, variables: Array, own: Array, paths: Array) -> Seeds:
+def _seed(arena: RuleArena, layout: ArmLayout, variables: Array, own: Array, paths: Array) -> Seeds:
     contest = arena.contest(means_at(arena.task, arena.ends, layout, variables))
     ranked, count = ranked_pieces(contest)
     piece = ranked[(own[0] ** 2 * count.astype(own.dtype)).astype(jnp.int32)]

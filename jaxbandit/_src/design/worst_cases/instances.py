@@ -18,7 +18,7 @@ LEAST_SPREAD = 3e-3
 _SPREAD_REACH = -math.log(LEAST_SPREAD) / 2
 
 
-class Layout(NamedTuple):
+class ArmLayout(NamedTuple):
     """What the variables leave as it is.
 
     Attributes:
@@ -30,7 +30,7 @@ class Layout(NamedTuple):
     sides: Array
 
 
-def means_at(task: Task, ends: Array, layout: Layout, variables: Array) -> Array:
+def means_at(task: Task, ends: Array, layout: ArmLayout, variables: Array) -> Array:
     """The means `(K,)`. Variable 0 sets their spread, 1 their place, and the rest their gaps."""
     spread = jnp.exp(_bounded(variables[0], _SPREAD_REACH) - _SPREAD_REACH)
     logs = _bounded(variables[1:], _gap_reach(variables))
@@ -43,7 +43,7 @@ def means_at(task: Task, ends: Array, layout: Layout, variables: Array) -> Array
     return ends[1] - (ends[1] - ends[0]) * (above + spread * depths)
 
 
-def random_instance(task: Task, draws: Array) -> tuple[Layout, Array]:
+def random_instance(task: Task, draws: Array) -> tuple[ArmLayout, Array]:
     """A layout and variables `(K + 1,)` from uniform draws `(4, K + 1)`.
 
     Half of them have some rivals close together near the boundary between answers, and the other
@@ -62,7 +62,7 @@ def random_instance(task: Task, draws: Array) -> tuple[Layout, Array]:
     if not isinstance(task, ThresholdTask):
         logs = logs.at[0].set(3 * (noise[0] - 0.5))
     spread = _SPREAD_REACH * (1.5 - 2.9 * spread**1.5)
-    return Layout(order, sides < 0.5 + 0.7 * lean**2), jnp.append(spread, logs)
+    return ArmLayout(order, sides < 0.5 + 0.7 * lean**2), jnp.append(spread, logs)
 
 
 def _gap_reach(like: Array) -> float:

@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from jaxbandit._src.algorithms.batched import Batched
 from jaxbandit._src.core.axes import cast_parameters, one_instance
-from jaxbandit._src.design.training.attacks import Arena, Pool, attack, first_seeds, renewed
+from jaxbandit._src.design.worst_cases.attacks import Pool, RuleArena, attack, first_seeds, renewed
 from jaxbandit._src.errors.paths.batched import levels_of
 from jaxbandit._src.errors.paths.batched_starts import NUM_TRIES
 from jaxbandit._src.errors.paths.quasi_newton import either
@@ -22,7 +22,7 @@ NUM_STARTS, NUM_STEPS = 256, 600
 ROUND_STEPS, _KEPT = 60, 0.25
 
 #: Each start's ratio `(S,)`, means `(S, K)` and levels `(S, B, K)`.
-Found = tuple[Array, Array, Array]
+BestAttacks = tuple[Array, Array, Array]
 
 
 def batched_worst_case(
@@ -33,8 +33,8 @@ def batched_worst_case(
     num_arms: int,
     num_starts: int = NUM_STARTS,
     num_steps: int = NUM_STEPS,
-    callback: Callable[[int, int, Found], None] | None = None,
-) -> Found:
+    callback: Callable[[int, int, BestAttacks], None] | None = None,
+) -> BestAttacks:
     """The best that each start reaches, for a task and a rule that `has_smooth_paths`.
 
     A ratio is NaN if its start found no error, and all are if the rule's shares were not valid.
@@ -45,19 +45,19 @@ def batched_worst_case(
     return without_derivative(found, arena)
 
 
-def make_arena(task: Task, rule: Batched, ends: Any, num_arms: int) -> Arena:
+def make_arena(task: Task, rule: Batched, ends: Any, num_arms: int) -> RuleArena:
     """For a task and a rule without batch axes, in the float type of `ends`."""
     return run(_make_arena, task, rule, ends, static=(num_arms,))
 
 
 def search(
     key: Array,
-    arena: Arena,
+    arena: RuleArena,
     num_arms: int,
     num_starts: int,
     num_steps: int,
-    callback: Callable[[int, int, Found], None] | None = None,
-) -> Found:
+    callback: Callable[[int, int, BestAttacks], None] | None = None,
+) -> BestAttacks:
     """`batched_worst_case` in an arena."""
     num_rounds = -(-num_steps // ROUND_STEPS)
     steps = NUM_TRIES + -(-num_steps // num_rounds)
@@ -90,19 +90,19 @@ def run(program: Callable[..., Any], *inputs: Any, static: tuple[Any, ...] = ())
     return jitted(program, places, one_core=runs_now_on_one_cpu(inputs))(*inputs, *static)
 
 
-def _make_arena(task: Task, rule: Batched, ends: Array, num_arms: int) -> Arena:
+def _make_arena(task: Task, rule: Batched, ends: Array, num_arms: int) -> RuleArena:
     task = one_instance(cast_parameters(task, ends.dtype), num_arms)
-    return Arena(task, one_instance(cast_parameters(rule, ends.dtype), num_arms), ends)
+    return RuleArena(task, one_instance(cast_parameters(rule, ends.dtype), num_arms), ends)
 
 
-def _found(arena: Arena, pool: Pool) -> Found:
+def _found(arena: RuleArena, pool: Pool) -> BestAttacks:
     levels = jax.vmap(lambda means, path: levels_of(arena.contest(means), path))
     ratios = jnp.where(pool.scores > -jnp.inf, jnp.exp(pool.scores), jnp.nan)
     return ratios, pool.means, levels(pool.means, pool.paths)
 
 
 def _next_round(
-    key: Array, index: Array, arena: Arena, pool: Pool, record: Found, legal: Array
+    key: Array, index: Array, arena: RuleArena, pool: Pool, record: BestAttacks, legal: Array
 ) -> Any:
     found, legal = _found(arena, pool), legal & pool.is_legal
     better = (found[0] > record[0]) | jnp.isnan(record[0])
