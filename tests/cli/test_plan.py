@@ -4,10 +4,13 @@ import csv
 import json
 import math
 
+import jax
 import numpy as np
 import pytest
 from scipy import special, stats
 
+import jaxbandit as jb
+from jaxbandit._src.cli.planning import recommended
 from jaxbandit.cli import main
 
 PILOT = """\
@@ -106,6 +109,34 @@ def test_on_known_means_no_other_split_and_no_floor_is_cheaper(plan):
         assert budgets[-1] <= min(record["oracle"]["budget"], record["uniform"]["budget"])
         assert min(record["recommended"]["weights"]) >= floor - 1e-12
     assert budgets[0] == min(budgets) <= 160_000
+
+
+@pytest.mark.full
+def test_a_plan_that_was_enlarged_has_the_error_of_its_own_counts(plan, monkeypatch):
+    def with_a_poor_free_search(orders, *arguments, design_all=recommended.design_all, **options):
+        designs = design_all(orders, *arguments, **options)
+        return [
+            design if order.floors.any() or order.epsilon else design.replace(budget=2e4)
+            for order, design in zip(orders, designs, strict=True)
+        ]
+
+    monkeypatch.setattr(recommended, "design_all", with_a_poor_free_search)
+    options = ("--successes", "200,260,150", "--trials", 4000, "--min-weight", 0.3, "--json")
+    found = json.loads(plan(*options)[1])[0]["recommended"]
+    counts = np.array(found["counts"])
+    assert 20_000 <= found["budget"] == counts.sum() <= 20_003
+    fixed = jb.design_split(
+        jax.random.key(0),
+        jb.BestArm(jb.Bernoulli()),
+        np.array([200, 260, 150]) / 4000,
+        pilot_counts=np.full(3, 4000),
+        budget=counts.sum(),
+        floors=counts / counts.sum(),
+    )
+    assert fixed.counts.tolist() == found["counts"]
+    assert found["log_error"] == pytest.approx(float(fixed.log_error), rel=1e-9)
+    assert found["relative_error"] == pytest.approx(float(fixed.relative_error), rel=1e-9)
+    assert found["log_error"] < math.log(0.04)
 
 
 @pytest.mark.full

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxbandit._src.cli.experiments import Experiment
-from jaxbandit._src.cli.planning.designs import Order, design_all
+from jaxbandit._src.cli.planning.designs import Order, design_all, enlarge_all
 from jaxbandit._src.cli.planning.taken_as_true import (
     Plan,
     shares_of_samples,
@@ -96,6 +96,16 @@ def make_designs(experiments: Sequence[Experiment], settings: Settings) -> list[
         for epsilon in _epsilons(experiment, free[at], len(valid) <= _FEW_GROUPS):
             orders[at, epsilon] = Order(experiment, floors[at], epsilon)  # type: ignore[index]
     more, designs = run(orders), {}
+    # The searches are noisy, and floors must not look cheaper than none.
+    cheap = [
+        key
+        for key, design in more.items()
+        if piloted and key[1] == "floored" and design.status == Status.CONVERGED
+        if design.budget < free[key[0]].budget
+    ]
+    found, budgets = [more[key] for key in cheap], [free[at].budget for at, _ in cheap]
+    enlarged = enlarge_all([orders[key] for key in cheap], found, budgets, settings.seed)
+    more.update(zip(cheap, enlarged, strict=True))
     for at in valid:
         floored, given = (more.pop((at, name), None) for name in ("floored", "given"))
         designs[at] = Designs(free[at], floored or free[at], given, {})
@@ -111,7 +121,7 @@ def advise(
     advice: dict[str, Any] = dict.fromkeys(("recommended", "recommended_problem", "near_tie"))
     if designs is not None and settings.is_piloted(experiment):
         planned = functools.partial(_after_pilot, experiment)
-        advice["recommended"] = planned(designs.floored, at_least=designs.free)
+        advice["recommended"] = planned(designs.floored)
         advice["recommended_problem"] = _PROBLEMS.get(Status(int(designs.floored.status)))
         if designs.free.doubt >= NEAR_TIE:
             plans = {epsilon: planned(design) for epsilon, design in designs.relaxed.items()}
@@ -147,16 +157,11 @@ def _epsilons(experiment: Experiment, design: SplitDesign, several: bool) -> lis
     return [float(f"{(1, 2, 5)[rung % 3]}e{rung // 3}") for rung in rungs]
 
 
-def _after_pilot(
-    experiment: Experiment, design: SplitDesign, at_least: SplitDesign | None = None
-) -> Plan | None:
+def _after_pilot(experiment: Experiment, design: SplitDesign) -> Plan | None:
     if design.status != Status.CONVERGED:
         return None
     counts, estimates = np.asarray(design.counts), np.asarray(design.estimates)
     weights = shares_of_samples(experiment, np.asarray(design.weights))
-    # The searches are noisy, and floors must not look cheaper than none.
-    if at_least is not None and at_least.budget > design.budget:
-        counts = np.ceil(counts * at_least.budget / design.budget).astype(counts.dtype)
     plan = {
         "budget": int(counts.sum()),
         "counts": counts,

@@ -162,11 +162,26 @@ def design_split(
         request.shape, batch_shape(task, means, pilot_counts=pilot_counts, budget=goals)
     )
     flat = _flatten(_Arguments(request, pilot_counts, budget, target), shape)
-    block = max(1, 32 // means.shape[-1])
-    design = map_instances(_design, key, flat, shape, block)
+    design = map_instances(_design, key, flat, shape, _block(means))
     if not shape and not is_traced(design) and design.status == Status.INVALID_INPUT:
         raise ValueError(_CAUSES[Status.INVALID_INPUT])
     return design
+
+
+def judge_counts(
+    key: Array, task: Task, means: Any, counts: Any, *, pilot_counts: Any, mask: Any
+) -> tuple[Array, Array]:
+    """`log_error` and `relative_error` of other counts, on the draws of a design after a pilot."""
+    task, means, mask = checked(task, means, mask)
+    counts, pilot_counts = (as_dtype(each, means.dtype) for each in (counts, pilot_counts))
+    request = Request(task, means, mask, checked_min_weight(0.0, means, mask), None, None, None)
+    instances, _ = _flatten(_Arguments(request, pilot_counts, None, None), request.shape)
+    flat = instances, flatten_array(counts, request.shape, means.shape[-1])
+    return map_instances(_judge, key, flat, request.shape, _block(means))
+
+
+def _block(means: Array) -> int:
+    return max(1, 32 // means.shape[-1])
 
 
 @functools.partial(jax.jit, static_argnums=1)
@@ -252,6 +267,11 @@ def _design(key: Array, screened: tuple[Instance, Array]) -> SplitDesign:
     return SplitDesign(
         weights, counts, budget, log_error, noise, estimates, deviations, doubt, status
     )
+
+
+def _judge(key: Array, given: tuple[Instance, Array]) -> tuple[Array, Array]:
+    (instance, counts), (of_model, _) = given, jax.random.split(key)
+    return model_of(of_model, instance).judge(jnp.maximum(counts, 1), ())
 
 
 def _whole_counts(
