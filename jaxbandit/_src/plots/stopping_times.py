@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from scipy.special import rel_entr
+import scipy  # It loads `special` on first use, which most commands never make.
 
 from jaxbandit._src.core.validation import log_target
 from jaxbandit._src.plots.style import GREY, Axes, axes_or_new, finish, plain, series_style
@@ -50,7 +50,9 @@ def plot_stopping_times(
         label = f"{plain(name)}: {'over ' * bool(capped.any())}{mean[0]:,.0f}"
         ax.plot(*mean, gid="mean", label=label, **style)
     if delta is not None:
-        least = float(difficulty) * rel_entr([delta, 1 - delta], [1 - delta, delta]).sum()
+        least = (
+            float(difficulty) * scipy.special.rel_entr([delta, 1 - delta], [1 - delta, delta]).sum()
+        )
         label = f"H kl(delta, 1 - delta): {least:,.0f}"
         ax.axvline(least, color=GREY, linestyle="--", linewidth=1, gid="bound", label=label)
     ax.set(xscale="log", ylim=(-0.02, 1.02))

@@ -10,7 +10,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+import scipy  # It loads `special` on first use, which most commands never make.
 
 from jaxbandit._src.errors.exact.sums import DISCRETE, Arms, SumTooLarge
 
@@ -109,12 +109,12 @@ def _grid(arms: Arms, owners: np.ndarray, depth: float, most_terms: int) -> _Lev
     offsets = low + spacing * np.arange(size) - places[:, None]
     if gaussian:
         scores = offsets / deviations[:, None]
-        below, above = special.ndtr(scores), special.ndtr(-scores)
+        below, above = scipy.special.ndtr(scores), scipy.special.ndtr(-scores)
         logs = -(scores**2) / 2 - np.log(deviations[:, None] * math.sqrt(2 * math.pi))
     else:
         sums = counts * np.exp(np.minimum(offsets, 300))
-        below, above = special.gammainc(counts, sums), special.gammaincc(counts, sums)
-        logs = counts * (offsets + np.log(counts)) - sums - special.gammaln(counts)
+        below, above = scipy.special.gammainc(counts, sums), scipy.special.gammaincc(counts, sums)
+        logs = counts * (offsets + np.log(counts)) - sums - scipy.special.gammaln(counts)
     below, above = np.tile(below, len(owners)), np.tile(above, len(owners))
     masses = spacing * np.exp(logs[owners]).ravel()
     return _Levels(np.repeat(owners, size), masses, below, np.zeros_like(below), above)

@@ -6,7 +6,7 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
+import scipy  # It loads `special` on first use, which most commands never make.
 
 from jaxbandit._src.errors.exact import tails
 from jaxbandit._src.numerics.log_mass import log_poisson
@@ -62,7 +62,7 @@ def thresholding_log_error(
         mean, level, up = arms.means[arm], float(thresholds[arm]), not above[arm]
         if family == "gaussian":
             score = (mean - level) * math.sqrt(count / arms.variances[arm])
-            return special.log_ndtr(score if up else -score)
+            return scipy.special.log_ndtr(score if up else -score)
         if family == "exponential":
             return tails.log_gamma_tail(count, np.array(count * level / mean), up=up)
         centre, half = count * Fraction(level), count * Fraction(float(np.spacing(thresholds[arm])))
@@ -128,7 +128,7 @@ def _meetings(arms: Arms, best: int) -> tuple[np.ndarray, np.ndarray]:
     """Where each arm most cheaply meets the best one, and Chernoff's exponent for that."""
     natural, mean_of = {
         "gaussian": (np.positive, np.positive),
-        "bernoulli": (special.logit, special.expit),
+        "bernoulli": (scipy.special.logit, scipy.special.expit),
         "poisson": (np.log, np.exp),
         "exponential": (np.reciprocal, np.reciprocal),
     }[arms.family]
@@ -200,7 +200,7 @@ def _sum_over_window(
         """log P(above) and log P(above or level), `(2, size)`."""
         if family == "gaussian":
             scores = (means[arm] - grid) * math.sqrt(own / arms.variances[arm])
-            return special.log_ndtr(scores)[None]
+            return scipy.special.log_ndtr(scores)[None]
         if family == "exponential":
             return tails.log_gamma_tail(own, own * np.exp(grid) / means[arm], up=True)[None]
         whole, rest = np.divmod(grid, count)
