@@ -28,9 +28,6 @@ CALLS = {
     "simulate, APT": f"jb.simulate(key, jb.Thresholding(family, 0.4), means, jb.APT(), {_RUNS})",
     "simulate, Successive Rejects": f"jb.simulate(key, task, means, rejects, {_RUNS})",
     "exact_log_error": "jb.exact_log_error(task, means, jb.Uniform(), budget=1000)",
-    "importance sampling, uniform": (
-        f"jb.estimate_error(key, task, means, jb.Uniform(), {_RUNS}, method='importance')"
-    ),
     "importance sampling, Successive Rejects": (
         f"jb.estimate_error(key, task, means, rejects, {_RUNS}, method='importance')"
     ),

@@ -50,9 +50,8 @@ def plot_stopping_times(
         label = f"{plain(name)}: {'over ' * bool(capped.any())}{mean[0]:,.0f}"
         ax.plot(*mean, gid="mean", label=label, **style)
     if delta is not None:
-        least = (
-            float(difficulty) * scipy.special.rel_entr([delta, 1 - delta], [1 - delta, delta]).sum()
-        )
+        kl = scipy.special.rel_entr([delta, 1 - delta], [1 - delta, delta]).sum()
+        least = float(difficulty) * kl
         label = f"H kl(delta, 1 - delta): {least:,.0f}"
         ax.axvline(least, color=GREY, linestyle="--", linewidth=1, gid="bound", label=label)
     ax.set(xscale="log", ylim=(-0.02, 1.02))
