@@ -14,7 +14,6 @@ from jax import Array, lax
 
 from jaxbandit._src.errors.adaptive.laws import Ties
 from jaxbandit._src.errors.adaptive.tables import errs, run_on
-from jaxbandit._src.errors.paths.replay import arm_costs
 from jaxbandit._src.errors.paths.reward_path import RewardPath, paid_between
 from jaxbandit._src.execution.reductions import arm_sum
 from jaxbandit._src.experiment.step import Progress, Request
@@ -123,7 +122,10 @@ def _try(key: Array, instance: Instance, levels: Array, lengths: Array) -> tuple
     early, history, ending = run_on(instance, random, seeds, pay, jnp.zeros_like(lengths[0]))
     first = jnp.minimum(early, lengths[0])
     made = jnp.stack([first, early - first, history.counts - early])
-    prices = arm_costs(problem.task.family, made, levels, means, whole=empty.discrete)
+    sizes = made.astype(means.dtype)
+    paid = paid_between(levels, jnp.zeros_like(made), made, whole=empty.discrete)
+    prices = problem.task.family.kl((paid / jnp.maximum(sizes, 1)).swapaxes(1, 2), means)
+    prices = arm_sum(jnp.where(made > 0, sizes * prices.swapaxes(1, 2), 0))
     return made, jnp.where(errs(instance, ending) & (prices >= 0), prices, jnp.inf)
 
 

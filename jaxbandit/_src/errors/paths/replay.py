@@ -106,16 +106,6 @@ def play_paid(
     return lax.while_loop(lambda carry: first.goes_on(carry[0]), step, (start, kept))
 
 
-def arm_costs(family: Family, lengths: Array, levels: Array, means: Array, *, whole: bool) -> Array:
-    """The divergence `(K, R)` of what stretches `(S, K, R)` paid from means `(K,)` or `(R, K)`."""
-    sizes = lengths.astype(levels.dtype)
-    if whole:
-        paid = paid_between(levels, jnp.zeros_like(lengths), lengths, whole=True)
-        levels = paid / jnp.maximum(sizes, 1)
-    prices = family.kl(levels.swapaxes(1, 2), means).swapaxes(1, 2)
-    return arm_sum(jnp.where(lengths > 0, sizes * prices, 0))
-
-
 class Replayer(NamedTuple):
     """An algorithm on one problem, judged by the true means `(K, R)`.
 
@@ -162,8 +152,13 @@ class Replayer(NamedTuple):
 
     def cost(self, replayed: Replayed) -> Array:
         """The divergence `(R,)` of the rewards that were paid from the true means, in nats."""
-        family, lengths, levels = self.problem.task.family, replayed.lengths, replayed.levels
-        return arm_sum(arm_costs(family, lengths, levels, self.means.T, whole=self.whole))
+        lengths, levels = replayed.lengths, replayed.levels
+        sizes = lengths.astype(levels.dtype)
+        if self.whole:
+            paid = paid_between(levels, jnp.zeros_like(lengths), lengths, whole=True)
+            levels = paid / jnp.maximum(sizes, 1)
+        prices = self.problem.task.family.kl(levels.swapaxes(1, 2), self.means.T).swapaxes(1, 2)
+        return arm_sum(arm_sum(jnp.where(lengths > 0, sizes * prices, 0)))
 
     @property
     def whole(self) -> bool:
