@@ -24,6 +24,7 @@ SECTIONS = (
     "search",
     "sweep",
     "tables",
+    "first_calls",
     "gpu",
 )
 

@@ -106,8 +106,8 @@ def _try(key: Array, instance: Instance, levels: Array, lengths: Array) -> tuple
     empty = empty_history(problem.task.family, means, 1)
     centred = levels - empty.origin
 
-    def pay(early: Array, now: Progress, request: Request) -> tuple[Array, Array]:
-        counts, pulls = now.history.counts, jnp.where(request.arms, request.pulls, 0)
+    def pay(early: Array, now: Progress, _: Request, pulls: Array) -> tuple[Array, Array]:
+        counts = now.history.counts
         late = (counts - lengths[0] >= lengths[1]) | (
             problem.budget - arm_sum(counts) <= lengths[2]
         )
@@ -115,7 +115,7 @@ def _try(key: Array, instance: Instance, levels: Array, lengths: Array) -> tuple
         level = jnp.where(late, centred[2], jnp.where(first, centred[0], centred[1]))
         before = counts - jnp.where(late, early, jnp.where(first, 0, lengths[0]))
         paid = paid_between(level, before, before + pulls, whole=empty.discrete)
-        return jnp.where(late, early, counts + pulls), paid.astype(empty.excess.dtype)
+        return jnp.where(late, early, counts + pulls), paid
 
     seeds = jnp.zeros((1, BROOD), jnp.uint32)
     random = Stream.from_key(key, seeds[0])
