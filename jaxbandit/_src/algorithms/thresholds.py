@@ -12,8 +12,8 @@ from typing import Any, Literal
 
 import jax.numpy as jnp
 import numpy as np
+import scipy  # It loads `special` on first use, which most commands never make.
 from jax import Array
-from scipy.special import zeta
 
 from jaxbandit._src.core.capabilities import Capability, keeps, law
 from jaxbandit._src.core.pieces import Pieces
@@ -131,7 +131,8 @@ def level(family: Family, size: Any, log_odds: Array) -> Array:
     x = log_odds / size
     if law.of(family) in (Gaussian, Exponential):  # Theorems 9 and 10 of Kaufmann and Koolen.
         tail = np.log1p(-_LAMBDAS) * (0.5 if law.of(family) is Gaussian else 1)
-        mixing = 2 * _LAMBDAS * (1 - np.log(4 * _LAMBDAS)) + np.log(zeta(2 * _LAMBDAS)) - tail
+        zetas = scipy.special.zeta(2 * _LAMBDAS)
+        mixing = 2 * _LAMBDAS * (1 - np.log(4 * _LAMBDAS)) + np.log(zetas) - tail
         return size * jnp.min((x + mixing.astype(x.dtype)) / _LAMBDAS.astype(x.dtype))
     # Their Theorem 7.
     inner = (_inverse_of_h(1 + x) + math.log(math.pi**2 / 3)) / 2

@@ -9,9 +9,9 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+import scipy  # It loads `special` on first use, which most commands never make.
 from jax import Array
 from jax.scipy.special import gammaln
-from scipy import special
 
 from jaxbandit._src.numerics import continuous_draws, elementary
 
@@ -34,7 +34,7 @@ def stirling_remainder(count: Any, *, fast: bool = False) -> Any:
     """
     host = not isinstance(count, Array)
     xp, log, log_gamma = (
-        (np, np.log, special.gammaln) if host else (jnp, continuous_draws.log, gammaln)
+        (np, np.log, scipy.special.gammaln) if host else (jnp, continuous_draws.log, gammaln)
     )
     # The count from which the series is as precise as the float type.
     cut = 2 if fast else 12 if host else elementary.by_precision(count, 3, 12)
