@@ -148,8 +148,8 @@ def indices_of(
 
     def index(parameters: dict[str, Any], *known: Any) -> Indices:
         mine = map_parameters(lambda name, value, _axes: parameters.get(name, value), rule)
-        times = (jnp.asarray(count).astype(dtype) for count in (step, problem.budget))
-        ends = jax.tree.leaves(mine.index(Arm(*times, *known)))  # type: ignore[call-arg]
+        time, budget = (jnp.asarray(count).astype(dtype) for count in (step, problem.budget))
+        ends = jax.tree.leaves(mine.index(Arm(time, budget, *known)))
         if len(ends) not in (1, 2) or any(map(jnp.ndim, ends)):
             raise TypeError(f"{type(rule).__name__}.index must return one number for the arm")
         return tuple(jnp.asarray(end, dtype) for end in ends)

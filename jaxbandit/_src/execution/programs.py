@@ -1,10 +1,9 @@
 """Running a traced program step by step, with other meanings for its steps."""
 
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
-from jax.extend.core import JaxprEqn, Literal, jaxprs_in_params
 
 #: The steps that only call another program, and the parameter that holds it.
 _CALLS = {
@@ -15,7 +14,9 @@ _CALLS = {
     "custom_vmap_call": "call",
 }
 
-Step = Callable[[JaxprEqn, list[Any]], Sequence[Any]]
+#: A `JaxprEqn`. Its module takes long to import, so that waits until a program is looked at.
+Equation = Any
+Step = Callable[[Equation, list[Any]], Sequence[Any]]
 
 
 def evaluate(
@@ -30,13 +31,15 @@ def evaluate(
     Calls are followed, but for those of the functions named in `whole`. `constant` is applied to
     the program's own numbers.
     """
+    from jax.extend.core import Literal
+
     jaxpr = program.jaxpr
     known = dict(zip(jaxpr.constvars, map(constant, program.consts), strict=True))
     known.update(zip(jaxpr.invars, arguments, strict=True))
 
     def read(variables: Any) -> list[Any]:
         return [
-            constant(np.asarray(each.val, each.aval.dtype))
+            constant(np.asarray(each.val, cast(Any, each.aval).dtype))
             if isinstance(each, Literal)
             else known[each]
             for each in variables
@@ -55,7 +58,7 @@ def evaluate(
     return read(jaxpr.outvars)
 
 
-def as_written(equation: JaxprEqn, operands: Sequence[Any]) -> Sequence[Any]:
+def as_written(equation: Equation, operands: Sequence[Any]) -> Sequence[Any]:
     """A step with its usual meaning."""
     results = equation.primitive.bind(*operands, **equation.params)
     return results if equation.primitive.multiple_results else [results]
@@ -63,11 +66,13 @@ def as_written(equation: JaxprEqn, operands: Sequence[Any]) -> Sequence[Any]:
 
 def operations(jaxpr: Any) -> set[str]:
     """The names of a jaxpr's steps, with those inside its calls, loops and branches."""
+    from jax.extend.core import jaxprs_in_params
+
     inner = (operations(each) for step in jaxpr.eqns for each in jaxprs_in_params(step.params))
     return {step.primitive.name for step in jaxpr.eqns}.union(*inner)
 
 
-def _needed(jaxpr: Any) -> list[JaxprEqn]:
+def _needed(jaxpr: Any) -> list[Equation]:
     wanted, needed = set(map(id, jaxpr.outvars)), []
     for equation in reversed(jaxpr.eqns):
         if equation.effects or wanted.intersection(map(id, equation.outvars)):

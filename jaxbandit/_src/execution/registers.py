@@ -74,7 +74,8 @@ def _reshape(output: Any, array: Registers, *, dimensions: Any, **_: Any) -> Reg
 def _slice(
     _: Any, array: Registers, *, start_indices: Any, limit_indices: Any, strides: Any
 ) -> Any:
-    return array[..., *map(slice, start_indices, limit_indices, strides or [1] * array.ndim)]
+    where: Any = (..., *map(slice, start_indices, limit_indices, strides or [1] * array.ndim))
+    return array[where]
 
 
 def _iota(output: Any, *, dimension: int, **_: Any) -> Registers:

@@ -11,12 +11,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.extend.core import JaxprEqn
 
-from jaxbandit._src.execution.programs import as_written, evaluate
+from jaxbandit._src.execution.programs import Equation, as_written, evaluate
 
 R = TypeVar("R")
 
+#: The compiled functions below, by which a traced program shows what is mended already.
+MENDED = ("_exact_quotient", "_exact_root")
 #: Below this the parts of a product may be flushed to 0.
 _SMALLEST = 2.0**-80
 _POWERS = {"sqrt": 0.5, "rsqrt": -0.5, "integer_pow": None, "pow": None}
@@ -27,8 +28,7 @@ def correctly_rounded(function: Callable[[], R]) -> R:
     if jax.default_backend() == "cpu":
         return function()
     program, shapes = jax.make_jaxpr(function, return_shape=True)()
-    mended = _exact_quotient.__name__, _exact_root.__name__
-    results = evaluate(program, [], _mended_step, lambda constant: constant, mended)
+    results = evaluate(program, [], _mended_step, lambda constant: constant, MENDED)
     return jax.tree.unflatten(jax.tree.structure(shapes), map(jnp.asarray, results))
 
 
@@ -53,7 +53,7 @@ def mended_root(guess: Array, square: Array) -> Array:
     return _improved(guess, _remainder(square, guess, guess) / (guess + guess), square)
 
 
-def _mended_step(equation: JaxprEqn, operands: list[Any]) -> Sequence[Any]:
+def _mended_step(equation: Equation, operands: list[Any]) -> Sequence[Any]:
     name = equation.primitive.name
     if name not in ("div", *_POWERS) or operands[0].dtype != jnp.float32:
         return as_written(equation, operands)

@@ -11,11 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.extend.core import JaxprEqn, jaxpr_as_fun
 
 from jaxbandit._src.core.dependence import follow_program
 from jaxbandit._src.execution.kernel_math import ELEMENTWISE, REWRITTEN
-from jaxbandit._src.execution.programs import as_written, evaluate
+from jaxbandit._src.execution.programs import Equation, as_written, evaluate
 from jaxbandit._src.execution.registers import (
     FOLDS,
     MOVES,
@@ -26,6 +25,7 @@ from jaxbandit._src.execution.registers import (
     pick,
     registers,
 )
+from jaxbandit._src.execution.rounding import MENDED
 
 _UNCHANGED = {"stop_gradient", "optimization_barrier", "copy", "xla_metadata_value"}
 
@@ -65,14 +65,14 @@ class Threads:
 
     def run(self, program: Any, arguments: Sequence[Registers]) -> list[Registers]:
         """The outputs of a closed jaxpr."""
-        return evaluate(program, arguments, self._step, constant)
+        return evaluate(program, arguments, self._step, constant, MENDED)
 
     def column(self, value: Any) -> Array:
         """A value with the layout of a loaded one, which stores and loops ask for."""
         value = jnp.broadcast_to(value, self._zero.shape)
         return lax.select(self._zero == 0, value, value)
 
-    def _step(self, equation: JaxprEqn, operands: list[Registers]) -> Sequence[Registers]:
+    def _step(self, equation: Equation, operands: list[Registers]) -> Sequence[Registers]:
         name, options = equation.primitive.name, equation.params
         output = equation.outvars[0].aval if equation.outvars else None
         if name in _UNCHANGED:
@@ -84,6 +84,8 @@ class Threads:
             return [fold(FOLDS[name], operands[0], options["axes"])]
         if name in ELEMENTWISE:
             return [each_entry(functools.partial(self._elementwise, equation), *operands)]
+        if name == "jit":  # One of `MENDED`, whose products are exact.
+            return Threads(self._zero, fuse_products=True).run(options["jaxpr"], operands)
         if name == "platform_index":
             return [constant(np.int32(_cuda_index(options["platforms"])))]
         if name == "cond":
@@ -94,7 +96,7 @@ class Threads:
             return self._counted_loop(equation, operands)
         raise NotImplementedError(f"a kernel cannot hold the operation `{name}`")
 
-    def _elementwise(self, equation: JaxprEqn, *entries: Any) -> Any:
+    def _elementwise(self, equation: Equation, *entries: Any) -> Any:
         name = equation.primitive.name
         if name in REWRITTEN:
             return REWRITTEN[name](*entries)
@@ -119,11 +121,13 @@ class Threads:
         outcomes = zip(*(self.run(branch, operands) for branch in branches), strict=True)
         return [each_entry(lambda *cases: pick(index, cases), *outcome) for outcome in outcomes]
 
-    def _counted_loop(self, equation: JaxprEqn, operands: list[Registers]) -> list[Registers]:
+    def _counted_loop(self, equation: Equation, operands: list[Registers]) -> list[Registers]:
         """A `fori_loop` of known length, which JAX traces as a scan over nothing."""
+        from jax.extend.core import jaxpr_as_fun
+
         body, size = equation.params["jaxpr"], len(equation.outvars)
         pairs = zip(body.in_avals + body.out_avals, equation.invars + equation.outvars, strict=True)
-        if any(inner.shape != outer.aval.shape for inner, outer in pairs):  # type: ignore[attr-defined]
+        if any(inner.shape != outer.aval.shape for inner, outer in pairs):
             raise NotImplementedError("a kernel cannot hold a `scan` over arrays")
 
         def as_while(*values: Any) -> Any:

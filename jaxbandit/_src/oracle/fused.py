@@ -114,10 +114,11 @@ def _map(request: Request, function: Callable[[Any, Any], Any]) -> Request:
 def _trial_of(
     path: Any, oracle: Oracle, request: Request, setting: Setting, read: Any
 ) -> dict[str, Any]:
-    num_arms, tree = request.means.shape[-1], jax.tree.structure(request)
+    num_arms = request.means.shape[-1]
+    like = jax.tree.map(lambda _: 0, request)  # It holds on to nothing traced.
 
     def trial() -> None:
-        sample = _sample(jax.tree.unflatten(tree, [0] * tree.num_leaves), num_arms)
+        sample = _sample(like, num_arms)
         sides = path, lambda oracle, request, setting: oracle(request, setting, as_it_is)
         found, expected = (
             jax.jit(functools.partial(read, functools.partial(side, oracle, setting=setting)))(
@@ -133,7 +134,8 @@ def _trial_of(
             if not np.all(np.isclose(ours, theirs, rtol, atol, equal_nan=True)):
                 raise ArithmeticError("its results differ from those of the plain path")
 
-    return {"name": "the oracle", "kind": (path, tree, num_arms, setting), "trial": trial}
+    kind = path, jax.tree.structure(request), num_arms, setting
+    return {"name": "the oracle", "kind": kind, "trial": trial}
 
 
 def _sample(like: Request, num_arms: int) -> Request:

@@ -71,7 +71,8 @@ def in_stretches(instance: Instance, random: Stream, pulls: Array) -> tuple[Arra
         return jnp.where(step < pulls, arm, -1).astype(jnp.int8 if few else jnp.int32), reward
 
     def stretch(carry: tuple[Array, _Tally], _: None) -> Any:
-        (first, tally), since = carry, []
+        first, tally = carry
+        since: list[Any] = []
         for offset in range(PULLS_A_WRITE):
             given = (random.runs, tally, since), (instance, random.seed, first + offset, pulls)
             made = entry_by_entry(pull, *given, pulls >> 31) if few else pull(*given)
