@@ -42,6 +42,11 @@ class _State(NamedTuple):
     idle_steps: Array
 
 
+def aimed_gap(like: Any) -> float:
+    """Weights converge more slowly than the value, so solvers aim far inside the tolerance."""
+    return by_precision(like, 4e-6, 1e-13)
+
+
 def solve_to_second_order(game: Game, dtype: Any) -> Solution:
     """Solve one game as far as rounding allows. The result has no derivatives."""
     hubs = game.mask if game.pieces.hubs is None else game.pieces.hubs
@@ -125,8 +130,7 @@ def _finish(game: Game, start: Solution) -> Solution:
         return _State(iterate, state.value + length * newton.value, length, best, idle_steps)
 
     def unfinished(state: _State) -> Array:
-        # Weights converge more slowly than the value, so aim far inside the tolerance.
-        wide = state.best.gap > by_precision(dtype, 4e-6, 1e-13)
+        wide = state.best.gap > aimed_gap(dtype)
         return wide & (state.idle_steps < _PATIENCE) & (state.best.steps < start.steps + _MAX_STEPS)
 
     halfway = jnp.asarray(0.5, dtype)

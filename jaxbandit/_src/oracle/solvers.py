@@ -20,6 +20,7 @@ from jaxbandit._src.oracle.allocation_game import AllocationGame
 from jaxbandit._src.oracle.best_arm_newton import solve_best_arm
 from jaxbandit._src.oracle.closed_forms import solve_half_space, solve_threshold_task
 from jaxbandit._src.oracle.linear_solver import solve_linear
+from jaxbandit._src.oracle.top_m_solver import solve_top_m
 from jaxbandit._src.tasks.beats_control import BeatsControl
 from jaxbandit._src.tasks.best_arm import BestArm
 from jaxbandit._src.tasks.good_arm import DefendedArm
@@ -27,6 +28,7 @@ from jaxbandit._src.tasks.half_space import HalfSpace
 from jaxbandit._src.tasks.linear import Linear
 from jaxbandit._src.tasks.positivity import Positivity
 from jaxbandit._src.tasks.thresholding import Thresholding
+from jaxbandit._src.tasks.top_m import TopM
 
 Solved = tuple[Solution, Array | None]
 
@@ -146,6 +148,7 @@ def _solve_linear(games: AllocationGame, usable: Array, masked: bool) -> Solved:
 
 capabilities.solver.declare(BestArm, _solve_stars)
 capabilities.solver.declare(BeatsControl, _solve_stars)
+capabilities.solver.declare(TopM, functools.partial(solve_top_m, _solve_any))
 capabilities.solver.declare(DefendedArm, _solve_defences)
 capabilities.solver.declare(Linear, _solve_linear)
 capabilities.solver.declare(Thresholding, _solve_threshold_tasks)

@@ -7,6 +7,7 @@ from jax import Array, lax
 
 from jaxbandit._src.core.pieces import Closest, Pieces
 from jaxbandit._src.core.pytree import static_field
+from jaxbandit._src.execution.reductions import MOST_ARMS_UNROLLED, arm_max, arm_sum
 from jaxbandit._src.families.family import Setting
 from jaxbandit._src.tasks.pairs import closest_swaps
 from jaxbandit._src.tasks.task import Task
@@ -40,8 +41,13 @@ class TopM(Task):
         return jnp.zeros_like(mask).at[_ranking(means, mask)[: self.m]].set(True)
 
     def is_tied(self, means: Array, mask: Array) -> Array:
-        ranking = _ranking(means, mask)
-        return means[ranking[self.m - 1]] == means[ranking[self.m]]
+        if means.size > MOST_ARMS_UNROLLED:
+            ranking = _ranking(means, mask)
+            return means[ranking[self.m - 1]] == means[ranking[self.m]]
+        # Counting is many times faster than a CPU's sort.
+        no_lower = arm_sum(mask[:, None] & (means[:, None] >= means))
+        last_of_top = arm_max(means, mask & (no_lower >= self.m))
+        return arm_sum(mask & (means >= last_of_top)) > self.m
 
     def pieces(self, means: Array, mask: Array) -> Pieces:
         top, rest = jnp.split(_ranking(means, mask), [self.m])

@@ -1,0 +1,220 @@
+"""Newton's method for top-m on the staircase of its active pairs, which moves as it goes.
+
+It minimises the total weight at which every pair costs at least 1. A step prices about K pairs,
+and stops where another pair would fall below 1. `staircase_system` explains the terms.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxbandit._src.execution.hints import unless_idle
+from jaxbandit._src.execution.reductions import arm_max, arm_min, arm_sum
+from jaxbandit._src.execution.rows import row_numbers, take_rows
+from jaxbandit._src.families.family import Family, Setting
+from jaxbandit._src.numerics.elementary import by_precision, epsilon
+from jaxbandit._src.oracle.meetings import Meetings
+from jaxbandit._src.oracle.staircase_system import (
+    Edges,
+    Masses,
+    Model,
+    Sides,
+    Staircase,
+    by_hub_after,
+    by_hub_before,
+    newton_step,
+    staircase_at,
+)
+from jaxbandit._src.tasks.pairs import make_pair
+
+#: The step limit is this, and two more an arm: a link moves half a leaf at a time.
+_BASE_STEPS = 50
+#: The most by which a step lowers and raises an inverse weight, as a share of it.
+_LARGEST_FALL, _LARGEST_RISE = 0.5, 4.0
+#: A pair closes a link once it is this many units of rounding below the level.
+_NOISE = 8
+_STARTING_STEPS = 3
+
+
+class Ranked(NamedTuple):
+    """A block of instances, in the staircase's order. A masked arm has the dispersion 0."""
+
+    family: Family
+    means: Sides
+    dispersions: Sides
+    setting: Setting
+
+    def meetings(self, hub_means: Array, leaf_means: Array) -> Meetings:
+        """Of these hubs with these leaves. Either may be far the heavier, so no lean form fits."""
+        return Meetings(self.family, make_pair(self.family, hub_means, leaf_means), self.setting)
+
+
+class Climb(NamedTuple):
+    """Where the method stands. An inverse weight is the arm's dispersion over its weight."""
+
+    inverse_weights: Sides
+    stairs: Staircase
+    masses: Masses
+    masses_known: Array
+    steps: Array
+    running: Array
+
+
+def climb(problem: Ranked, usable: Array) -> Climb:
+    """Step until the weights of the `usable` `(1, B)` instances settle, or it is hopeless."""
+    inverse_weights, places = _start(problem, usable)
+    unknown = jnp.full(places.shape, jnp.inf, problem.means.hubs.dtype)
+    stairs = staircase_at(places, len(problem.means.leaves))
+    steps = jnp.zeros(usable.shape, jnp.int32)
+    first = Climb(inverse_weights, stairs, Masses(unknown, unknown), steps > 0, steps, usable)
+    return lax.while_loop(lambda s: jnp.any(s.running), lambda s: _step(problem, s), first)
+
+
+def _start(problem: Ranked, usable: Array) -> tuple[Sides, Array]:
+    """Pair each arm with the closest of the other side, then lay the two sides' masses side by side.
+
+    The model is 1 / cost = u / A + v / B, for the inverse weights u and v of a hub and a leaf, and
+    their prices A and B for the whole gap. It is exact for Gaussians.
+    """
+    (hubs, leaves), dispersions = problem.means, problem.dispersions
+    ends = jnp.broadcast_to(hubs[-1:], leaves.shape), jnp.broadcast_to(leaves[:1], hubs.shape)
+    pairs = jnp.concatenate([hubs, ends[0]]), jnp.concatenate([ends[1], leaves])
+    limits = unless_idle(jnp.any(usable), lambda p: problem.meetings(*p).limits(), pairs)
+    of_hub, of_leaf = (Sides(*jnp.split(limit, [len(hubs)])) for limit in limits)
+    own, other = Sides(of_hub.hubs, of_leaf.leaves), Sides(of_leaf.hubs, of_hub.leaves)
+    nearest = Sides(of_leaf.leaves[:1], of_hub.leaves[:1])
+    closeness = jax.tree.map(jnp.divide, nearest, other)
+    # Both sides' masses are in one unit, in which the closest pair has them as Gaussians would.
+    sizes = Sides(
+        dispersions.hubs * closeness.hubs * (nearest.leaves / own.hubs) * nearest.hubs,
+        dispersions.leaves * closeness.leaves * (nearest.hubs / own.leaves) * nearest.leaves,
+    )
+
+    def room_at(odds: Array) -> Sides:
+        """Each arm's u / A or v / B, if those of the closest pair have these odds."""
+        return Sides(
+            (odds + (1 - closeness.hubs)) / (1 + odds),
+            (1 + odds * (1 - closeness.leaves)) / (1 + odds),
+        )
+
+    def masses_at(odds: Array) -> Sides:
+        return jax.tree.map(lambda size, room: size / room**2, sizes, room_at(odds))
+
+    def balance(_: Array, odds: Array) -> Array:
+        of_hubs, of_leaves = (arm_sum(side, keepdims=True) for side in masses_at(odds))
+        return odds * jnp.sqrt(of_hubs / of_leaves)
+
+    odds = lax.fori_loop(0, _STARTING_STEPS, balance, jnp.ones_like(hubs[:1]))
+    hub_masses, leaf_masses = map(_running_shares, masses_at(odds))
+    passed = (leaf_masses[:, None] < hub_masses[:-1]) & (dispersions.leaves > 0)[:, None]
+    places = jnp.minimum(2 * arm_sum(passed), _last_place(problem))
+    places = jnp.where(dispersions.hubs[:-1] > 0, places, -1)
+    return jax.tree.map(jnp.multiply, own, room_at(odds)), places
+
+
+def _running_shares(masses: Array) -> Array:
+    def add(total: Array, row: Array) -> tuple[Array, Array]:
+        return total + row, total + row
+
+    total, running = lax.scan(add, jnp.zeros_like(masses[0]), masses)
+    return running / total
+
+
+def _last_place(problem: Ranked) -> Array:
+    return 2 * (arm_sum(problem.dispersions.leaves > 0, keepdims=True) - 1)
+
+
+def _linearise(problem: Ranked, state: Climb) -> Model:
+    stairs = state.stairs
+
+    def of_pairs(values: Sides) -> Sides:
+        hubs, leaves = values
+        linked = (take_rows(leaves, index) for index in (stairs.first_leaves, stairs.last_leaves))
+        return Sides(
+            jnp.concatenate([take_rows(hubs, stairs.owners), hubs[:-1], hubs[1:]]),
+            jnp.concatenate([leaves, *linked]),
+        )
+
+    def edges(pairs: tuple[Sides, Sides]) -> Edges:
+        means, (u, v) = pairs
+        ratios = u / v
+        a, b, bend = problem.meetings(*means).prices(ratios)
+        load = a / b
+        reach = load + ratios
+        return Edges(reach * b / u - 1, load * (v / u), load, bend / b * reach**2)
+
+    pairs = of_pairs(problem.means), of_pairs(state.inverse_weights)
+    found = unless_idle(jnp.any(state.running), edges, pairs)
+    cuts = [len(stairs.owners), len(stairs.owners) + len(stairs.places)]
+    return Model(*map(Edges, *(jnp.split(part, cuts) for part in found)))
+
+
+def _step(problem: Ranked, state: Climb) -> Climb:
+    stairs, model = state.stairs, _linearise(problem, state)
+    changes, masses = unless_idle(
+        jnp.any(state.running),
+        lambda parts: newton_step(*parts),
+        (stairs, model, problem.dispersions, state.masses),
+    )
+    everywhere = jnp.array(True)
+    fall = jnp.maximum(*(arm_max(-side, everywhere, keepdims=True) for side in changes))
+    # A sum, so that no NaN is passed over.
+    size = sum(arm_sum(side**2, keepdims=True) for side in changes)
+    length, moves = _pivot(
+        problem, stairs, model, changes, masses, _LARGEST_FALL / jnp.maximum(fall, _LARGEST_FALL)
+    )
+
+    def moved(inverse: Array, change: Array) -> Array:
+        return inverse + inverse * jnp.minimum(length * change, _LARGEST_RISE)
+
+    stays = ~arm_max(
+        by_hub_before(moves != 0, False).astype(jnp.int32), everywhere, keepdims=True
+    ).astype(bool)
+    # What a step leaves undone is its square, given the masses of the step before.
+    settled = stays & state.masses_known & (size < epsilon(size) * by_precision(size, 1, 4))
+    limit = _BASE_STEPS + 2 * sum(map(len, problem.means))
+    # A link that has just closed starts with no mass on its new pair.
+    kept = Masses(
+        jnp.where(moves == 0, masses.before, jnp.where(moves > 0, 0, jnp.inf)),
+        jnp.where(moves == 0, masses.after, jnp.where(moves < 0, 0, jnp.inf)),
+    )
+    new = Climb(
+        jax.tree.map(moved, state.inverse_weights, changes),
+        staircase_at(stairs.places + moves, len(stairs.owners)),
+        kept,
+        stays,
+        state.steps + 1,
+        ~settled & (size < jnp.inf) & (state.steps + 1 < limit),
+    )
+    return jax.tree.map(lambda new, old: jnp.where(state.running, new, old), new, state)
+
+
+def _pivot(
+    problem: Ranked, stairs: Staircase, model: Model, changes: Sides, masses: Masses, most: Array
+) -> tuple[Array, Array]:
+    """How far a step may go, up to `most`, and how each link then moves.
+
+    The first pair in the way closes its link. If none is, the links with a negative mass open.
+    """
+    is_open = ~stairs.closed & (stairs.places > 0)
+
+    def room(edges: Edges, hub_changes: Array, leaves: Array) -> Array:
+        loss = edges.loss(hub_changes, take_rows(changes.leaves, leaves))
+        in_the_way = is_open & (edges.excess - loss < -_NOISE * epsilon(loss))
+        return jnp.where(in_the_way, jnp.where(edges.excess > 0, edges.excess / loss, 0), jnp.inf)
+
+    ahead = room(model.before, changes.hubs[:-1], stairs.first_leaves)
+    behind = room(model.after, changes.hubs[1:], stairs.last_leaves)
+    first = by_hub_before(jnp.minimum(ahead, behind), jnp.inf)
+    first = arm_min(first, jnp.array(True), keepdims=True)
+    length = jnp.minimum(first, most)
+
+    # A link opens only on a place of its own, since every hub must keep a leaf.
+    free, places = stairs.closed & (first > most), stairs.places
+    following = jnp.concatenate([places, _last_place(problem) + 1])[1:]
+    forth = free & (masses.after < 0) & (places + 1 < following)
+    back = free & (masses.before < 0) & (places - 1 > by_hub_after(places + forth, -1)[:-1])
+    back, forth = back | (behind <= length), forth | (ahead <= length)
+    return length, jnp.where(back, -1, forth.astype(jnp.int32))

@@ -1,0 +1,179 @@
+"""Top-m by the staircase of its active pairs, with a bracket over all pairs."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxbandit._src.core.axes import parameters_of
+from jaxbandit._src.core.pytree import ARM
+from jaxbandit._src.core.status import Status
+from jaxbandit._src.execution.blocks import map_blocks
+from jaxbandit._src.execution.hints import unless_idle
+from jaxbandit._src.execution.leftovers import redo_where
+from jaxbandit._src.execution.reductions import arm_max, arm_min, arm_sum
+from jaxbandit._src.execution.rows import inverse_order, row_numbers, stable_ranks, take_rows
+from jaxbandit._src.families.family import differs_only_in_dispersion, dispersions
+from jaxbandit._src.games.game import Solution
+from jaxbandit._src.games.interior_point import aimed_gap
+from jaxbandit._src.oracle.allocation_game import AllocationGame
+from jaxbandit._src.oracle.staircase_newton import Climb, Ranked, climb
+from jaxbandit._src.oracle.staircase_system import Sides, by_hub_after, by_hub_before
+from jaxbandit._src.tasks.top_m import TopM
+
+Solved = tuple[Solution, Array | None]
+
+#: The pairs whose working arrays stay in a CPU's cache.
+_BLOCK = 1 << 12
+
+
+def solve_top_m(
+    general: Callable[[AllocationGame, Array, bool], Solved],
+    games: AllocationGame,
+    usable: Array,
+    masked: bool,
+) -> Solved:
+    """Solve a flat batch of games. Those that the staircase cannot close go to `general`."""
+    family = games.task.family
+    elementwise = all(axes in ((), (ARM,)) for _, _, axes in parameters_of(family))
+    if games.floor is not None or not elementwise or not differs_only_in_dispersion(family):
+        return general(games, usable, masked)
+
+    def solve_again(games: AllocationGame, real: Array) -> Solution:
+        pieces = jax.vmap(TopM.pieces)(games.task, games.means, games.mask)
+        return general(games.replace(pieces=pieces), real, masked)[0]
+
+    # The pieces take a sort, which only the instances that are solved again need.
+    block, games = _BLOCK // games.pieces.exists.shape[-1], games.replace(pieces=None)
+    found = map_blocks(lambda part: _solve_block(*part, masked), (games, usable), block)
+    closed = (jnp.abs(found.gap) <= aimed_gap(games.means)) & jnp.isfinite(found.value)
+    return redo_where(usable & ~closed, solve_again, games, found), None
+
+
+def _solve_block(games: AllocationGame, usable: Array, masked: bool) -> Solution:
+    assert isinstance(games.task, TopM)
+    (size, num_arms), num_top = games.means.shape, games.task.m
+    family = jax.tree.map(
+        lambda leaf: leaf.reshape(size, -1).T if size else leaf, games.task.family
+    )
+    spread = jax.vmap(dispersions)(games.task.family, games.means)
+    if games.pull_costs is not None:
+        spread *= games.pull_costs
+    keys = -games.means
+    if masked:
+        keys, spread = jnp.where(games.mask, keys, jnp.inf), jnp.where(games.mask, spread, 0)
+    # The rest are the hubs if they are fewer. The whole order is then reversed.
+    reverse = num_arms - num_top < num_top
+    num_hubs, busy = min(num_top, num_arms - num_top), jnp.any(usable)
+
+    def order(keys: Array) -> Array:
+        return num_arms - 1 - stable_ranks(keys) if reverse else stable_ranks(keys)
+
+    def arrange(given: tuple[Array, Array, Array]) -> list[Sides]:
+        arms, *values = given
+        return [Sides(*jnp.split(take_rows(x, arms), [num_hubs])) for x in values]
+
+    places = unless_idle(busy, order, keys.T)
+    keys, spreads = unless_idle(busy, arrange, (inverse_order(places), keys.T, spread.T))
+    # A masked arm stands where the closest arm of its side does.
+    means = Sides(
+        -jnp.where(spreads.hubs > 0, keys.hubs, keys.hubs[-1:]),
+        -jnp.where(spreads.leaves > 0, keys.leaves, keys.leaves[:1]),
+    )
+    problem = Ranked(family, means, spreads, games.setting)
+    found = _bracket(problem, climb(problem, usable[None]), busy)
+    mixture = jnp.flip(found.mixture, (0, 1)).swapaxes(0, 1) if reverse else found.mixture
+    return found._replace(
+        weights=take_rows(found.weights, places).T,
+        mixture=mixture.reshape(num_top * (num_arms - num_top), size).T,
+    )
+
+
+def _bracket(problem: Ranked, reached: Climb, busy: Array) -> Solution:
+    """What the weights `(K, B)` and the mixture `(H, N, B)` prove, with every pair priced.
+
+    It takes nothing about the staircase on trust. A NaN anywhere reaches the value.
+    """
+    means, spreads = problem.means, problem.dispersions
+    exists = (spreads.hubs > 0)[:, None] & (spreads.leaves > 0)
+    unit = reached.inverse_weights.leaves[:1]
+    unit_weights = jax.tree.map(lambda inverse: unit / inverse, reached.inverse_weights)
+    total = sum(arm_sum(s * w, keepdims=True) for s, w in zip(spreads, unit_weights, strict=True))
+    unit_weights = jax.tree.map(lambda weights: weights * (1 / total), unit_weights)
+
+    def prices(given: tuple[Sides, Sides]) -> tuple[Array, Array]:
+        means, weights = given
+        ratios = weights.leaves / weights.hubs[:, None]
+        return problem.meetings(means.hubs[:, None], means.leaves).prices(ratios)[:2]
+
+    a, b = unless_idle(busy, prices, (means, unit_weights))
+    costs = unit_weights.hubs[:, None] * a + unit_weights.leaves * b
+    mixture = _even_among_ties(problem, jnp.where(exists, _shares(problem, reached, a, b), 0))
+    mixture /= arm_sum(arm_sum(mixture))
+
+    def largest_gain(prices: Array, axis: int, spread: Array) -> Array:
+        gains = arm_sum(jnp.where(exists, mixture * prices, 0), axis) / spread
+        return arm_max(gains, spread > 0)
+
+    weights = jnp.concatenate([s * w for s, w in zip(spreads, unit_weights, strict=True)])
+    sound = jnp.all(jnp.concatenate(unit_weights) > 0, axis=0)
+    value = arm_sum(arm_sum(jnp.where(exists, mixture * costs, 0)))
+    return Solution(
+        weights=weights,
+        mixture=mixture,
+        value=jnp.where(sound, value, jnp.nan),
+        lower=arm_min(arm_min(costs, exists), jnp.array(True)),
+        upper=jnp.maximum(largest_gain(a, 1, spreads.hubs), largest_gain(b, 0, spreads.leaves)),
+        steps=reached.steps[0],
+        shortfall=jnp.full(value.shape, Status.PRECISION_LIMIT.value, jnp.int32),
+    )
+
+
+def _shares(problem: Ranked, reached: Climb, a: Array, b: Array) -> Array:
+    """A multiple of the mixture `(H, N, B)`: each pair's mass over its leaf's price."""
+    stairs, masses, spreads = reached.stairs, reached.masses, problem.dispersions
+    here = 2 * row_numbers(spreads.leaves)
+    start = by_hub_after(stairs.places, -1)[:, None]
+    end = by_hub_before(stairs.places, 2 * len(here))[:, None]
+    mass = jnp.where((start < here) & (here < end), spreads.leaves, 0)
+    mass = jnp.where(here == start, by_hub_after(masses.after, 0)[:, None], mass)
+    mass = jnp.where(here == end, by_hub_before(masses.before, 0)[:, None], mass)
+    # Between two links on one leaf, a hub's mass would be a difference that cancels.
+    wedged = (here == start) & (here == end)
+    return jnp.where(wedged, spreads.hubs[:, None], jnp.maximum(mass, 0)) / jnp.where(wedged, a, b)
+
+
+def _even_among_ties(problem: Ranked, shares: Array) -> Array:
+    """Arms of one mean may trade their pairs. Shared evenly, they get symmetric derivatives."""
+    tied = jax.tree.map(
+        lambda means, spread: (means[1:] == means[:-1]) & (spread[1:] > 0) & (spread[:-1] > 0),
+        problem.means,
+        problem.dispersions,
+    )
+
+    def even(shares: Array, tied: Array, spread: Array) -> Array:
+        part = spread / _total_of_run(spread, tied)
+        in_run = by_hub_before(tied, False) | by_hub_after(tied, False)
+        evened = part[:, None] * _total_of_run(shares, tied[:, None])
+        return jnp.where(in_run[:, None], evened, shares)
+
+    def even_both(shares: Array) -> Array:
+        shares = even(shares, tied.hubs, problem.dispersions.hubs)
+        return even(shares.swapaxes(0, 1), tied.leaves, problem.dispersions.leaves).swapaxes(0, 1)
+
+    return lax.cond(jnp.any(jnp.concatenate(tied)), even_both, lambda shares: shares, shares)
+
+
+def _total_of_run(values: Array, joined: Array) -> Array:
+    """For each row, the sum over its run. `joined` says whether a row and the next are in one."""
+
+    def add(total: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+        return (jnp.where(row[1], total, 0) + row[0],) * 2
+
+    def copy(total: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+        return (jnp.where(row[1], total, row[0]),) * 2
+
+    zero = jnp.zeros_like(values[0])
+    running = lax.scan(add, zero, (values, by_hub_after(joined, False)))[1]
+    return lax.scan(copy, zero, (running, by_hub_before(joined, False)), reverse=True)[1]
