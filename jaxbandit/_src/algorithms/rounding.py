@@ -94,7 +94,7 @@ def round_spending(quotas: Array, costs: Array, mask: Array, budget: Array) -> A
     order = jnp.argsort(jnp.where(mask, counts - quotas, jnp.inf))
     left = budget - jnp.sum(counts * costs)
     bought = mask[order] & (jnp.cumsum(costs[order]) <= left) & (quotas > counts)[order]
-    return counts.at[order].add(bought.astype(counts.dtype))
+    return counts.at[order].add(bought.astype(counts.dtype), unique_indices=True)
 
 
 def round_design(weights: Array, essential: Array, budget: Array, random: Stream) -> Array:

@@ -11,6 +11,7 @@ from jaxbandit._src.algorithms.evidence import Contest, contest
 from jaxbandit._src.algorithms.stopping import FixedConfidence, estimates, first_or
 from jaxbandit._src.algorithms.thresholds import best_arm_thresholds
 from jaxbandit._src.core.capabilities import centred, exact_answer, law
+from jaxbandit._src.core.fixed_order import sum_by_index
 from jaxbandit._src.core.pytree import parameter, static_field
 from jaxbandit._src.execution.reductions import arm_max, arm_sum
 from jaxbandit._src.families.family import Family, dispersions
@@ -191,9 +192,9 @@ class TopTwo(FixedConfidence):
         piece = pick_largest(-scores, pieces.exists, random.fold(_CHALLENGER))
 
         def by_own_arm(values: Array) -> Array:
-            own = jnp.zeros_like(means).at[rows[piece]].add(values[piece])
+            own = sum_by_index(values[piece], rows[piece], means.size)
             if pieces.joint is not None:
-                own = jnp.where(pieces.joint, jnp.zeros_like(means).at[rows].add(values), own)
+                own = jnp.where(pieces.joint, sum_by_index(values, rows, means.size), own)
             return jnp.where(mask, own, 0)
 
         shares = counts * by_own_arm(divergences)

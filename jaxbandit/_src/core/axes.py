@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxbandit._src.core.fixed_order import take
 from jaxbandit._src.core.pytree import ARM, Node, fields_of, with_fields
 from jaxbandit._src.core.validation import as_dtype
 
@@ -112,11 +113,14 @@ def one_instance(node: N, num_arms: int) -> N:
 def take_arms(node: N, arms: Array) -> N:
     """One instance's node for these arms: their axes take the place of the axis of arms."""
 
-    def take(_name: str, value: Any, axes: Axes) -> Any:
-        by_arm = ARM in axes and np.ndim(value)
-        return jnp.take(value, arms, axes.index(ARM), mode="clip") if by_arm else value
+    def pick(_name: str, value: Any, axes: Axes) -> Any:
+        if ARM not in axes or not np.ndim(value):
+            return value
+        axis, own = axes.index(ARM), range(np.ndim(arms))
+        taken = take(jnp.moveaxis(value, axis, 0), arms)
+        return jnp.moveaxis(taken, tuple(own), tuple(axis + k for k in own))
 
-    return map_parameters(take, node)
+    return map_parameters(pick, node)
 
 
 def flatten_array(value: Any, shape: tuple[int, ...], *trailing: int) -> Array:

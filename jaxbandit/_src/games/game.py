@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxbandit._src.core.fixed_order import sum_by_index, take
 from jaxbandit._src.core.pieces import Pieces
 from jaxbandit._src.core.pytree import Node
 from jaxbandit._src.core.status import Status
@@ -108,7 +109,7 @@ class Game(Node, abc.ABC):
     def row_weights(self, weights: Array) -> Array:
         """The weights `(J, S)` of each row's arms, made positive."""
         positive = jnp.where(weights > 0, weights, negligible_weight(weights))
-        return jnp.where(self.mask, positive, 1)[self.pieces.arms]
+        return take(jnp.where(self.mask, positive, 1), self.pieces.arms)
 
     def respond(self, weights: Array) -> Response:
         """Find each piece's cost at the weights `(K,)`."""
@@ -118,7 +119,7 @@ class Game(Node, abc.ABC):
 
     def costs(self, weights: Array, prices: Array) -> Array:
         """What each piece `(J,)` costs at these prices."""
-        return self._joined(jnp.sum(weights[self.pieces.arms] * prices, axis=-1))
+        return self._joined(jnp.sum(take(weights, self.pieces.arms) * prices, axis=-1))
 
     def _joined(self, rows: Array) -> Array:
         joint = self.pieces.joint
@@ -132,7 +133,7 @@ class Game(Node, abc.ABC):
         """Add up entries `(J, S)` into their arms, `(K,)`."""
         if self.pieces.share_a_row:
             entries = jnp.sum(entries, axis=0, keepdims=True)
-        return jnp.zeros(self.mask.shape, entries.dtype).at[self.pieces.arms].add(entries)
+        return sum_by_index(entries, self.pieces.arms, self.mask.size)
 
     def gains(self, prices: Array, mixture: Array) -> Array:
         """What each arm `(K,)` earns against a mixture `(J,)` of the pieces."""

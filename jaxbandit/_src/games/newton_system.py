@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import lu_factor, lu_solve
 
+from jaxbandit._src.core.fixed_order import sum_by_index
 from jaxbandit._src.games.game import Game
 from jaxbandit._src.numerics.elementary import dot, epsilon
 
@@ -137,8 +138,7 @@ def _factor(game: Game, blocks: Array, diagonal: Array) -> Callable[[Array], Arr
     off_diagonal = ~jnp.eye(arms.shape[1], dtype=bool)
     blocks = jnp.where(off_diagonal, blocks * unit[arms][:, :, None] * unit[arms][:, None, :], 0)
     position = jnp.full(num_arms, hubs.size).at[hubs].set(jnp.arange(hubs.size))
-    columns = jnp.zeros((num_arms, hubs.size), diagonal.dtype)
-    columns = columns.at[arms[:, :, None], position[arms][:, None, :]].add(blocks, mode="drop")
+    columns = _hub_columns(blocks, arms, position[arms], num_arms, hubs.size)
     border = columns.at[hubs].set(0)
     schur = jnp.eye(hubs.size, dtype=diagonal.dtype) + columns[hubs] - dot(border.T, border)
     factors = lu_factor(schur)
@@ -149,3 +149,13 @@ def _factor(game: Game, blocks: Array, diagonal: Array) -> Callable[[Array], Arr
         return unit * (right - dot(border, on_hubs)).at[hubs].set(on_hubs)
 
     return invert
+
+
+def _hub_columns(
+    blocks: Array, arms: Array, positions: Array, num_arms: int, num_hubs: int
+) -> Array:
+    """Add up the blocks into `(K, H)`. An arm that is no hub has the position H, and no column."""
+    size = num_arms * num_hubs
+    cells = arms[:, :, None] * num_hubs + positions[:, None, :]
+    cells = jnp.where(positions[:, None, :] < num_hubs, cells, size)
+    return sum_by_index(blocks, cells, size).reshape(num_arms, num_hubs)

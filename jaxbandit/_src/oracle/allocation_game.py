@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxbandit._src.core.fixed_order import take
 from jaxbandit._src.core.pieces import Closest
 from jaxbandit._src.core.pytree import static_field
 from jaxbandit._src.families.family import Setting
@@ -30,7 +31,7 @@ class AllocationGame(Game):
         arms = self.pieces.arms
         if self.pull_costs is None:
             return self.task.closest(self.means, self.mask, arms, weights, self.setting)
-        costs = self.pull_costs[arms]
+        costs = take(self.pull_costs, arms)
         found = self.task.closest(self.means, self.mask, arms, weights / costs, self.setting)
         return found._replace(divergences=found.divergences / costs)
 

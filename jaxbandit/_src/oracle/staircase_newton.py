@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from jaxbandit._src.execution.hints import unless_idle
 from jaxbandit._src.execution.reductions import arm_max, arm_min, arm_sum
-from jaxbandit._src.execution.rows import row_numbers, take_rows
+from jaxbandit._src.execution.rows import take_rows
 from jaxbandit._src.families.family import Family, Setting
 from jaxbandit._src.numerics.elementary import by_precision, epsilon
 from jaxbandit._src.oracle.meetings import Meetings
@@ -35,6 +35,7 @@ _BASE_STEPS = 50
 _LARGEST_FALL, _LARGEST_RISE = 0.5, 4.0
 #: A pair closes a link once it is this many units of rounding below the level.
 _NOISE = 8
+#: The steps that balance the two sides of the starting point.
 _STARTING_STEPS = 3
 
 
@@ -73,7 +74,7 @@ def climb(problem: Ranked, usable: Array) -> Climb:
 
 
 def _start(problem: Ranked, usable: Array) -> tuple[Sides, Array]:
-    """Pair each arm with the closest of the other side, then lay the two sides' masses side by side.
+    """Pair each arm with the closest of the other side, then match the two sides' masses.
 
     The model is 1 / cost = u / A + v / B, for the inverse weights u and v of a hub and a leaf, and
     their prices A and B for the whole gap. It is exact for Gaussians.
@@ -107,26 +108,20 @@ def _start(problem: Ranked, usable: Array) -> tuple[Sides, Array]:
         return odds * jnp.sqrt(of_hubs / of_leaves)
 
     odds = lax.fori_loop(0, _STARTING_STEPS, balance, jnp.ones_like(hubs[:1]))
-    hub_masses, leaf_masses = map(_running_shares, masses_at(odds))
+    totals = (jnp.cumsum(masses, axis=0) for masses in masses_at(odds))
+    hub_masses, leaf_masses = (total / total[-1:] for total in totals)
     passed = (leaf_masses[:, None] < hub_masses[:-1]) & (dispersions.leaves > 0)[:, None]
     places = jnp.minimum(2 * arm_sum(passed), _last_place(problem))
     places = jnp.where(dispersions.hubs[:-1] > 0, places, -1)
     return jax.tree.map(jnp.multiply, own, room_at(odds)), places
 
 
-def _running_shares(masses: Array) -> Array:
-    def add(total: Array, row: Array) -> tuple[Array, Array]:
-        return total + row, total + row
-
-    total, running = lax.scan(add, jnp.zeros_like(masses[0]), masses)
-    return running / total
-
-
 def _last_place(problem: Ranked) -> Array:
     return 2 * (arm_sum(problem.dispersions.leaves > 0, keepdims=True) - 1)
 
 
-def _linearise(problem: Ranked, state: Climb) -> Model:
+def _price(problem: Ranked, state: Climb) -> Edges:
+    """The three parts of the `Model`, one after another."""
     stairs = state.stairs
 
     def of_pairs(values: Sides) -> Sides:
@@ -143,39 +138,38 @@ def _linearise(problem: Ranked, state: Climb) -> Model:
         a, b, bend = problem.meetings(*means).prices(ratios)
         load = a / b
         reach = load + ratios
-        return Edges(reach * b / u - 1, load * (v / u), load, bend / b * reach**2)
+        return Edges(reach * b / u - 1, load * (v / u), load, bend / b * reach * reach)
 
     pairs = of_pairs(problem.means), of_pairs(state.inverse_weights)
-    found = unless_idle(jnp.any(state.running), edges, pairs)
+    return unless_idle(jnp.any(state.running), edges, pairs)
+
+
+def _model(stairs: Staircase, edges: Edges) -> Model:
     cuts = [len(stairs.owners), len(stairs.owners) + len(stairs.places)]
-    return Model(*map(Edges, *(jnp.split(part, cuts) for part in found)))
+    return Model(*map(Edges, *(jnp.split(part, cuts) for part in edges)))
 
 
 def _step(problem: Ranked, state: Climb) -> Climb:
-    stairs, model = state.stairs, _linearise(problem, state)
-    changes, masses = unless_idle(
-        jnp.any(state.running),
-        lambda parts: newton_step(*parts),
-        (stairs, model, problem.dispersions, state.masses),
-    )
-    everywhere = jnp.array(True)
-    fall = jnp.maximum(*(arm_max(-side, everywhere, keepdims=True) for side in changes))
-    # A sum, so that no NaN is passed over.
-    size = sum(arm_sum(side**2, keepdims=True) for side in changes)
-    length, moves = _pivot(
-        problem, stairs, model, changes, masses, _LARGEST_FALL / jnp.maximum(fall, _LARGEST_FALL)
-    )
+    stairs, edges = state.stairs, _price(problem, state)
+
+    def solve(edges: Edges) -> tuple[Sides, Masses]:
+        return newton_step(stairs, _model(stairs, edges), problem.dispersions, state.masses)
+
+    changes, masses = unless_idle(jnp.any(state.running), solve, edges)
+    fall = jnp.maximum(*(arm_max(-side, side < 0, keepdims=True) for side in changes))
+    most = _LARGEST_FALL / jnp.maximum(fall, _LARGEST_FALL)
+    length, moves = _pivot(problem, stairs, _model(stairs, edges), changes, masses, most)
 
     def moved(inverse: Array, change: Array) -> Array:
         return inverse + inverse * jnp.minimum(length * change, _LARGEST_RISE)
 
-    stays = ~arm_max(
-        by_hub_before(moves != 0, False).astype(jnp.int32), everywhere, keepdims=True
-    ).astype(bool)
-    # What a step leaves undone is its square, given the masses of the step before.
-    settled = stays & state.masses_known & (size < epsilon(size) * by_precision(size, 1, 4))
+    stays = arm_sum(by_hub_before(moves != 0, False), keepdims=True) == 0
+    # A sum, so that no NaN is passed over.
+    size = sum(arm_sum(side**2, keepdims=True) for side in changes)
+    # What a step leaves undone is about its square, given the masses of the step before.
+    settled = stays & state.masses_known & (size < by_precision(edges.load, 2e-4, 1e-9) ** 2)
     limit = _BASE_STEPS + 2 * sum(map(len, problem.means))
-    # A link that has just closed starts with no mass on its new pair.
+    # Where a link has just closed, its new pair has no mass and its old one all.
     kept = Masses(
         jnp.where(moves == 0, masses.before, jnp.where(moves > 0, 0, jnp.inf)),
         jnp.where(moves == 0, masses.after, jnp.where(moves < 0, 0, jnp.inf)),
@@ -207,8 +201,8 @@ def _pivot(
 
     ahead = room(model.before, changes.hubs[:-1], stairs.first_leaves)
     behind = room(model.after, changes.hubs[1:], stairs.last_leaves)
-    first = by_hub_before(jnp.minimum(ahead, behind), jnp.inf)
-    first = arm_min(first, jnp.array(True), keepdims=True)
+    rooms = by_hub_before(jnp.minimum(ahead, behind), jnp.inf)
+    first = arm_min(rooms, jnp.array(True), keepdims=True)
     length = jnp.minimum(first, most)
 
     # A link opens only on a place of its own, since every hub must keep a leaf.

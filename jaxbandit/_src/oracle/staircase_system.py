@@ -13,9 +13,8 @@ Arrays are `(rows, instances)`. A change is relative, and of an inverse weight: 
 constraints are linear for Gaussian arms, and nearly so for others.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -207,7 +206,7 @@ def _sweep(
 ) -> _Message:
     """Eliminate the hubs one by one from an end of the chain. `near` are their own pairs."""
 
-    def eliminate(last: _Message, link: tuple) -> tuple[_Message, _Message]:  # type: ignore[type-arg]
+    def eliminate(last: _Message, link: Any) -> tuple[_Message, _Message]:
         (need, slope, wedged), closed, whole, near, far = link
         need -= jnp.where(wedged, 0, last.load)
         slope += jnp.where(wedged, 0, last.load_slope)
@@ -223,8 +222,6 @@ def _sweep(
         return message, message
 
     nothing = _Message(*[jnp.zeros(whole.shape[1:], whole.dtype)] * 4)
-    links = jax.tree.map(
-        lambda x: jnp.broadcast_to(x, whole.shape), (by_hub, closed, whole, near, far)
-    )
+    links = by_hub, closed, whole, near, far
     unroll = len(whole) <= _MOST_LINKS_UNROLLED
     return lax.scan(eliminate, nothing, links, reverse=reverse, unroll=unroll)[1]

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbandit._src.core.axes import parameters_of
+from jaxbandit._src.core.fixed_order import sum_by_index
 from jaxbandit._src.core.pytree import ARM
 from jaxbandit._src.core.status import Status
 from jaxbandit._src.execution.blocks import map_blocks
@@ -54,9 +55,7 @@ def solve_top_m(
 def _solve_block(games: AllocationGame, usable: Array, masked: bool) -> Solution:
     assert isinstance(games.task, TopM)
     (size, num_arms), num_top = games.means.shape, games.task.m
-    family = jax.tree.map(
-        lambda leaf: leaf.reshape(size, -1).T if size else leaf, games.task.family
-    )
+    family = jax.tree.map(lambda leaf: jnp.atleast_2d(leaf.T), games.task.family)
     spread = jax.vmap(dispersions)(games.task.family, games.means)
     if games.pull_costs is not None:
         spread *= games.pull_costs
@@ -84,8 +83,12 @@ def _solve_block(games: AllocationGame, usable: Array, masked: bool) -> Solution
     problem = Ranked(family, means, spreads, games.setting)
     found = _bracket(problem, climb(problem, usable[None]), busy)
     mixture = jnp.flip(found.mixture, (0, 1)).swapaxes(0, 1) if reverse else found.mixture
+    weights = take_rows(found.weights, places)
+    # An arm whose dispersion or weight has underflowed would pass for a masked one.
+    intact = arm_sum((weights > 0) != games.mask.T) == 0
     return found._replace(
-        weights=take_rows(found.weights, places).T,
+        weights=weights.T,
+        value=jnp.where(intact, found.value, jnp.nan),
         mixture=mixture.reshape(num_top * (num_arms - num_top), size).T,
     )
 
@@ -102,12 +105,13 @@ def _bracket(problem: Ranked, reached: Climb, busy: Array) -> Solution:
     total = sum(arm_sum(s * w, keepdims=True) for s, w in zip(spreads, unit_weights, strict=True))
     unit_weights = jax.tree.map(lambda weights: weights * (1 / total), unit_weights)
 
-    def prices(given: tuple[Sides, Sides]) -> tuple[Array, Array]:
-        means, weights = given
-        ratios = weights.leaves / weights.hubs[:, None]
-        return problem.meetings(means.hubs[:, None], means.leaves).prices(ratios)[:2]
+    def prices(pairs: list[Array]) -> tuple[Array, Array]:
+        return problem.meetings(*pairs[:2]).prices(pairs[2])[:2]
 
-    a, b = unless_idle(busy, prices, (means, unit_weights))
+    ratios = unit_weights.leaves / unit_weights.hubs[:, None]
+    a, b = unless_idle(
+        busy, prices, jnp.broadcast_arrays(means.hubs[:, None], means.leaves, ratios)
+    )
     costs = unit_weights.hubs[:, None] * a + unit_weights.leaves * b
     mixture = _even_among_ties(problem, jnp.where(exists, _shares(problem, reached, a, b), 0))
     mixture /= arm_sum(arm_sum(mixture))
@@ -117,12 +121,11 @@ def _bracket(problem: Ranked, reached: Climb, busy: Array) -> Solution:
         return arm_max(gains, spread > 0)
 
     weights = jnp.concatenate([s * w for s, w in zip(spreads, unit_weights, strict=True)])
-    sound = jnp.all(jnp.concatenate(unit_weights) > 0, axis=0)
     value = arm_sum(arm_sum(jnp.where(exists, mixture * costs, 0)))
     return Solution(
         weights=weights,
         mixture=mixture,
-        value=jnp.where(sound, value, jnp.nan),
+        value=value,
         lower=arm_min(arm_min(costs, exists), jnp.array(True)),
         upper=jnp.maximum(largest_gain(a, 1, spreads.hubs), largest_gain(b, 0, spreads.leaves)),
         steps=reached.steps[0],
@@ -146,34 +149,22 @@ def _shares(problem: Ranked, reached: Climb, a: Array, b: Array) -> Array:
 
 def _even_among_ties(problem: Ranked, shares: Array) -> Array:
     """Arms of one mean may trade their pairs. Shared evenly, they get symmetric derivatives."""
-    tied = jax.tree.map(
+    spreads = problem.dispersions
+    repeats = jax.tree.map(
         lambda means, spread: (means[1:] == means[:-1]) & (spread[1:] > 0) & (spread[:-1] > 0),
         problem.means,
-        problem.dispersions,
+        spreads,
     )
 
-    def even(shares: Array, tied: Array, spread: Array) -> Array:
-        part = spread / _total_of_run(spread, tied)
-        in_run = by_hub_before(tied, False) | by_hub_after(tied, False)
-        evened = part[:, None] * _total_of_run(shares, tied[:, None])
-        return jnp.where(in_run[:, None], evened, shares)
+    def even(shares: Array, repeats: Array, spread: Array) -> Array:
+        runs = jnp.cumsum(by_hub_after(~repeats, False), dtype=jnp.int32)
+        totals = sum_by_index(jnp.column_stack([spread, shares]), runs, len(runs))[runs]
+        tied = by_hub_before(repeats, False) | by_hub_after(repeats, False)
+        return jnp.where(tied[:, None], totals[:, 1:] * (spread / totals[:, 0])[:, None], shares)
 
-    def even_both(shares: Array) -> Array:
-        shares = even(shares, tied.hubs, problem.dispersions.hubs)
-        return even(shares.swapaxes(0, 1), tied.leaves, problem.dispersions.leaves).swapaxes(0, 1)
+    def even_both(shares: Array, repeats: Sides, spreads: Sides) -> Array:
+        shares = even(shares, repeats.hubs, spreads.hubs)
+        return even(shares.T, repeats.leaves, spreads.leaves).T
 
-    return lax.cond(jnp.any(jnp.concatenate(tied)), even_both, lambda shares: shares, shares)
-
-
-def _total_of_run(values: Array, joined: Array) -> Array:
-    """For each row, the sum over its run. `joined` says whether a row and the next are in one."""
-
-    def add(total: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
-        return (jnp.where(row[1], total, 0) + row[0],) * 2
-
-    def copy(total: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
-        return (jnp.where(row[1], total, row[0]),) * 2
-
-    zero = jnp.zeros_like(values[0])
-    running = lax.scan(add, zero, (values, by_hub_after(joined, False)))[1]
-    return lax.scan(copy, zero, (running, by_hub_before(joined, False)), reverse=True)[1]
+    any_tie, evened = jnp.any(jnp.concatenate(repeats)), jax.vmap(even_both, -1, -1)
+    return lax.cond(any_tie, evened, lambda shares, *_: shares, shares, repeats, spreads)

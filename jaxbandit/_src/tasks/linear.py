@@ -16,6 +16,7 @@ from jaxbandit._src.core.axes import (
     unflatten,
 )
 from jaxbandit._src.core.capabilities import errors_are_pieces, keeps, law
+from jaxbandit._src.core.fixed_order import take
 from jaxbandit._src.core.pieces import Closest, Pieces
 from jaxbandit._src.core.pytree import ARM, fields_of, parameter, static_field, with_fields
 from jaxbandit._src.core.validation import as_dtype, is_traced
@@ -259,7 +260,7 @@ class Linear(Task):
             else:
                 pairs, exists, *_ = pairs_with(self.answer(means, mask), real)
             high, low = pairs.T
-            rows, given = rows[high] - rows[low], values[high] - values[low]
+            rows, given = take(rows, high) - take(rows, low), values[high] - values[low]
             offset = 0 if self.epsilon is None else self.epsilon
         directions = arms.coordinates(rows)
         estimators = arms.estimators(directions, jnp.ones_like(means))

@@ -8,6 +8,7 @@ from jax import Array
 
 from jaxbandit._src.core.axes import take_arms
 from jaxbandit._src.core.capabilities import law
+from jaxbandit._src.core.fixed_order import take
 from jaxbandit._src.core.pieces import Closest, Pieces
 from jaxbandit._src.families.family import (
     Family,
@@ -90,27 +91,27 @@ def closest_leads(
     family: Family, means: Array, arms: Array, weights: Array, setting: Setting, lead: Array
 ) -> Closest:
     """As `closest_swaps`, but the second arm of each row must end `lead` `(J,)` above the first."""
-    dispersion = dispersions(family, means)[arms]
+    dispersion = take(dispersions(family, means), arms)
     weights = weights / dispersion
     if law.of(family) is not Gaussian:
         points, prices, slack = meet_unlike(family, means, arms, weights, setting, lead)
         return Closest(points, prices / dispersion, slack)
-    gaps = at_least(lead[:, None] - jnp.diff(means[arms]), 0)
+    gaps = at_least(lead[:, None] - jnp.diff(take(means, arms)), 0)
     shares = weights[:, ::-1] / jnp.sum(weights, axis=-1, keepdims=True)
     shifts = gaps * shares * jnp.array([-1, 1], means.dtype)
-    return Closest(means[arms] + shifts, shifts**2 / (2 * dispersion))
+    return Closest(take(means, arms) + shifts, shifts**2 / (2 * dispersion))
 
 
 def closest_swaps(
     family: Family, means: Array, arms: Array, weights: Array, setting: Setting
 ) -> Closest:
     """`Task.closest` for pieces in which two arms swap ranks; `arms` and `weights` are `(J, 2)`."""
-    dispersion = dispersions(family, means)[arms]
+    dispersion = take(dispersions(family, means), arms)
     if not differs_only_in_dispersion(family):
         points, prices, slack = meet_unlike(family, means, arms, weights / dispersion, setting)
         return Closest(points, prices / dispersion, slack)
     family = take_arms(family, arms[:, 0])
-    pair = make_pair(family, *means[arms].T)
+    pair = make_pair(family, *take(means, arms).T)
     first_weights, second_weights = (weights / dispersion).T
     point, first, second = meet(family, pair, first_weights, second_weights, setting)
     points = jnp.stack([point.mean, point.mean], axis=-1)

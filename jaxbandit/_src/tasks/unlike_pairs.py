@@ -7,6 +7,7 @@ from jax import Array, lax
 
 from jaxbandit._src.core.axes import take_arms
 from jaxbandit._src.core.capabilities import law
+from jaxbandit._src.core.fixed_order import take
 from jaxbandit._src.core.pieces import Closest
 from jaxbandit._src.families.exponential import Exponential
 from jaxbandit._src.families.family import Family, Move, Setting
@@ -36,7 +37,7 @@ def meet_unlike(
         return jnp.where(swapped, pairs[:, ::-1], pairs)
 
     arms, weights = higher_first(arms), higher_first(weights)
-    family, means = take_arms(family, arms), means[arms]
+    family, means = take_arms(family, arms), take(means, arms)
     start, (high, low) = family.point(means), means.T
     # They meet between their means and inside both ranges, a few digits short of an open end.
     lower, upper = (jnp.broadcast_to(end, arms.shape) for end in (family.lower, family.upper))

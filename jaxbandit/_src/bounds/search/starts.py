@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit._src.bounds.search.variables import Alternatives, Placement, Problem
+from jaxbandit._src.core.fixed_order import sum_by_index
 from jaxbandit._src.numerics.elementary import by_precision
 from jaxbandit._src.tasks.beats_control import BeatsControl
 from jaxbandit._src.tasks.best_arm import BestArm
@@ -115,7 +116,7 @@ def draw_alternatives(
         piece = shuffled[index % pieces.exists.sum()]
         chosen = jnp.arange(num_pieces) == piece
         chosen = chosen if pieces.joint is None else chosen | pieces.joint
-        step = jnp.zeros_like(means).at[pieces.rows].add(jnp.where(chosen[:, None], steps, 0))
+        step = sum_by_index(jnp.where(chosen[:, None], steps, 0), pieces.rows, num_arms)
         distance, distances = jnp.abs(step).max(), jnp.abs(steps).max(axis=-1)
         beyond = jnp.where(in_turn & pieces.exists & (distances > 3 * distance), distances, jnp.inf)
         lowest, highest = chart.room(means)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxbandit._src.core.fixed_order import sum_by_index
 from jaxbandit._src.errors.adaptive.tables import Layout, Tables, run_on
 from jaxbandit._src.errors.importance.weights import Tilt, tilt_between
 from jaxbandit._src.errors.paths.reward_path import RewardPath
@@ -107,7 +108,7 @@ def _levels_by_visit(
         surplus = excess + pulls.astype(means.dtype) * (history.origin - means[:, None])
         counts, sums = (
             counts.at[runs, arms, visit].add(pulls),
-            sums.at[runs, arms, visit].add(surplus),
+            sums.at[runs, arms, visit].add(surplus, unique_indices=True),
         )
         visit = jnp.minimum(visit + (pulls > 0), layout.visits - 1)
         return (visit, counts, sums), excess.astype(history.excess.dtype)
@@ -123,8 +124,9 @@ def fitted_levels(instance: Instance, layout: Layout, tables: Tables, members: A
     """The laws that pay what R tables pay on average, for each row of weights `(N, R)`."""
     bins = np.floor(np.log1p(np.arange(layout.visits) * (_BIN_GROWTH - 1)) / np.log(_BIN_GROWTH))
     bins = np.unique(bins if layout.visits > 32 else range(layout.visits), return_inverse=True)[1]
+    num_bins = int(bins[-1]) + 1
     counts, surplus = (
-        jax.ops.segment_sum(dot(part, members.T).swapaxes(0, 1), bins, bins[-1] + 1)[bins].T
+        sum_by_index(dot(part, members.T).swapaxes(0, 1), jnp.asarray(bins), num_bins)[bins].T
         for part in tables.by_visit(instance)
     )
     size = jnp.maximum(members.sum(axis=1), 1)[:, None, None]

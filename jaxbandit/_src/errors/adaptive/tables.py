@@ -179,7 +179,7 @@ def _replay_blocks(
         fresh = draw_sums(family, means, sizes, arms, like, lanes.at(now.step)).excess
         paid = jnp.where(wanted, fresh.reshape(parts.shape), old.excess[rows] * (parts > 0))
         visit = jnp.minimum(visit + (pulls > 0), visits - 1)
-        kept = visit, counts.at[rows].add(parts), excess.at[rows].add(paid)
+        kept = visit, counts.at[rows].add(parts), excess.at[rows].add(paid, unique_indices=True)
         return kept, arm_sum(paid, axis=1)
 
     start = jnp.zeros((num_arms, size), jnp.int32), *jax.tree.map(jnp.zeros_like, old[:2])
