@@ -221,6 +221,8 @@ def _sweep(
         )
         return message, message
 
+    if not len(whole):  # `scan` refuses this when `jit` is disabled.
+        return _Message(whole, whole, whole, whole)
     nothing = _Message(*[jnp.zeros(whole.shape[1:], whole.dtype)] * 4)
     links = by_hub, closed, whole, near, far
     unroll = len(whole) <= _MOST_LINKS_UNROLLED
