@@ -7,7 +7,7 @@ import pytest
 
 import jaxbandit as jb
 from jaxbandit._src.execution.leftovers import redo_where
-from jaxbandit._src.execution.rows import inverse_order, stable_ranks, take_rows
+from jaxbandit._src.execution.rows import inverse_order, stable_ranks, sum_rows, take_rows
 from jaxbandit._src.oracle import solvers, top_m_solver
 from jaxbandit._src.oracle.inputs import Inputs, game_of
 from tests.oracle.cases import random_batch, single
@@ -50,7 +50,8 @@ def giving_up(games, _usable, _masked):
 
 
 def staircase_cases():
-    yield "bernoulli", BUDGET, np.float64, 7, 3
+    yield "gaussian", BUDGET, np.float64, 7, 3
+    yield full("bernoulli", BUDGET, np.float64, 7, 3)
     yield from (full(name, CONFIDENCE, np.float64, 7, 4) for name in FAMILIES)
     yield from (full(name, BUDGET, np.float32, 7, 3) for name in FAMILIES)
     yield full("poisson", CONFIDENCE, np.float32, 12, 6)
@@ -183,6 +184,12 @@ def test_rows_are_ranked_as_by_a_stable_sort(rows):
     order, ordered = sort(keys)
     np.testing.assert_array_equal(order, np.argsort(keys, axis=0, kind="stable"))
     np.testing.assert_array_equal(ordered, np.sort(keys, axis=0))
+
+
+def test_many_small_rows_are_not_lost_beside_a_large_one():
+    values = np.full((1001, 2), 2e-8, np.float32)
+    values[0] = 1
+    np.testing.assert_allclose(jax.jit(sum_rows)(values), 1.00002, rtol=1e-6)
 
 
 @pytest.mark.parametrize("num_arms", [6, 40])

@@ -1,4 +1,4 @@
-"""Picking and ranking the rows of arrays `(rows, instances)`, each instance in its own way.
+"""Picking, adding and ranking the rows of arrays `(rows, instances)`, each instance in its own way.
 
 With few rows, comparisons and selections do it. A CPU vectorises those, and no sort or gather.
 """
@@ -22,6 +22,14 @@ def take_rows(values: Array, index: Array) -> Array:
     for row in range(1, len(values)):
         taken = jnp.where(index >= row, values[row : row + 1], taken)
     return taken
+
+
+def sum_rows(values: Array) -> Array:
+    """The sum over the first axis. Many rows are added in pairs: in turn, small ones are lost."""
+    while len(values) > MOST_ARMS_UNROLLED:
+        half = len(values) // 2
+        values = jnp.concatenate([values[:half] + values[half : 2 * half], values[2 * half :]])
+    return arm_sum(values)
 
 
 def stable_ranks(keys: Array) -> Array:

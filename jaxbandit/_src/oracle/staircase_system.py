@@ -19,7 +19,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbandit._src.execution.reductions import arm_sum
-from jaxbandit._src.execution.rows import row_numbers, take_rows
+from jaxbandit._src.execution.rows import row_numbers, sum_rows, take_rows
 
 #: A chain of up to so many links is written out.
 _MOST_LINKS_UNROLLED = 2
@@ -160,7 +160,7 @@ def newton_step(
     hubs = row_numbers(dispersions.hubs)
     alone = (stairs.owners[:, None] == hubs) & ~shared[:, None]
     load, slope = (
-        arm_sum(jnp.where(alone, (dispersions.leaves * term)[:, None], 0))
+        sum_rows(jnp.where(alone, (dispersions.leaves * term)[:, None], 0))
         for term in (owned.load - owned.stiffness * owned.excess, owned.stiffness)
     )
     # A hub with a single pair is known to need all that it can take.

@@ -14,7 +14,13 @@ from jaxbandit._src.execution.blocks import map_blocks
 from jaxbandit._src.execution.hints import unless_idle
 from jaxbandit._src.execution.leftovers import redo_where
 from jaxbandit._src.execution.reductions import arm_max, arm_min, arm_sum
-from jaxbandit._src.execution.rows import inverse_order, row_numbers, stable_ranks, take_rows
+from jaxbandit._src.execution.rows import (
+    inverse_order,
+    row_numbers,
+    stable_ranks,
+    sum_rows,
+    take_rows,
+)
 from jaxbandit._src.families.family import differs_only_in_dispersion, dispersions
 from jaxbandit._src.games.game import Solution
 from jaxbandit._src.games.interior_point import aimed_gap
@@ -102,7 +108,7 @@ def _bracket(problem: Ranked, reached: Climb, busy: Array) -> Solution:
     exists = (spreads.hubs > 0)[:, None] & (spreads.leaves > 0)
     unit = reached.inverse_weights.leaves[:1]
     unit_weights = jax.tree.map(lambda inverse: unit / inverse, reached.inverse_weights)
-    total = sum(arm_sum(s * w, keepdims=True) for s, w in zip(spreads, unit_weights, strict=True))
+    total = sum(sum_rows(s * w) for s, w in zip(spreads, unit_weights, strict=True))
     unit_weights = jax.tree.map(lambda weights: weights * (1 / total), unit_weights)
 
     def prices(pairs: list[Array]) -> tuple[Array, Array]:
@@ -114,14 +120,14 @@ def _bracket(problem: Ranked, reached: Climb, busy: Array) -> Solution:
     )
     costs = unit_weights.hubs[:, None] * a + unit_weights.leaves * b
     mixture = _even_among_ties(problem, jnp.where(exists, _shares(problem, reached, a, b), 0))
-    mixture /= arm_sum(arm_sum(mixture))
+    mixture /= sum_rows(sum_rows(mixture))
 
     def largest_gain(prices: Array, axis: int, spread: Array) -> Array:
-        gains = arm_sum(jnp.where(exists, mixture * prices, 0), axis) / spread
+        gains = sum_rows(jnp.where(exists, mixture * prices, 0).swapaxes(0, axis)) / spread
         return arm_max(gains, spread > 0)
 
     weights = jnp.concatenate([s * w for s, w in zip(spreads, unit_weights, strict=True)])
-    value = arm_sum(arm_sum(jnp.where(exists, mixture * costs, 0)))
+    value = sum_rows(sum_rows(jnp.where(exists, mixture * costs, 0)))
     return Solution(
         weights=weights,
         mixture=mixture,
