@@ -48,7 +48,7 @@ def solve_top_m(
         return general(games, usable, masked)
 
     def solve_again(games: AllocationGame, real: Array) -> Solution:
-        pieces = jax.vmap(TopM.pieces)(games.task, games.means, games.mask)
+        pieces = jax.vmap(type(games.task).pieces)(games.task, games.means, games.mask)
         return general(games.replace(pieces=pieces), real, masked)[0]
 
     # The pieces take a sort, which only the instances that are solved again need.
@@ -80,11 +80,11 @@ def _solve_block(games: AllocationGame, usable: Array, masked: bool) -> Solution
         return [Sides(*jnp.split(take_rows(x, arms), [num_hubs])) for x in values]
 
     places = unless_idle(busy, order, keys.T)
-    keys, spreads = unless_idle(busy, arrange, (inverse_order(places), keys.T, spread.T))
+    ordered, spreads = unless_idle(busy, arrange, (inverse_order(places), keys.T, spread.T))
     # A masked arm stands where the closest arm of its side does.
     means = Sides(
-        -jnp.where(spreads.hubs > 0, keys.hubs, keys.hubs[-1:]),
-        -jnp.where(spreads.leaves > 0, keys.leaves, keys.leaves[:1]),
+        -jnp.where(spreads.hubs > 0, ordered.hubs, ordered.hubs[-1:]),
+        -jnp.where(spreads.leaves > 0, ordered.leaves, ordered.leaves[:1]),
     )
     problem = Ranked(family, means, spreads, games.setting)
     found = _bracket(problem, climb(problem, usable[None]), busy)
