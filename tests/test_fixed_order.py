@@ -178,3 +178,13 @@ def test_the_simulator(as_accelerator, task, algorithm):
         return jax.tree.leaves(simulate(key, task, means, algorithm, budget=200, num_runs=64))
 
     assert not unordered_sums(runs, jax.random.key(0), np.ones((3, 4)))
+
+
+@pytest.mark.full
+def test_the_adaptive_estimate_of_an_error(as_accelerator):
+    def estimate(key, means):
+        task, rule = jb.BestArm(jb.Gaussian()), algorithms.SuccessiveRejects()
+        options = {"method": "adaptive", "budget": 600, "num_runs": 10_000}
+        return jb.estimate_error(key, task, means, rule, **options).log_probability
+
+    assert not unordered_sums(estimate, jax.random.key(0), jnp.ones(3))

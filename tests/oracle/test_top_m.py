@@ -189,7 +189,7 @@ def test_rows_are_ranked_as_by_a_stable_sort(rows):
 def test_many_small_rows_are_not_lost_beside_a_large_one():
     values = np.full((1001, 2), 2e-8, np.float32)
     values[0] = 1
-    np.testing.assert_allclose(jax.jit(sum_rows)(values), 1.00002, rtol=1e-6)
+    np.testing.assert_allclose(jax.jit(sum_rows)(values), 1.00002, rtol=3e-7)
 
 
 @pytest.mark.parametrize("num_arms", [6, 40])

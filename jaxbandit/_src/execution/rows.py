@@ -25,11 +25,16 @@ def take_rows(values: Array, index: Array) -> Array:
 
 
 def sum_rows(values: Array) -> Array:
-    """The sum over the first axis. Many rows are added in pairs: in turn, small ones are lost."""
+    """The sum over the first axis. Rows are added in pairs, since in turn small ones are lost."""
     while len(values) > MOST_ARMS_UNROLLED:
         half = len(values) // 2
         values = jnp.concatenate([values[:half] + values[half : 2 * half], values[2 * half :]])
-    return arm_sum(values)
+    return _add_as_tree([lax.index_in_dim(values, k, 0, False) for k in range(len(values))])
+
+
+def _add_as_tree(rows: list[Array]) -> Array:
+    half = len(rows) // 2
+    return _add_as_tree(rows[:half]) + _add_as_tree(rows[half:]) if half else rows[0]
 
 
 def stable_ranks(keys: Array) -> Array:
