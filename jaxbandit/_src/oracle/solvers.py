@@ -19,6 +19,7 @@ from jaxbandit._src.games.projected_gradient import ProjectedGradient
 from jaxbandit._src.oracle.allocation_game import AllocationGame
 from jaxbandit._src.oracle.best_arm_newton import solve_best_arm
 from jaxbandit._src.oracle.closed_forms import solve_half_space, solve_threshold_task
+from jaxbandit._src.oracle.floored_best_arm import solve_floored_best_arm
 from jaxbandit._src.oracle.linear_solver import solve_linear
 from jaxbandit._src.tasks.beats_control import BeatsControl
 from jaxbandit._src.tasks.best_arm import BestArm
@@ -79,7 +80,7 @@ def _solve_stars(games: AllocationGame, usable: Array, masked: bool) -> Solved:
     """Best arm and a control: each piece swaps one hub with another arm."""
     family = games.task.family
     elementwise = all(axes in ((), (ARM,)) for _, _, axes in parameters_of(family))
-    if games.floor is not None or not elementwise or not differs_only_in_dispersion(family):
+    if not elementwise or not differs_only_in_dispersion(family):
         return _solve_any(games, usable, masked)
     (size, num_arms), controlled = games.means.shape, isinstance(games.task, BeatsControl)
     # A CPU vectorises along the last axis, so the longer one goes there. A GPU gives each instance
@@ -87,23 +88,21 @@ def _solve_stars(games: AllocationGame, usable: Array, masked: bool) -> Solved:
     arms_first = size > num_arms and jax.default_backend() == "cpu"
     arrange = jnp.transpose if arms_first else lambda array: array
 
-    def solve_block(part: tuple[AllocationGame, Array]) -> tuple[Solution, Array]:
+    def solve_block(part: tuple[AllocationGame, Array]) -> Solved:
         block, usable = part
         family = jax.tree.map(lambda leaf: arrange(leaf.reshape(len(leaf), -1)), block.task.family)
         dispersion = jnp.asarray(family.dispersion, block.means.dtype)
         if block.pull_costs is not None:
             dispersion *= arrange(block.pull_costs)
-        solved = solve_best_arm(
-            family,
-            arrange(block.means),
-            arrange(usable[:, None]),
-            arrange(block.mask) if masked else jnp.array(True),
-            dispersion,
-            hub=arrange(block.pieces.arms[:, 0, :1]) if controlled else None,
-            setting=games.setting,
-            axis=0 if arms_first else 1,
-        )
-        return jax.tree.map(arrange, solved)
+        mask = arrange(block.mask) if masked else jnp.array(True)
+        given = family, arrange(block.means), arrange(usable[:, None]), mask, dispersion
+        hub = arrange(block.pieces.arms[:, 0, :1]) if controlled else None
+        setting, axis = games.setting, 0 if arms_first else 1
+        if block.floor is None:
+            return jax.tree.map(arrange, solve_best_arm(*given, hub=hub, setting=setting, axis=axis))
+        floors = arrange(block.floor)
+        solution = solve_floored_best_arm(*given, floors, hub=hub, setting=setting, axis=axis)
+        return jax.tree.map(arrange, solution), None
 
     solution, slopes = map_blocks(solve_block, (games, usable), _NEWTON_BLOCK // num_arms)
     plain = capabilities.law.of(family) is Gaussian or not jax.tree.leaves(family)

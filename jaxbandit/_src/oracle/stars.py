@@ -1,0 +1,117 @@
+"""A block of games in which each piece swaps one hub with another arm, as the solvers lay it out.
+
+Everything is elementwise or a reduction over the arms, whose axis is a parameter: the fastest
+layout depends on the device.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxbandit._src.execution.reductions import arm_max, arm_min, arm_sum
+from jaxbandit._src.oracle.meetings import Meetings
+
+
+class Arms(NamedTuple):
+    """A number for the hub, and one for each of its K - 1 rivals."""
+
+    hub: Array
+    rivals: Array
+
+
+class Star(NamedTuple):
+    """A block of instances. Ratios are of weights over dispersions; divergences are unit."""
+
+    meetings: Meetings  # of the hub with each of the K - 1 others
+    exists: Array  # whether that other arm does
+    spread: Array  # its dispersion over the hub's
+    axis: int
+
+    def sum(self, values: Array) -> Array:
+        """Over the rivals that exist."""
+        return arm_sum(jnp.where(self.exists, values, 0), self.axis, keepdims=True)
+
+    def total(self, values: Array) -> Array:
+        """The `sum` that turns ratios into weights over the hub's."""
+        return self.sum(self.spread * values)
+
+    def least(self, values: Array) -> Array:
+        """Over the rivals that exist."""
+        return arm_min(values, self.exists, self.axis, keepdims=True)
+
+
+class Lineup:
+    """Takes arrays whose arms lie along `axis` apart into `Arms`, and puts them back.
+
+    `mask` and `dispersion` may be scalars. `hub` is an arm's index, or None for the best arm.
+    """
+
+    def __init__(
+        self, means: Array, mask: Array, dispersion: Array, hub: Array | None, axis: int
+    ) -> None:
+        self.axis, self.index = axis, lax.broadcasted_iota(means.dtype, means.shape, axis)
+        eligible = mask if hub is None else self.index == hub.astype(means.dtype)
+        self.hub_mean = arm_max(means, eligible, axis, keepdims=True)
+        self.place = arm_min(self.index, eligible & (means == self.hub_mean), axis, keepdims=True)
+        self.exists = self.rivals(mask) if mask.ndim else mask
+        self.unit, self.spread = dispersion, jnp.ones_like(dispersion)
+        if dispersion.ndim:
+            self.unit = self.hub(dispersion)
+            self.spread = self.rivals(dispersion) / self.unit
+
+    def hub(self, values: Array) -> Array:
+        """The hub's entry."""
+        return arm_max(values, self.index == self.place, self.axis, keepdims=True)
+
+    def rivals(self, values: Array) -> Array:
+        """The other entries, in order."""
+        axis, count = self.axis, values.shape[self.axis] - 1
+        before, after = (lax.slice_in_dim(values, k, k + count, axis=axis) for k in (0, 1))
+        earlier = lax.broadcasted_iota(self.index.dtype, before.shape, axis) < self.place
+        return jnp.where(earlier, before, after)
+
+    def pairs(self, means: Array, usable: Array) -> Arms:
+        """The means. A NaN stops an unusable instance at once, so that it holds up no other."""
+        return Arms(jnp.where(usable, self.hub_mean, jnp.nan), self.rivals(means))
+
+    def in_place(self, values: Arms) -> Array:
+        """All K entries, with 0 for a masked arm."""
+        axis, index, place = self.axis, self.index, self.place
+        others, edge = jnp.where(self.exists, values.rivals, 0), jnp.zeros_like(place)
+        before, after = jnp.concatenate([others, edge], axis), jnp.concatenate([edge, others], axis)
+        return jnp.where(index == place, values.hub, jnp.where(index < place, before, after))
+
+
+def starting_ratios(star: Star) -> Array:
+    """Each rival's weight over the hub's, near the optimum without floors."""
+    alone = star.meetings.pair.gap.shape[star.axis] == 1
+    return _two_arm_ratios(star) if alone else _model_ratios(star)
+
+
+def _model_ratios(star: Star) -> Array:
+    """Nearly solve the model 1 / cost = 1 / limit + 1 / (ratio * slope), exact for Gaussians."""
+    limits, slopes = star.meetings.limits()
+    skews = limits / slopes
+    closeness = star.least(limits) / limits
+    # The unknown is the closest rival's ratio over its skew: a guess from below, then one step.
+    odds = lax.rsqrt(star.total(skews * closeness**2))
+    damping = 1 / (1 + odds * (1 - closeness))
+    terms = skews * (odds * closeness * damping) ** 2
+    balance = star.total(terms)
+    odds *= 1 + (jnp.sqrt(balance) - balance) / star.total(terms * damping)
+    return skews * odds * closeness / (1 + odds * (1 - closeness))
+
+
+def _two_arm_ratios(star: Star) -> Array:
+    """Degenne's Lemma 19 (Lemma 9 for Bernoulli arms), and its twin at fixed confidence."""
+    family, pair = star.meetings.family, star.meetings.pair
+    limits, slopes = star.meetings.limits()
+    if star.meetings.setting == "fixed_confidence":
+        fall = -family.tilt(pair.first, -slopes / pair.gap).shift
+        rise = family.tilt(pair.second, limits / pair.gap).shift
+    else:
+        end, shift = family.move_by(pair.second, limits / pair.natural_gap)
+        fall = family.natural_difference(pair.first, end, slopes / pair.natural_gap)
+        rise = family.natural_difference(end, pair.second, shift)
+    return fall / rise / jnp.sqrt(star.spread)
