@@ -18,7 +18,7 @@ from jax import Array, lax
 
 from jaxbandit._src.core.status import Status
 from jaxbandit._src.execution.hints import unless_idle
-from jaxbandit._src.execution.reductions import MOST_ARMS_UNROLLED, arm_max, arm_min
+from jaxbandit._src.execution.reductions import MOST_ARMS_UNROLLED, arm_min
 from jaxbandit._src.families.family import Family, Setting
 from jaxbandit._src.games.game import Solution
 from jaxbandit._src.numerics.elementary import by_precision, epsilon
@@ -77,8 +77,7 @@ def solve_floored_best_arm(
         # A floor can force any ratio, and the lean Bernoulli prices cancel at a large one.
         meetings = Meetings(family, make_pair(family, *pairs), setting)
         star = Star(meetings, lineup.exists, lineup.spread, axis)
-        spare = jnp.maximum(1 - (least.hub + star.sum(least.rivals)), 0)
-        return _search(star, _Floors(*least, spare))
+        return _search(star, _Floors(*least, _spare_weight(star, least)))
 
     given = lineup.pairs(means, usable), Arms(lineup.hub(floors), lineup.rivals(floors))
     iterate, (mixture, *values), steps, _ = unless_idle(jnp.any(usable), solve, given)
@@ -89,6 +88,19 @@ def solve_floored_best_arm(
         lineup.in_place(Arms(jnp.zeros_like(lineup.place), mixture)),
         *(jnp.squeeze(scalar, axis) for scalar in scalars),
     )
+
+
+def _spare_weight(star: Star, floors: Arms) -> Array:
+    """1 - the sum, with all its digits: it may be all that an arm without a floor can get.
+
+    What is only the floors' own rounding counts as 0.
+    """
+    eps = epsilon(floors.hub)
+    # Multiples of eps add up exactly.
+    hub, rivals = (jnp.round(floor / eps) * eps for floor in floors)
+    rest = (floors.hub - hub) + star.sum(floors.rivals - rivals)
+    spare = (1 - (hub + star.sum(rivals))) - rest
+    return jnp.where(spare > eps / 2, spare, 0)
 
 
 def _search(star: Star, floors: _Floors) -> _Search:
@@ -116,7 +128,7 @@ def _step(star: Star, floors: _Floors, search: _Search) -> _Search:
     wide = (gap > by_precision(gap, 2e-6, 1e-13)) & ~stalled
     running = search.running & wide & (search.steps < _MAX_STEPS)
 
-    moved = _move(star, floors, hub, ratios, prices, bracket.value)
+    moved = _move(star, floors, ratios, prices, bracket.value)
     weights = Arms(
         jnp.where(running, moved.weights.hub, hub), jnp.where(running, moved.weights.rivals, rivals)
     )
@@ -150,60 +162,69 @@ def _bracket(
     )
 
 
-def _move(
-    star: Star, floors: _Floors, hub: Array, ratios: Array, prices: Prices, value: Array
-) -> _Iterate:
-    """The least weights that reach `value` in a local model, scaled to the spare weight."""
+def _move(star: Star, floors: _Floors, ratios: Array, prices: Prices, value: Array) -> _Iterate:
+    """The least weights that reach `value` in a local model, scaled to sum to 1.
+
+    The unknown is the free rivals' common cost for each unit of the hub's weight. It is carried as
+    a relative rise over the least cost, since a heavy rival's cost hardly changes with its weight.
+    """
     a, b, bend = prices
     costs = a + ratios * b
-    reach = costs / b
-    # Once the hub has this much, a rival's floor is enough for it.
-    enough = (value - b * floors.rivals / star.spread) / a
-    # How much the balance gains for each relative gain in a rival's cost.
-    leverage = bend / b * reach**2
-    terms = a / b, leverage, leverage * (value / costs)
-    new_hub = jnp.maximum(_balancing_weight(star, enough, terms), floors.hub)
+    least_cost = star.least(costs)
+    excess, reach = (costs - least_cost) / least_cost, costs / b
+    # The rise past which a rival's floor is not enough for it.
+    granted = b / value * floors.rivals / star.spread
+    entries = (excess - ratios * b / least_cost + granted) / (1 - granted)
+    entries = jnp.where(granted < 1, entries, jnp.inf)
+    # How much the balance gains for each unit of rise.
+    leverage = bend / b * reach * (least_cost / b)
+    hub_limit = (value / least_cost - floors.hub) / floors.hub
+    rise = jnp.minimum(_balancing_rise(star, entries, a / b, leverage, excess), hub_limit)
+    hub = value / least_cost / (1 + rise)
 
-    growth = value / (new_hub * costs)
-    raised = ratios + jnp.minimum(reach * (growth - 1), (_LARGEST_FACTOR - 1) * ratios)
+    change = (rise - excess) * least_cost / b
+    raised = ratios + jnp.minimum(change, (_LARGEST_FACTOR - 1) * ratios)
     # Exact for Gaussian arms, and positive.
-    lowered = ratios * (ratios * growth / (ratios * growth + reach * (1 - growth)))
-    wanted = star.spread * new_hub * jnp.where(growth > 1, raised, lowered)
-    edge = (jnp.abs(enough - new_hub) <= 4 * epsilon(hub) * new_hub) & (wanted < 2 * floors.rivals)
-    free = ~edge & ((wanted > floors.rivals) | (enough > new_hub))
+    lowered = ratios / (1 - change / ratios * (1 + excess) / (1 + rise))
+    wanted = star.spread * hub * jnp.where(change > 0, raised, lowered)
+    edge = jnp.abs(entries - rise) <= 4 * epsilon(rise) * jnp.abs(rise)
+    # The model is local: it does not send a rival to a floor far below.
+    edge &= jnp.minimum(wanted, star.spread * hub * ratios) < 2 * floors.rivals
+    free = ~edge & ((wanted > floors.rivals) | (entries < rise))
     states = jnp.where(edge, _EDGE, jnp.where(free, _FREE, jnp.full_like(ratios, _HELD)))
-    own = jnp.where((new_hub > floors.hub) | (star.sum(free.astype(hub.dtype)) == 0), new_hub, 0)
-    return _Iterate(_project(star, floors, Arms(own, jnp.where(free, wanted, 0))), states)
+    wanted = jnp.where(free, wanted, 0)
+    hub = jnp.where((rise < hub_limit) | (star.sum(wanted) == 0), hub, 0)
+    return _Iterate(_project(star, floors, Arms(hub, wanted)), states)
 
 
-def _balancing_weight(star: Star, enough: Array, terms: tuple[Array, ...]) -> Array:
-    """The hub's weight at which the balance of the rivals that need more than their floors is 1.
+def _balancing_rise(
+    star: Star, entries: Array, pulls: Array, leverage: Array, excess: Array
+) -> Array:
+    """The rise at which the balance of the rivals that need more than their floors reaches 1.
 
-    The balance falls as that weight grows, and jumps down wherever it passes an entry of `enough`.
+    The balance grows with the rise, and jumps by a rival's pull at its entry.
     """
-    terms = tuple(jnp.where(star.exists, star.spread * term, 0) for term in terms)
-    enough, (balance, leverage, scaled) = _sums_from_the_top(enough, terms, star.axis)
+    terms = [jnp.where(star.exists, star.spread * x, 0) for x in (pulls, leverage, leverage * excess)]
+    entries, (balance, leverage, offset) = _running_sums(entries, terms, star.axis)
     # Linearise the square root of the balance, as without floors.
-    divisor = jnp.maximum(leverage + 2 * (jnp.sqrt(balance) - balance), leverage / _LARGEST_FACTOR)
-    candidates = jnp.minimum(enough, scaled / divisor)
-    return arm_max(candidates, candidates > 0, star.axis, keepdims=True)
+    wanted = jnp.maximum(2 * (jnp.sqrt(balance) - balance), (1 / _LARGEST_FACTOR - 1) * leverage)
+    candidates = jnp.maximum(entries, (wanted + offset) / leverage)
+    return arm_min(candidates, candidates > -1, star.axis, keepdims=True)
 
 
-def _sums_from_the_top(
-    keys: Array, terms: tuple[Array, ...], axis: int
-) -> tuple[Array, list[Array]]:
-    """The keys in any order, and for each the sums of the terms whose keys are at least as large.
+def _running_sums(keys: Array, terms: list[Array], axis: int) -> tuple[Array, list[Array]]:
+    """The keys in any order, and for each the sums of the terms whose keys are no larger.
 
     Of equal keys, at least one has the terms of all.
     """
     count = keys.shape[axis]
     if count > MOST_ARMS_UNROLLED:
-        negated, *ordered = lax.sort((-keys, *terms), axis, num_keys=1)
-        return -negated, [jnp.cumsum(term, axis) for term in ordered]
+        keys, *ordered = lax.sort((keys, *terms), axis, num_keys=1)
+        return keys, [jnp.cumsum(term, axis) for term in ordered]
     sums = [jnp.zeros_like(keys) for _ in terms]
     for arm in range(count):
         key, *own = (lax.index_in_dim(array, arm, axis) for array in (keys, *terms))
-        counts = key >= keys
+        counts = key <= keys
         sums = [total + jnp.where(counts, term, 0) for total, term in zip(sums, own, strict=True)]
     return keys, sums
 
@@ -218,8 +239,8 @@ def _project(star: Star, floors: _Floors, wanted: Arms) -> Arms:
         jnp.concatenate([own, jnp.where(star.exists, others, 0)], axis)
         for own, others in (wanted, (floors.hub, floors.rivals))
     )
-    heights = jnp.where(scores > 0, scores / least, 0)
-    _, (scores, least) = _sums_from_the_top(heights, (scores, least), axis)
+    lift_off = jnp.where(scores > 0, least / scores, jnp.inf)
+    _, (scores, least) = _running_sums(lift_off, [scores, least], axis)
     scale = arm_min((floors.spare + least) / scores, scores > 0, axis, keepdims=True)
     scale = jnp.where(floors.spare > 0, scale, 0)
     return Arms(
