@@ -8,9 +8,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxbandit._src.execution.reductions import MOST_ARMS_UNROLLED
 from jaxbandit._src.numerics.elementary import bits_of, epsilon, split_halves, tiny
 
 T = TypeVar("T")
+#: A sum, the sum of its rounding errors, and the sum of theirs.
+_Parts = tuple[Array, Array, Array]
 
 #: A sum is scaled to this many binary places below overflow, which leaves room for 2^24 terms.
 _HEADROOM = 28
@@ -45,31 +48,63 @@ def accurate_margin(normal: Array, point: Array, offset: Array) -> tuple[Array, 
     """normal . point - offset for vectors `(K,)`, as if computed with three times the digits.
 
     It may lie outside the floats' range, so it is returned as m 2^n, with m = 0 or 1 <= |m| < 2.
-    It has no derivative.
+    It has no derivative. Batch axes may follow the first.
     """
     normal, point, offset = lax.stop_gradient((normal, point, offset))
-    left, right = jnp.append(normal, -1), jnp.append(point, offset)
+    left, right = (
+        jnp.concatenate([terms, jnp.full_like(terms[:1], last)])
+        for terms, last in ((normal, -1), (point, offset))
+    )
     info = jnp.finfo(right.dtype)
     sizes = jnp.where((left == 0) | (right == 0), 2 * info.minexp, exponent(left) + exponent(right))
-    scale = jnp.max(sizes) - (info.maxexp - _HEADROOM)
+    scale = jnp.max(sizes, axis=0) - (info.maxexp - _HEADROOM)
     scaled = shifted(left, -exponent(left)), shifted(right, sizes - exponent(right) - scale)
     # The barrier stops the compiler from regrouping the sums when an input is a constant.
     left, right = lax.optimization_barrier(scaled)
-    products = [a * b for a in split_halves(left) for b in split_halves(right)]
-    total, errors = _sum_with_errors(jnp.concatenate(products))
-    correction, rest = _sum_with_errors(errors)
-    total = (total + correction) + jnp.sum(rest)
+    add_up = _dot_in_turn if len(normal) <= MOST_ARMS_UNROLLED else _dot_pairwise
+    total, correction, rest = add_up(left, right)
+    total = (total + correction) + rest
     return shifted(total, -exponent(total)), scale + exponent(total)
+
+
+def _dot_in_turn(left: Array, right: Array) -> _Parts:
+    """For a few terms. Each step is elementwise along a batch, which a CPU vectorises."""
+
+    def add(parts: _Parts, factors: tuple[Array, Array]) -> tuple[_Parts, None]:
+        total, correction, rest = parts
+        for product in _exact_products(*factors):
+            total, error = _add_with_error(total, product)
+            correction, error = _add_with_error(correction, error)
+            rest += error
+        return (total, correction, rest), None
+
+    zero = jnp.zeros_like(right[0])
+    return lax.scan(add, (zero, zero, zero), (left, right))[0]
+
+
+def _dot_pairwise(left: Array, right: Array) -> _Parts:
+    total, errors = _sum_with_errors(jnp.concatenate(_exact_products(left, right)))
+    correction, rest = _sum_with_errors(errors)
+    return total, correction, jnp.sum(rest, axis=0)
+
+
+def _exact_products(left: Array, right: Array) -> list[Array]:
+    return [a * b for a in split_halves(left) for b in split_halves(right)]
+
+
+def _add_with_error(left: Array, right: Array) -> tuple[Array, Array]:
+    total = left + right
+    taken = total - left
+    return total, (left - (total - taken)) + (right - taken)
 
 
 def _sum_with_errors(terms: Array) -> tuple[Array, Array]:
     """A pairwise sum, and the exact rounding error of each of its additions."""
     errors = [jnp.zeros_like(terms[:1])]
-    while terms.size > 1:
-        left, right = jnp.pad(terms, (0, terms.size % 2)).reshape(2, -1)
-        terms = left + right
-        taken = terms - left
-        errors.append((left - (terms - taken)) + (right - taken))
+    while len(terms) > 1:
+        even = jnp.concatenate([terms, errors[0]]) if len(terms) % 2 else terms
+        terms, error = _add_with_error(*even.reshape(2, len(even) // 2, *terms.shape[1:]))
+        errors.append(error)
     return terms[0], jnp.concatenate(errors)
 
 

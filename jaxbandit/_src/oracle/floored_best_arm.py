@@ -11,20 +11,23 @@ to reach, and finds the states anew: the more the hub has, the fewer rivals need
 Every iterate keeps the floors, so every bracket is a proof.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbandit._src.core.status import Status
-from jaxbandit._src.execution.hints import unless_idle
+from jaxbandit._src.execution.hints import computed_once, unless_idle
 from jaxbandit._src.execution.reductions import MOST_ARMS_UNROLLED, arm_min
 from jaxbandit._src.families.family import Family, Setting
 from jaxbandit._src.games.game import Solution
 from jaxbandit._src.numerics.elementary import by_precision, epsilon
-from jaxbandit._src.oracle.meetings import Meetings, Prices
+from jaxbandit._src.oracle.meetings import Meetings
 from jaxbandit._src.oracle.stars import Arms, Lineup, Star, starting_ratios
 from jaxbandit._src.tasks.pairs import make_pair
+
+T = TypeVar("T")
 
 _MAX_STEPS = 100
 #: The most by which a step multiplies a ratio, since its model is local.
@@ -41,6 +44,17 @@ class _Floors(NamedTuple):
 class _Iterate(NamedTuple):
     weights: Arms
     states: Array
+
+
+class _Priced(NamedTuple):
+    """An iterate's `Prices`, and the rivals' costs for each unit of the hub's weight."""
+
+    ratios: Array
+    a: Array
+    b: Array
+    bend: Array
+    costs: Array
+    least_cost: Array
 
 
 class _Bracket(NamedTuple):
@@ -119,8 +133,10 @@ def _step(star: Star, floors: _Floors, search: _Search) -> _Search:
     """Find the bracket at the current weights, and move the instances for which it is open."""
     (hub, rivals), states = search.iterate
     ratios = rivals / (star.spread * hub)
-    prices = star.meetings.prices(ratios)
-    bracket = _bracket(star, floors, search.iterate, ratios, prices)
+    prices = _stored(star.meetings.prices(ratios))
+    costs = prices.best + ratios * prices.rival
+    priced = _Priced(ratios, *prices, *_stored((costs, star.least(costs))))
+    bracket = _bracket(star, floors, search.iterate, priced)
 
     gap, last_gap = (each.upper / each.lower - 1 for each in (bracket, search.bracket))
     # Near enough for Newton's method, a step that gains little has met rounding.
@@ -128,7 +144,7 @@ def _step(star: Star, floors: _Floors, search: _Search) -> _Search:
     wide = (gap > by_precision(gap, 2e-6, 1e-13)) & ~stalled
     running = search.running & wide & (search.steps < _MAX_STEPS)
 
-    moved = _move(star, floors, ratios, prices, bracket.value)
+    moved = _move(star, floors, priced, bracket.value)
     weights = Arms(
         jnp.where(running, moved.weights.hub, hub), jnp.where(running, moved.weights.rivals, rivals)
     )
@@ -136,14 +152,11 @@ def _step(star: Star, floors: _Floors, search: _Search) -> _Search:
     return _Search(iterate, bracket, search.steps + running.astype(jnp.int32), running)
 
 
-def _bracket(
-    star: Star, floors: _Floors, iterate: _Iterate, ratios: Array, prices: Prices
-) -> _Bracket:
+def _bracket(star: Star, floors: _Floors, iterate: _Iterate, priced: _Priced) -> _Bracket:
     """`Game.bracket` for the mixture that the states give, in the hub's dispersion."""
-    a, b, _ = prices
+    _, a, b, _, costs, least_cost = priced
     hub, free = iterate.weights.hub, iterate.states == _FREE
-    costs, pulls = a + ratios * b, a / b
-    least_cost = star.least(costs)
+    pulls = a / b
     cheapest = costs <= least_cost * (1 + 4 * epsilon(costs))
     edge = ~free & ((iterate.states == _EDGE) | cheapest)
     free_pull, edge_pull = (star.total(jnp.where(each, pulls, 0)) for each in (free, edge))
@@ -162,15 +175,13 @@ def _bracket(
     )
 
 
-def _move(star: Star, floors: _Floors, ratios: Array, prices: Prices, value: Array) -> _Iterate:
+def _move(star: Star, floors: _Floors, priced: _Priced, value: Array) -> _Iterate:
     """The least weights that reach `value` in a local model, scaled to sum to 1.
 
     The unknown is the free rivals' common cost for each unit of the hub's weight. It is carried as
     a relative rise over the least cost, since a heavy rival's cost hardly changes with its weight.
     """
-    a, b, bend = prices
-    costs = a + ratios * b
-    least_cost = star.least(costs)
+    ratios, a, b, bend, costs, least_cost = priced
     excess, reach = (costs - least_cost) / least_cost, costs / b
     # The rise past which a rival's floor is not enough for it.
     granted = b / value * floors.rivals / star.spread
@@ -179,7 +190,7 @@ def _move(star: Star, floors: _Floors, ratios: Array, prices: Prices, value: Arr
     # How much the balance gains for each unit of rise.
     leverage = bend / b * reach * (least_cost / b)
     hub_limit = (value / least_cost - floors.hub) / floors.hub
-    rise = jnp.minimum(_balancing_rise(star, entries, a / b, leverage, excess), hub_limit)
+    rise = _stored(jnp.minimum(_balancing_rise(star, entries, a / b, leverage, excess), hub_limit))
     hub = value / least_cost / (1 + rise)
 
     change = (rise - excess) * least_cost / b
@@ -204,11 +215,12 @@ def _balancing_rise(
 
     The balance grows with the rise, and jumps by a rival's pull at its entry.
     """
-    terms = [jnp.where(star.exists, star.spread * x, 0) for x in (pulls, leverage, leverage * excess)]
-    entries, (balance, leverage, offset) = _running_sums(entries, terms, star.axis)
+    terms = [pulls, leverage, leverage * excess]
+    terms = [jnp.where(star.exists, star.spread * term, 0) for term in terms]
+    entries, (balance, leverage, offset) = _running_sums(*_stored((entries, terms)), star.axis)
     # Linearise the square root of the balance, as without floors.
     wanted = jnp.maximum(2 * (jnp.sqrt(balance) - balance), (1 / _LARGEST_FACTOR - 1) * leverage)
-    candidates = jnp.maximum(entries, (wanted + offset) / leverage)
+    candidates = _stored(jnp.maximum(entries, (wanted + offset) / leverage))
     return arm_min(candidates, candidates > -1, star.axis, keepdims=True)
 
 
@@ -229,20 +241,28 @@ def _running_sums(keys: Array, terms: list[Array], axis: int) -> tuple[Array, li
     return keys, sums
 
 
-def _project(star: Star, floors: _Floors, wanted: Arms) -> Arms:
-    """max(floors, c wanted), with the c that makes the sum 1.
+def _stored(values: T) -> T:
+    """XLA would work these out again in each use, which takes several times as long."""
+    corner = jax.tree.leaves(values)[0][:1, :1]
+    return computed_once(values, jnp.any(corner > 0).astype(jnp.uint32))
 
-    That c is the least by which any set of arms must be scaled to use up the spare weight.
-    """
-    axis = star.axis
-    scores, least = (
-        jnp.concatenate([own, jnp.where(star.exists, others, 0)], axis)
-        for own, others in (wanted, (floors.hub, floors.rivals))
-    )
-    lift_off = jnp.where(scores > 0, least / scores, jnp.inf)
-    _, (scores, least) = _running_sums(lift_off, [scores, least], axis)
-    scale = arm_min((floors.spare + least) / scores, scores > 0, axis, keepdims=True)
-    scale = jnp.where(floors.spare > 0, scale, 0)
+
+def _project(star: Star, floors: _Floors, wanted: Arms) -> Arms:
+    """max(floors, c wanted), with the c that makes the sum 1: `games.project` for a block."""
+
+    def lower(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        """Scale the arms that are above their floors so that they use up the spare weight."""
+        scale = state[0]
+        own, others = scale * wanted.hub > floors.hub, scale * wanted.rivals > floors.rivals
+        least, scores = (
+            jnp.where(own, each.hub, 0) + star.sum(jnp.where(others, each.rivals, 0))
+            for each in (floors, wanted)
+        )
+        trial = (floors.spare + least) / scores
+        return jnp.where(trial < scale, trial, scale), trial < scale
+
+    start = jnp.where(floors.spare > 0, jnp.inf, jnp.zeros_like(wanted.hub))
+    scale, _ = lax.while_loop(lambda state: jnp.any(state[1]), lower, (start, start > 0))
     return Arms(
         jnp.maximum(floors.hub, scale * wanted.hub),
         jnp.maximum(floors.rivals, scale * wanted.rivals),

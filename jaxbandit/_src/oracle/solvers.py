@@ -11,8 +11,13 @@ from jaxbandit._src.core import capabilities
 from jaxbandit._src.core.axes import parameters_of
 from jaxbandit._src.core.pytree import ARM
 from jaxbandit._src.execution.blocks import map_blocks
+from jaxbandit._src.execution.hints import unless_idle
+from jaxbandit._src.execution.stragglers import redo_where
+from jaxbandit._src.families.bernoulli import Bernoulli
+from jaxbandit._src.families.exponential import Exponential
 from jaxbandit._src.families.family import differs_only_in_dispersion
 from jaxbandit._src.families.gaussian import Gaussian
+from jaxbandit._src.families.poisson import Poisson
 from jaxbandit._src.games.game import Solution, default_tolerance, project
 from jaxbandit._src.games.interior_point import solve_to_second_order
 from jaxbandit._src.games.projected_gradient import ProjectedGradient
@@ -20,9 +25,11 @@ from jaxbandit._src.oracle.allocation_game import AllocationGame
 from jaxbandit._src.oracle.best_arm_newton import solve_best_arm
 from jaxbandit._src.oracle.closed_forms import solve_half_space, solve_threshold_task
 from jaxbandit._src.oracle.floored_best_arm import solve_floored_best_arm
+from jaxbandit._src.oracle.half_space_newton import solve_crossing
 from jaxbandit._src.oracle.linear_solver import solve_linear
 from jaxbandit._src.tasks.beats_control import BeatsControl
 from jaxbandit._src.tasks.best_arm import BestArm
+from jaxbandit._src.tasks.crossing import Crossing
 from jaxbandit._src.tasks.good_arm import DefendedArm
 from jaxbandit._src.tasks.half_space import HalfSpace
 from jaxbandit._src.tasks.linear import Linear
@@ -33,6 +40,8 @@ Solved = tuple[Solution, Array | None]
 
 #: The arms, and the entries of pieces, whose working arrays stay in a CPU's cache.
 _NEWTON_BLOCK, _GENERAL_BLOCK = 1 << 13, 1 << 12
+#: The arms that go to a slow method together: few, since most blocks of them are not full.
+_STRAGGLER_BLOCK = 1 << 8
 
 
 def solve_games(
@@ -61,7 +70,28 @@ def _solve_threshold_tasks(games: AllocationGame, usable: Array, _masked: bool) 
 def _solve_half_spaces(games: AllocationGame, usable: Array, masked: bool) -> Solved:
     if games.floor is not None or games.pull_costs is not None:
         return _solve_any(games, usable, masked)
-    return _one_by_one(solve_half_space, games, usable)
+    task, law = games.task, capabilities.law.of(games.task.family)
+    assert isinstance(task, HalfSpace)
+    convex = games.setting == "fixed_budget" or task.family.convex_in_second_mean
+    if law not in (Bernoulli, Poisson, Exponential) or not convex:
+        return _one_by_one(solve_half_space, games, usable)
+
+    def solve_block(part: tuple[Array, ...]) -> tuple[Solution, Array]:
+        def crossing(given: tuple[Array, ...]) -> Crossing:
+            means, normal, offset, mask = given
+            return HalfSpace(law(), normal, offset).crossing(means, mask, games.setting)
+
+        means, normal, offset, mask, usable = (array.T for array in part)
+        given = jnp.where(usable, means, jnp.nan), normal, offset, mask
+        busy = jnp.any(usable)
+        solved = unless_idle(busy, solve_crossing, unless_idle(busy, crossing, given))
+        return jax.tree.map(jnp.transpose, solved)
+
+    num_arms = games.means.shape[1]
+    batch = games.means, task.normal, task.offset, games.mask, usable
+    solution, solved = map_blocks(solve_block, batch, _NEWTON_BLOCK // num_arms)
+    slowly, block = jax.vmap(solve_half_space), _STRAGGLER_BLOCK // num_arms
+    return redo_where(usable & ~solved, slowly, games, solution, block), None
 
 
 def _one_by_one(
@@ -99,7 +129,8 @@ def _solve_stars(games: AllocationGame, usable: Array, masked: bool) -> Solved:
         hub = arrange(block.pieces.arms[:, 0, :1]) if controlled else None
         setting, axis = games.setting, 0 if arms_first else 1
         if block.floor is None:
-            return jax.tree.map(arrange, solve_best_arm(*given, hub=hub, setting=setting, axis=axis))
+            solved = solve_best_arm(*given, hub=hub, setting=setting, axis=axis)
+            return jax.tree.map(arrange, solved)
         floors = arrange(block.floor)
         solution = solve_floored_best_arm(*given, floors, hub=hub, setting=setting, axis=axis)
         return jax.tree.map(arrange, solution), None

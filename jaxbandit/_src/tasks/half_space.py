@@ -4,12 +4,13 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxbandit._src.core.pieces import Closest, Pieces
 from jaxbandit._src.core.pytree import parameter
+from jaxbandit._src.execution.reductions import arm_sum
 from jaxbandit._src.families.family import Family, Point, Setting
-from jaxbandit._src.numerics.elementary import epsilon, with_value
+from jaxbandit._src.numerics.elementary import epsilon, tiny, with_value
 from jaxbandit._src.numerics.scaling import accurate_margin, shifted
 from jaxbandit._src.tasks.crossing import Crossing
 from jaxbandit._src.tasks.hyperplane import cheapest_crossing
@@ -48,32 +49,43 @@ class HalfSpace(Task):
         margin, size = accurate_margin(normal, means, self.offset)
         size = jnp.where(margin == 0, 0, size)
         normal = shifted(normal, -size)
-        plain = jnp.sum(normal * means) - shifted(jnp.asarray(self.offset, means.dtype), -size)
+        plain = jnp.sum(normal * means, 0) - shifted(jnp.asarray(self.offset, means.dtype), -size)
         return with_value(margin, plain), normal, size
 
     def deciding_gaps(self, means: np.ndarray) -> np.ndarray:
         return np.nansum(self.normal * means, axis=-1) - self.offset
 
     def crossing(self, means: Array, mask: Array, setting: Setting) -> Crossing:
-        """The problem of moving the means to the hyperplane."""
+        """The problem of moving the means to the hyperplane. Batch axes may follow the arms."""
         margin, normal, _ = self._normalised(means, mask)
         side = jnp.where(margin > 0, -1, 1).astype(means.dtype)
         in_range = jnp.isfinite(normal) & ((normal != 0) | (self.normal == 0) | ~mask)
-        distance = jnp.where(in_range.all(), -side * margin, jnp.nan)
+        distance = jnp.where(in_range.all(0), -side * margin, jnp.nan)
         return Crossing(self.family, _start(self.family, means), side * normal, distance, setting)
 
     def is_valid(self, means: Array, mask: Array) -> Array:
         # The hyperplane must cut the open range of the means.
         normal = jnp.where(mask, self.normal, 0)
-        ends = jnp.stack([normal * self.family.lower, normal * self.family.upper])
-        ends = jnp.where(normal == 0, 0, ends)
-        return (ends.min(axis=0).sum() < self.offset) & (self.offset < ends.max(axis=0).sum())
+        ends = [normal * self.family.lower, normal * self.family.upper]
+        ends = [jnp.where(normal == 0, 0, end) for end in ends]
+        least, most = arm_sum(jnp.minimum(*ends)), arm_sum(jnp.maximum(*ends))
+        return (least < self.offset) & (self.offset < most)
 
     def answer(self, means: Array, mask: Array) -> Array:
         return self._normalised(means, mask)[0] > 0
 
     def is_tied(self, means: Array, mask: Array) -> Array:
-        return self._normalised(means, mask)[0] == 0
+        task, means = lax.stop_gradient((self, means))
+        terms = jnp.where(mask, task.normal, 0) * means
+        size = arm_sum(jnp.abs(terms)) + jnp.abs(task.offset)
+        rounding = (means.size + 2) * (epsilon(means) * size + 2 * tiny(means))
+        in_doubt = ~(jnp.abs(arm_sum(terms) - task.offset) > rounding)
+
+        def settle(state: tuple[Array, Array]) -> tuple[Array, Array]:
+            return jnp.array(False), task._normalised(means, mask & state[0])[0] == 0
+
+        # The accurate sum is slow. Under `vmap` a branch would always run, but a loop does not.
+        return lax.while_loop(lambda state: state[0], settle, (in_doubt, jnp.array(False)))[1]
 
     def pieces(self, means: Array, mask: Array) -> Pieces:
         return Pieces(jnp.arange(means.size, dtype=jnp.int32)[None], jnp.ones(1, bool))
