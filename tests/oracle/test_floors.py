@@ -13,7 +13,7 @@ full = pytest.mark.full
 
 
 def random_floors(seed, mask):
-    """Equal, uneven, tiny or 0, with any sum below 1. It is exact in float64, and they in float32."""
+    """Equal, uneven, tiny or 0, and exact in float32. Their sum, below 1, is exact in float64."""
     rng = np.random.default_rng(seed)
     column = (len(mask), 1)
     shares = 10 ** (rng.uniform(-1, 0, mask.shape) * rng.choice([0, 1, 3, 12], column)) * mask
