@@ -151,3 +151,13 @@ def test_a_floored_result_does_not_depend_on_its_batch():
     few = jb.oracle(task, means[copies], **{name: x[copies] for name, x in given.items()})
     for name in ("difficulty", "weights", "steps"):
         np.testing.assert_allclose(getattr(few, name), getattr(whole, name)[copies], rtol=1e-14)
+
+
+@full
+def test_floors_of_0_change_nothing_even_with_very_unequal_costs():
+    task, means, mask = random_batch(3, "bernoulli", "best_arm", 1000)
+    given = {"mask": mask, "costs": random_costs(5, mask)}
+    plain = jb.oracle(task, means, **given)
+    floored = jb.oracle(task, means, floors=np.zeros(means.shape), **given)
+    np.testing.assert_array_equal(plain.status, floored.status)
+    assert np.all((plain.lower <= floored.upper) & (floored.lower <= plain.upper))

@@ -18,7 +18,7 @@ from jaxbandit._src.execution.hints import unless_idle
 from jaxbandit._src.families.family import Family, Setting
 from jaxbandit._src.games.game import Solution
 from jaxbandit._src.numerics.elementary import by_precision
-from jaxbandit._src.oracle.meetings import meetings_for
+from jaxbandit._src.oracle.meetings import Meetings, meetings_for
 from jaxbandit._src.oracle.stars import Arms, Lineup, Star, starting_ratios
 from jaxbandit._src.tasks.pairs import make_pair
 
@@ -55,7 +55,9 @@ def solve_best_arm(
     lineup = Lineup(means, mask, dispersion, hub, axis)
 
     def solve(pairs: Arms) -> tuple[Solution, Arms, Arms]:
-        meetings = meetings_for(family, make_pair(family, *pairs), setting)
+        # Unequal costs can force a large ratio, at which the lean Bernoulli prices cancel.
+        form = Meetings if dispersion.ndim else meetings_for
+        meetings = form(family, make_pair(family, *pairs), setting)
         return _solve(Star(meetings, lineup.exists, lineup.spread, axis), lineup.unit)
 
     solution, weights, slopes = unless_idle(jnp.any(usable), solve, lineup.pairs(means, usable))
