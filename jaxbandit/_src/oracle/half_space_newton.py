@@ -16,6 +16,7 @@ from jaxbandit._src.core.status import Status
 from jaxbandit._src.execution.reductions import arm_max, arm_sum
 from jaxbandit._src.games.game import Solution, default_tolerance
 from jaxbandit._src.numerics.elementary import epsilon
+from jaxbandit._src.numerics.scaling import keeps_digits
 from jaxbandit._src.tasks.crossing import Crossing
 
 _MAX_STEPS = 24
@@ -76,7 +77,8 @@ def solve_crossing(crossing: Crossing) -> tuple[Solution, Array]:
         shortfall=jnp.full_like(last.steps, Status.PRECISION_LIMIT.value),
     )
     narrow = last.leftover + rounding < default_tolerance(value) / 2 * value
-    return solution, last.settled & narrow
+    # Near the ends of the floats' range, an arm's reach or price may have been flushed to 0.
+    return solution, last.settled & narrow & keeps_digits(1 / multiplier) & keeps_digits(value)
 
 
 def _step(crossing: Crossing, ends: _Ends, search: _Search) -> _Search:
@@ -90,7 +92,8 @@ def _step(crossing: Crossing, ends: _Ends, search: _Search) -> _Search:
     errors = jnp.where(moving, prices - rate, 0)
 
     # Near the end of its range, the last digit of a length costs more than a price's own rounding.
-    solved = jnp.abs(errors) <= eps * (_SETTLED * rate + slopes * lengths)
+    allowance = eps * (_SETTLED + slopes * (lengths / rate))
+    solved = (jnp.abs(errors) / rate <= allowance) & (allowance < jnp.inf)
     unsolved = arm_max(jnp.where(solved, 0, jnp.ones_like(errors)), moving) > 0
     settled = ~unsolved & (jnp.abs(missed) <= _SETTLED / 2 * eps * crossing.distance)
     running = search.running & ~settled & (search.steps < _MAX_STEPS) & ~jnp.isnan(missed)
@@ -118,7 +121,7 @@ def _lengths_for(ends: _Ends, lengths: Array, prices: Array, change: Array, rate
     share = change / left
     bent = change / (1 + share * (1 + share) / (2 + share))
     # One that has a limit is convex, so the arm gets at least as far as its chord says.
-    chord = left * (rate - prices) / (ends.prices - prices)
+    chord = left * ((rate - prices) / (ends.prices - prices))
     forwards = jnp.minimum(lengths + jnp.where(chord > bent, chord, bent), ends.lengths)
     backwards = lengths / (1 - change / lengths * jnp.sqrt(prices / rate))
     return jnp.where(ends.prices <= rate, ends.lengths, jnp.where(change > 0, forwards, backwards))
