@@ -52,7 +52,7 @@ def solve_half_space(game: AllocationGame) -> Solution:
         def excess(rate: Array) -> tuple[Array, Array]:
             move, reaches = _move_at_rate(crossing, rate)
             covered = crossing.covered(move)
-            return jnp.log(covered / crossing.distance), rate * jnp.sum(reaches) / covered
+            return jnp.log(covered / crossing.distance), jnp.sum(reaches) / covered
 
         # No arm pays more than it would for covering the whole distance alone.
         alone = crossing.distance / jnp.abs(crossing.direction)
@@ -61,8 +61,7 @@ def solve_half_space(game: AllocationGame) -> Solution:
         rate = find_root(excess, jnp.fmin(rate, ceiling))
 
     move, reaches = _move_at_rate(crossing, rate)
-    multiplier = 1 / jnp.sum(reaches)
-    weights = reaches * multiplier
+    multiplier, weights = rate / jnp.sum(reaches), reaches / jnp.sum(reaches)
     # What the two root searches left over, priced at first order.
     missed = jnp.abs(crossing.distance - crossing.covered(move))
     leftover = jnp.sum(weights * jnp.abs(crossing.divergences(move) - rate))
@@ -77,7 +76,7 @@ def solve_half_space(game: AllocationGame) -> Solution:
 
 
 def _move_at_rate(crossing: Crossing, rate: Array) -> tuple[Move, Array]:
-    """Each arm's move that costs `rate`, and the distance `(K,)` it adds per unit of rate."""
+    """Each arm's move that costs `rate`, and the distance `(K,)` it adds per unit of log(rate)."""
     lengths = jnp.sqrt(2 * rate) * crossing.deviations
     stopped = crossing.direction == 0
     if law.of(crossing.family) is not Gaussian:
@@ -85,4 +84,4 @@ def _move_at_rate(crossing: Crossing, rate: Array) -> tuple[Move, Array]:
         lengths, cut_short = crossing.lengths_at_price(rate, longest)
         stopped |= cut_short
     move = crossing.advance(lengths)
-    return move, jnp.where(stopped, 0, crossing.direction / crossing.slopes(move))
+    return move, jnp.where(stopped, 0, crossing.direction * (rate / crossing.slopes(move)))

@@ -79,7 +79,7 @@ class Crossing(Node):
         def excess(lengths: Array) -> tuple[Array, Array]:
             move = self.advance(lengths)
             divergences = self.divergences(move)
-            slopes = jnp.abs(self.slopes(move)) * lengths / divergences
+            slopes = jnp.abs(self.slopes(move)) * (lengths / divergences)
             return jnp.where(lengths <= longest, jnp.log(divergences / prices), jnp.nan), slopes
 
         longest = jnp.where(self.direction == 0, 0, longest)
