@@ -11,18 +11,26 @@ from jaxbandit._src.core import capabilities
 from jaxbandit._src.core.axes import parameters_of
 from jaxbandit._src.core.pytree import ARM
 from jaxbandit._src.execution.blocks import map_blocks
+from jaxbandit._src.execution.hints import unless_idle
+from jaxbandit._src.execution.stragglers import redo_where
+from jaxbandit._src.families.bernoulli import Bernoulli
+from jaxbandit._src.families.exponential import Exponential
 from jaxbandit._src.families.family import differs_only_in_dispersion
 from jaxbandit._src.families.gaussian import Gaussian
+from jaxbandit._src.families.poisson import Poisson
 from jaxbandit._src.games.game import Solution, default_tolerance, project
 from jaxbandit._src.games.interior_point import solve_to_second_order
 from jaxbandit._src.games.projected_gradient import ProjectedGradient
 from jaxbandit._src.oracle.allocation_game import AllocationGame
 from jaxbandit._src.oracle.best_arm_newton import solve_best_arm
 from jaxbandit._src.oracle.closed_forms import solve_half_space, solve_threshold_task
+from jaxbandit._src.oracle.floored_best_arm import solve_floored_best_arm
+from jaxbandit._src.oracle.half_space_newton import solve_crossing
 from jaxbandit._src.oracle.linear_solver import solve_linear
 from jaxbandit._src.oracle.top_m_solver import solve_top_m
 from jaxbandit._src.tasks.beats_control import BeatsControl
 from jaxbandit._src.tasks.best_arm import BestArm
+from jaxbandit._src.tasks.crossing import Crossing
 from jaxbandit._src.tasks.good_arm import DefendedArm
 from jaxbandit._src.tasks.half_space import HalfSpace
 from jaxbandit._src.tasks.linear import Linear
@@ -34,6 +42,8 @@ Solved = tuple[Solution, Array | None]
 
 #: The arms, and the entries of pieces, whose working arrays stay in a CPU's cache.
 _NEWTON_BLOCK, _GENERAL_BLOCK = 1 << 13, 1 << 12
+#: The arms that go to a slow method together: few, since most blocks of them are not full.
+_STRAGGLER_BLOCK = 1 << 8
 
 
 def solve_games(
@@ -62,7 +72,28 @@ def _solve_threshold_tasks(games: AllocationGame, usable: Array, _masked: bool) 
 def _solve_half_spaces(games: AllocationGame, usable: Array, masked: bool) -> Solved:
     if games.floor is not None or games.pull_costs is not None:
         return _solve_any(games, usable, masked)
-    return _one_by_one(solve_half_space, games, usable)
+    task, law = games.task, capabilities.law.of(games.task.family)
+    assert isinstance(task, HalfSpace)
+    convex = games.setting == "fixed_budget" or task.family.convex_in_second_mean
+    if law not in (Bernoulli, Poisson, Exponential) or not convex:
+        return _one_by_one(solve_half_space, games, usable)
+
+    def solve_block(part: tuple[Array, ...]) -> tuple[Solution, Array]:
+        def crossing(given: tuple[Array, ...]) -> Crossing:
+            means, normal, offset, mask = given
+            return HalfSpace(law(), normal, offset).crossing(means, mask, games.setting)
+
+        means, normal, offset, mask, usable = (array.T for array in part)
+        given = jnp.where(usable, means, jnp.nan), normal, offset, mask
+        busy = jnp.any(usable)
+        solved = unless_idle(busy, solve_crossing, unless_idle(busy, crossing, given))
+        return jax.tree.map(jnp.transpose, solved)
+
+    num_arms = games.means.shape[1]
+    batch = games.means, task.normal, task.offset, games.mask, usable
+    solution, solved = map_blocks(solve_block, batch, _NEWTON_BLOCK // num_arms)
+    slowly, block = jax.vmap(solve_half_space), _STRAGGLER_BLOCK // num_arms
+    return redo_where(usable & ~solved, slowly, games, solution, block), None
 
 
 def _one_by_one(
@@ -81,7 +112,7 @@ def _solve_stars(games: AllocationGame, usable: Array, masked: bool) -> Solved:
     """Best arm and a control: each piece swaps one hub with another arm."""
     family = games.task.family
     elementwise = all(axes in ((), (ARM,)) for _, _, axes in parameters_of(family))
-    if games.floor is not None or not elementwise or not differs_only_in_dispersion(family):
+    if not elementwise or not differs_only_in_dispersion(family):
         return _solve_any(games, usable, masked)
     (size, num_arms), controlled = games.means.shape, isinstance(games.task, BeatsControl)
     # A CPU vectorises along the last axis, so the longer one goes there. A GPU gives each instance
@@ -89,23 +120,22 @@ def _solve_stars(games: AllocationGame, usable: Array, masked: bool) -> Solved:
     arms_first = size > num_arms and jax.default_backend() == "cpu"
     arrange = jnp.transpose if arms_first else lambda array: array
 
-    def solve_block(part: tuple[AllocationGame, Array]) -> tuple[Solution, Array]:
+    def solve_block(part: tuple[AllocationGame, Array]) -> Solved:
         block, usable = part
         family = jax.tree.map(lambda leaf: arrange(leaf.reshape(len(leaf), -1)), block.task.family)
         dispersion = jnp.asarray(family.dispersion, block.means.dtype)
         if block.pull_costs is not None:
             dispersion *= arrange(block.pull_costs)
-        solved = solve_best_arm(
-            family,
-            arrange(block.means),
-            arrange(usable[:, None]),
-            arrange(block.mask) if masked else jnp.array(True),
-            dispersion,
-            hub=arrange(block.pieces.arms[:, 0, :1]) if controlled else None,
-            setting=games.setting,
-            axis=0 if arms_first else 1,
-        )
-        return jax.tree.map(arrange, solved)
+        mask = arrange(block.mask) if masked else jnp.array(True)
+        given = family, arrange(block.means), arrange(usable[:, None]), mask, dispersion
+        hub = arrange(block.pieces.arms[:, 0, :1]) if controlled else None
+        setting, axis = games.setting, 0 if arms_first else 1
+        if block.floor is None:
+            solved = solve_best_arm(*given, hub=hub, setting=setting, axis=axis)
+            return jax.tree.map(arrange, solved)
+        floors = arrange(block.floor)
+        solution = solve_floored_best_arm(*given, floors, hub=hub, setting=setting, axis=axis)
+        return jax.tree.map(arrange, solution), None
 
     solution, slopes = map_blocks(solve_block, (games, usable), _NEWTON_BLOCK // num_arms)
     plain = capabilities.law.of(family) is Gaussian or not jax.tree.leaves(family)
