@@ -104,9 +104,10 @@ def other_tasks(size=1 << 16):
     results = {name: side() for name, side in sides.items()}
     seconds = best_seconds(sides, 3)
     for name, result in results.items():
+        ratio = seconds[name] / seconds["Best arm"]
         print(
-            f"{name}: {size / seconds[name]:.2e} solves/s, {seconds[name] / seconds['Best arm']:.1f} x "
-            f"best arm's time, {np.median(result.steps):.0f} steps, "
+            f"{name}: {size / seconds[name]:.2e} solves/s, {ratio:.1f} x best arm's time, "
+            f"{np.median(result.steps):.0f} steps, "
             f"{float(result.converged.mean()):.3%} converged"
         )
 

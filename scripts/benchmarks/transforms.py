@@ -40,8 +40,6 @@ def main():
     for count in (1, 8):
         apt = simulator(sides, jb.APT(), 1000, 50_000 // count)
         rejects = simulator(best, jb.SuccessiveRejects(), 2000, 200_000 // count)
-        for name, run, row in (
-            ("APT", apt, TEN_ARMS),
-            ("Successive Rejects", rejects, TWENTY_ARMS),
-        ):
-            compare(f"{name}, {count} instances", run, jnp.tile(row, (count, 1)), "counts")
+        compare(f"APT, {count} instances", apt, jnp.tile(TEN_ARMS, (count, 1)), "counts")
+        means = jnp.tile(TWENTY_ARMS, (count, 1))
+        compare(f"Successive Rejects, {count} instances", rejects, means, "counts")

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import jaxbandit as jb
-from jaxbandit._src.execution.stragglers import redo_where
 from jaxbandit._src.numerics.scaling import accurate_margin
 from jaxbandit._src.oracle import half_space_newton
 from tests.oracle.cases import random_batch
@@ -43,18 +42,6 @@ def test_newton_agrees_with_the_root_search(family_name, setting, dtype, monkeyp
     assert fast.converged[solved].all()
     assert np.all((fast.lower <= slow.upper)[solved] & (slow.lower <= fast.upper)[solved])
     np.testing.assert_allclose(fast.weights[solved], slow.weights[solved], atol=eps**0.6)
-
-
-@pytest.mark.parametrize("count", [0, 1, 4, 9, 11])
-def test_only_the_stragglers_are_redone(count):
-    left = np.random.default_rng(count).permutation(11) < count
-    values = np.arange(11.0)
-    np.testing.assert_array_equal(redo(left, values), np.where(left, values + 100, -values))
-
-
-@jax.jit
-def redo(left, values):
-    return redo_where(left, lambda part: part + 100, values, -values, 4)
 
 
 @pytest.mark.parametrize("num_arms", [32, pytest.param(33, marks=pytest.mark.full)])

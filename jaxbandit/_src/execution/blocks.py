@@ -7,11 +7,25 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxbandit._src.execution.cores import is_split_by_xla
+
 T = TypeVar("T")
 R = TypeVar("R")
 
 #: An accelerator needs blocks this many times larger than a CPU's to be kept busy.
 _ACCELERATOR_FACTOR = 1024
+#: The largest array whose steps XLA does not split, and the instances that fill a CPU's vector.
+_MOST_BYTES_UNSPLIT, _VECTOR = 2560, 8
+
+
+def small_if_split(cpu_block: int, entries: int, dtype: Any) -> int:
+    """The block for a solver whose working arrays have so many `entries` an instance.
+
+    Under a user's `jit`, XLA shares each step on a cached block among the cores, which costs twice
+    what the step does. It leaves a small enough block alone.
+    """
+    small = _MOST_BYTES_UNSPLIT // (entries * jnp.dtype(dtype).itemsize) // _VECTOR * _VECTOR
+    return small if small and is_split_by_xla() else cpu_block
 
 
 def map_blocks(function: Callable[[T], R], batch: T, cpu_block: int) -> R:

@@ -7,17 +7,27 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxbandit._src.execution.cores import is_split_by_xla
+
 # Arms times runs in a chunk: what stays in a CPU's cache, and what fills an accelerator.
 _CPU_ENTRIES, _ACCELERATOR_ENTRIES = 2**16, 2**24
+# Under a user's `jit` XLA shares each step among a CPU's cores, which pays only on this many.
+_SPLIT_ENTRIES = 2**19
 _FEWEST_RUNS = 32
 
 
-def default_chunk_size(num_arms: int, on_a_cpu: int | None) -> int:
+def default_chunk_size(num_arms: int, on_a_cpu: int | None, *, traced: bool) -> int:
     """How many runs to hold at a time on the default device, given an algorithm's own wish."""
     on_cpu = jax.default_backend() == "cpu"
     entries = _CPU_ENTRIES if on_cpu else _ACCELERATOR_ENTRIES
+    entries = _SPLIT_ENTRIES if traced and is_split_by_xla() else entries
     usual = max(entries // num_arms // _FEWEST_RUNS, 1) * _FEWEST_RUNS
     return on_a_cpu if on_cpu and on_a_cpu else usual
+
+
+def fills_a_chunk(entries: int) -> bool:
+    """Whether so many arms times runs keep a CPU busy, so that a batch gains nothing."""
+    return jax.default_backend() == "cpu" and entries >= _CPU_ENTRIES
 
 
 def map_runs(

@@ -10,9 +10,9 @@ from jax import Array, lax
 from jaxbandit._src.core import capabilities
 from jaxbandit._src.core.axes import parameters_of
 from jaxbandit._src.core.pytree import ARM
-from jaxbandit._src.execution.blocks import map_blocks
+from jaxbandit._src.execution.blocks import map_blocks, small_if_split
 from jaxbandit._src.execution.hints import unless_idle
-from jaxbandit._src.execution.stragglers import redo_where
+from jaxbandit._src.execution.leftovers import redo_where
 from jaxbandit._src.families.bernoulli import Bernoulli
 from jaxbandit._src.families.exponential import Exponential
 from jaxbandit._src.families.family import differs_only_in_dispersion
@@ -42,8 +42,6 @@ Solved = tuple[Solution, Array | None]
 
 #: The arms, and the entries of pieces, whose working arrays stay in a CPU's cache.
 _NEWTON_BLOCK, _GENERAL_BLOCK = 1 << 13, 1 << 12
-#: The arms that go to a slow method together: few, since most blocks of them are not full.
-_STRAGGLER_BLOCK = 1 << 8
 
 
 def solve_games(
@@ -89,11 +87,15 @@ def _solve_half_spaces(games: AllocationGame, usable: Array, masked: bool) -> So
         solved = unless_idle(busy, solve_crossing, unless_idle(busy, crossing, given))
         return jax.tree.map(jnp.transpose, solved)
 
-    num_arms = games.means.shape[1]
     batch = games.means, task.normal, task.offset, games.mask, usable
-    solution, solved = map_blocks(solve_block, batch, _NEWTON_BLOCK // num_arms)
-    slowly, block = jax.vmap(solve_half_space), _STRAGGLER_BLOCK // num_arms
-    return redo_where(usable & ~solved, slowly, games, solution, block), None
+    solution, solved = map_blocks(solve_block, batch, _newton_block(games))
+    slowly = jax.vmap(solve_half_space)
+    return redo_where(usable & ~solved, lambda *left: slowly(_blank(*left)), games, solution), None
+
+
+def _newton_block(games: AllocationGame) -> int:
+    num_arms = games.means.shape[1]
+    return small_if_split(_NEWTON_BLOCK // num_arms, num_arms, games.means.dtype)
 
 
 def _one_by_one(
@@ -137,7 +139,7 @@ def _solve_stars(games: AllocationGame, usable: Array, masked: bool) -> Solved:
         solution = solve_floored_best_arm(*given, floors, hub=hub, setting=setting, axis=axis)
         return jax.tree.map(arrange, solution), None
 
-    solution, slopes = map_blocks(solve_block, (games, usable), _NEWTON_BLOCK // num_arms)
+    solution, slopes = map_blocks(solve_block, (games, usable), _newton_block(games))
     plain = capabilities.law.of(family) is Gaussian or not jax.tree.leaves(family)
     return solution, slopes if plain and games.pull_costs is None else None
 

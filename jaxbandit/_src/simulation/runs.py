@@ -10,14 +10,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.custom_batching import sequential_vmap
 
 from jaxbandit._src.algorithms.algorithm import Algorithm
 from jaxbandit._src.core.axes import unflatten
 from jaxbandit._src.core.results import Result
 from jaxbandit._src.core.status import Status, raise_unless_converged
 from jaxbandit._src.core.validation import check_count, is_traced
-from jaxbandit._src.execution.chunks import default_chunk_size, map_runs
-from jaxbandit._src.execution.cores import over_cores
+from jaxbandit._src.execution.chunks import default_chunk_size, fills_a_chunk, map_runs
+from jaxbandit._src.execution.cores import is_eager, over_cores
 from jaxbandit._src.execution.reductions import arm_max, arm_sum
 from jaxbandit._src.execution.self_check import check_fused, may_fuse, require_for_kernel
 from jaxbandit._src.experiment.step import blank_answers, raise_if_illegal
@@ -163,8 +164,14 @@ def over_runs(
 
 
 def _range(inputs: Any, start: Array, wanted: Array, length: int, program: Any, chunk: int) -> Any:
-    key, arguments, first_run = inputs
-    return program(key, arguments, first_run.astype(jnp.uint32) + start, wanted, length, chunk)
+    def run(inputs: Any, start: Array, wanted: Array) -> Any:
+        key, arguments, first_run = inputs
+        return program(key, arguments, first_run.astype(jnp.uint32) + start, wanted, length, chunk)
+
+    if fills_a_chunk(length * inputs[1].means.shape[-1]):
+        # A user's `vmap` would otherwise take every branch of every sampler.
+        return sequential_vmap(run)(jax.lax.stop_gradient(inputs), start, wanted)
+    return run(inputs, start, wanted)
 
 
 def check_runs(
@@ -175,9 +182,8 @@ def check_runs(
     if not isinstance(first_run, jax.core.Tracer):
         first_run = np.uint32(check_count("first_run", first_run, 2**32 - num_runs, least=0))
     if chunk_size is None:
-        chunk_size = default_chunk_size(
-            arguments.means.shape[-1], arguments.algorithm.cpu_chunk_size
-        )
+        wish, traced = arguments.algorithm.cpu_chunk_size, not is_eager((arguments, first_run))
+        chunk_size = default_chunk_size(arguments.means.shape[-1], wish, traced=traced)
     return num_runs, first_run, check_count("chunk_size", chunk_size, MAX_RUNS)
 
 
