@@ -1,5 +1,7 @@
 """Newton's method for best arm with floors, against closed forms and the general solver."""
 
+from fractions import Fraction
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -161,3 +163,20 @@ def test_floors_of_0_change_nothing_even_with_very_unequal_costs():
     floored = jb.oracle(task, means, floors=np.zeros(means.shape), **given)
     np.testing.assert_array_equal(plain.status, floored.status)
     assert np.all((plain.lower <= floored.upper) & (floored.lower <= plain.upper))
+
+
+@pytest.mark.parametrize(
+    "task",
+    [
+        jb.Thresholding(jb.Gaussian(), 0.0),
+        pytest.param(jb.Positivity(jb.Gaussian(), 0.0), marks=pytest.mark.full),
+    ],
+    ids=lambda task: task.name,
+)
+def test_an_arm_that_gets_only_what_the_floors_leave(task):
+    """Its cost is that weight over 2, and a plain 1 - sum would lose most of its digits."""
+    draw = np.random.default_rng(0)
+    floors = draw.dirichlet(np.ones(3), 200) * (1 - 10 ** draw.uniform(-12, -6, (200, 1)))
+    exact = np.array([float(2 / (1 - sum(map(Fraction, row)))) for row in floors])
+    result = jb.oracle(task, np.ones(4), floors=np.c_[floors, np.zeros(200)]).check()
+    assert np.all((result.lower <= exact) & (exact <= result.upper))

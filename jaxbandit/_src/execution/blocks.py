@@ -1,5 +1,6 @@
 """Cutting a batch into blocks that are worked on one after another."""
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -7,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbandit._src.execution.cores import is_split_by_xla
+from jaxbandit._src.execution.cores import is_split_by_xla, num_cores
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -16,16 +17,28 @@ R = TypeVar("R")
 _ACCELERATOR_FACTOR = 1024
 #: The largest array whose steps XLA does not split, and the instances that fill a CPU's vector.
 _MOST_BYTES_UNSPLIT, _VECTOR = 2560, 8
+#: A core's share of a block that is worth splitting.
+_SLAB_ENTRIES = 1 << 15
 
 
-def small_if_split(cpu_block: int, entries: int, dtype: Any) -> int:
-    """The block for a solver whose working arrays have so many `entries` an instance.
+def block_for(batch: Array, cached_block: int) -> int:
+    """The block for a solver whose working arrays are like `batch` `(B, K)`.
 
-    Under a user's `jit`, XLA shares each step on a cached block among the cores, which costs twice
-    what the step does. It leaves a small enough block alone.
+    Under a user's `jit`, XLA shares each step among the cores. On a block that fits the cache that
+    costs twice what the step does, so the block is then too small to be split, or worth splitting.
     """
-    small = _MOST_BYTES_UNSPLIT // (entries * jnp.dtype(dtype).itemsize) // _VECTOR * _VECTOR
-    return small if small and is_split_by_xla() else cpu_block
+    if not is_split_by_xla():
+        return cached_block
+    if batch.size >= _SLAB_ENTRIES:
+        return _most_slabs() * _SLAB_ENTRIES // batch.shape[1]
+    small = _MOST_BYTES_UNSPLIT // (batch.shape[1] * batch.dtype.itemsize) // _VECTOR * _VECTOR
+    return small or cached_block
+
+
+def slabs_of(block: Array) -> int:
+    """The length of a first axis along which XLA can split a block `(B, K)` evenly at each step."""
+    worth_it = block.size >= _SLAB_ENTRIES and is_split_by_xla()
+    return math.gcd(len(block), _most_slabs()) if worth_it else 1
 
 
 def map_blocks(function: Callable[[T], R], batch: T, cpu_block: int) -> R:
@@ -38,7 +51,8 @@ def map_blocks(function: Callable[[T], R], batch: T, cpu_block: int) -> R:
     if size <= block:
         return function(batch)
     count = -(-size // block)
-    block = -(-size // count)
+    even = -(-size // count)
+    block = even if even < 4 * _VECTOR else min(-(-even // _VECTOR) * _VECTOR, size)
 
     def take(start: Any) -> T:
         return jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, start, block), batch)
@@ -56,3 +70,7 @@ def map_blocks(function: Callable[[T], R], batch: T, cpu_block: int) -> R:
     shapes = jax.eval_shape(traced_once, take(0))
     empty = jax.tree.map(lambda part: jnp.zeros((size, *part.shape[1:]), part.dtype), shapes)
     return lax.fori_loop(0, count, fill, empty)
+
+
+def _most_slabs() -> int:
+    return min(1 << (num_cores().bit_length() - 1), _VECTOR)

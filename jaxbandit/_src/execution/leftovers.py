@@ -1,5 +1,6 @@
 """Giving a slow method only the few instances of a batch that a fast one has left."""
 
+import functools
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -12,6 +13,8 @@ R = TypeVar("R")
 
 #: The instances that are redone together, on a CPU and on an accelerator.
 _CPU_GROUP, _ACCELERATOR_GROUP = 16, 1 << 12
+#: While this is set, what is left is marked by NaNs instead, and the slow method is not compiled.
+postponed = jax.make_user_context(False)
 
 
 def redo_where(wanted: Array, function: Callable[[T, Array], R], batch: T, results: R) -> R:
@@ -23,6 +26,8 @@ def redo_where(wanted: Array, function: Callable[[T, Array], R], batch: T, resul
     size = len(wanted)
     if not size:
         return results
+    if postponed.value:
+        return jax.tree.map(functools.partial(_spoilt, wanted), results)
     group = min(size, _CPU_GROUP if jax.default_backend() == "cpu" else _ACCELERATOR_GROUP)
     count = jnp.sum(wanted, dtype=jnp.int32)
     (places,) = jnp.nonzero(wanted, size=size + group, fill_value=size)
@@ -37,3 +42,8 @@ def redo_where(wanted: Array, function: Callable[[T, Array], R], batch: T, resul
         )
 
     return lax.while_loop(lambda state: state[0] < count, redo, (jnp.int32(0), results))[1]
+
+
+def _spoilt(wanted: Array, values: Array) -> Array:
+    floats = jnp.issubdtype(values.dtype, jnp.floating)
+    return jnp.where(wanted, jnp.nan, values.T).T if floats else values

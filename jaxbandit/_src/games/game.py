@@ -11,7 +11,13 @@ from jaxbandit._src.core.fixed_order import sum_by_index, take
 from jaxbandit._src.core.pieces import Pieces
 from jaxbandit._src.core.pytree import Node
 from jaxbandit._src.core.status import Status
-from jaxbandit._src.numerics.elementary import by_precision, epsilon, negligible_weight, tiny
+from jaxbandit._src.numerics.elementary import (
+    by_precision,
+    epsilon,
+    left_of_one,
+    negligible_weight,
+    tiny,
+)
 from jaxbandit._src.numerics.scaling import keeps_digits
 
 #: Each end of a bracket is moved outwards by this many units of rounding.
@@ -141,7 +147,7 @@ class Game(Node, abc.ABC):
 
     def spare_weight(self, dtype: Any) -> Array:
         """What is left to share once every arm has its floor."""
-        return jnp.maximum(1 - jnp.sum(self.least_weight, dtype=dtype), 0)
+        return jnp.ones((), dtype) if self.floor is None else left_of_one(self.least_weight)
 
     def bracket(self, weights: Array, mixture: Array, response: Response) -> Solution:
         """What normalised weights and a normalised mixture prove. `response` is the weights'."""
@@ -217,7 +223,7 @@ def project(scores: Array, mask: Array, floor: Array | None) -> Array:
     heights = jnp.where(scores > 0, scores / floor, 0)
 
     def scale(pinned: Array) -> Array:
-        spare = 1 - jnp.sum(jnp.where(pinned, floor, 0))
+        spare = left_of_one(jnp.where(pinned, floor, 0))
         return spare / jnp.sum(jnp.where(pinned, 0, scores))
 
     def pin_more(state: tuple[Array, Array]) -> tuple[Array, Array]:

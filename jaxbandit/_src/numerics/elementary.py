@@ -1,7 +1,7 @@
 """Elementary functions that keep their relative accuracy where the textbook forms cancel."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -47,6 +47,15 @@ def polynomial(x: Array, coefficients: Sequence[float]) -> Array:
     for coefficient in reversed(coefficients[:-1]):
         total = total * x + coefficient
     return total
+
+
+def left_of_one(shares: T, total: Callable[[T], Array] = jnp.sum) -> Array:  # type: ignore[assignment]
+    """1 - total(shares), with all its digits. What is only the shares' own rounding counts as 0."""
+    eps = epsilon(jax.tree.leaves(shares)[0])
+    # Multiples of eps add up exactly.
+    coarse = jax.tree.map(lambda share: jnp.round(share / eps) * eps, shares)
+    left = (1 - total(coarse)) - total(jax.tree.map(jnp.subtract, shares, coarse))
+    return jnp.where(left > eps / 2, left, 0)
 
 
 def bits_of(x: Array) -> Array:

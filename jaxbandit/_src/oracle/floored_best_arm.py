@@ -22,7 +22,7 @@ from jaxbandit._src.execution.hints import computed_once, unless_idle
 from jaxbandit._src.execution.reductions import MOST_ARMS_UNROLLED, arm_min
 from jaxbandit._src.families.family import Family, Setting
 from jaxbandit._src.games.game import Solution
-from jaxbandit._src.numerics.elementary import by_precision, epsilon
+from jaxbandit._src.numerics.elementary import by_precision, epsilon, left_of_one
 from jaxbandit._src.oracle.meetings import Meetings
 from jaxbandit._src.oracle.stars import Arms, Lineup, Star, starting_ratios
 from jaxbandit._src.tasks.pairs import make_pair
@@ -91,7 +91,8 @@ def solve_floored_best_arm(
         # A floor can force any ratio, and the lean Bernoulli prices cancel at a large one.
         meetings = Meetings(family, make_pair(family, *pairs), setting)
         star = Star(meetings, lineup.exists, lineup.spread, axis)
-        return _search(star, _Floors(*least, _spare_weight(star, least)))
+        spare = left_of_one(least, lambda each: each.hub + star.sum(each.rivals))
+        return _search(star, _Floors(*least, spare))
 
     given = lineup.pairs(means, usable), Arms(lineup.hub(floors), lineup.rivals(floors))
     iterate, (mixture, *values), steps, _ = unless_idle(jnp.any(usable), solve, given)
@@ -102,19 +103,6 @@ def solve_floored_best_arm(
         lineup.in_place(Arms(jnp.zeros_like(lineup.place), mixture)),
         *(jnp.squeeze(scalar, axis) for scalar in scalars),
     )
-
-
-def _spare_weight(star: Star, floors: Arms) -> Array:
-    """1 - the sum, with all its digits: it may be all that an arm without a floor can get.
-
-    What is only the floors' own rounding counts as 0.
-    """
-    eps = epsilon(floors.hub)
-    # Multiples of eps add up exactly.
-    hub, rivals = (jnp.round(floor / eps) * eps for floor in floors)
-    rest = (floors.hub - hub) + star.sum(floors.rivals - rivals)
-    spare = (1 - (hub + star.sum(rivals))) - rest
-    return jnp.where(spare > eps / 2, spare, 0)
 
 
 def _search(star: Star, floors: _Floors) -> _Search:

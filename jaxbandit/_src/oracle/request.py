@@ -10,11 +10,15 @@ from jax import Array, lax
 
 from jaxbandit._src.core.axes import batch_shape, flatten_parameters, flatten_with_axes
 from jaxbandit._src.core.pytree import ARM
-from jaxbandit._src.execution.cores import jitted, over_cores, runs_now_on_one_cpu
+from jaxbandit._src.core.status import Status
+from jaxbandit._src.execution.cores import is_eager, jitted, over_cores, runs_now_on_one_cpu
 from jaxbandit._src.execution.instances import joined
+from jaxbandit._src.execution.leftovers import postponed
 from jaxbandit._src.families.family import Setting
 from jaxbandit._src.games.projected_gradient import ProjectedGradient
+from jaxbandit._src.tasks.half_space import HalfSpace
 from jaxbandit._src.tasks.task import Task
+from jaxbandit._src.tasks.top_m import TopM
 
 _FEWEST_ARMS_A_CORE = 1 << 14
 
@@ -50,9 +54,19 @@ def solve_request(
     shape = request.shape
     size = math.prod(shape)
     parts = min(size, size * request.means.shape[-1] // _FEWEST_ARMS_A_CORE)
+    if parts < 1 and isinstance(request.task, TopM | HalfSpace) and is_eager(request):
+        # Compiling is nearly all of a small call, and their slow methods are seldom needed.
+        result = jitted(_by_fast_methods, (1, 2), one_core=False)(request, solve, setting)
+        if not np.any(np.asarray(result.status) == Status.PRECISION_LIMIT):
+            return result
     if parts < 1 or not runs_now_on_one_cpu(request):
         return jitted(solve, (1,), one_core=False)(request, setting)
     return _join(over_cores(_solve_part, request, size, parts, solve, setting), shape)
+
+
+def _by_fast_methods(request: Request, solve: Any, setting: Setting) -> Any:
+    with postponed(True):
+        return solve(request, setting)
 
 
 def _solve_part(

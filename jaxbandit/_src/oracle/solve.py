@@ -13,6 +13,7 @@ from jaxbandit._src.core.pytree import detach_unless
 from jaxbandit._src.core.results import Result
 from jaxbandit._src.core.status import Status, raise_unless_converged
 from jaxbandit._src.execution.batches import absorbing_vmap
+from jaxbandit._src.execution.reductions import arm_sum
 from jaxbandit._src.execution.self_check import check_fused, may_fuse, require_for_kernel
 from jaxbandit._src.families.family import Setting
 from jaxbandit._src.games.derivatives import envelope, saddle
@@ -210,9 +211,9 @@ def _report(
         status, lost = jnp.where(safe, Status.CONVERGED.value, status), lost & ~safe
     if floors is not None:
         # Floors that take all may leave nothing for an arm that matters, and no budget is enough.
-        taken = jnp.sum(floors, where=mask) >= 1 - FLOOR_ROUNDING * epsilon(floors)
+        taken = arm_sum(jnp.where(mask, floors, 0)) >= 1 - FLOOR_ROUNDING * epsilon(floors)
         hopeless = ~sound | (solution.upper < negligible_weight(floors) ** 0.5)
-        starved = usable & taken & jnp.any(mask & (floors == 0)) & hopeless
+        starved = usable & taken & (arm_sum(mask & (floors == 0)) > 0) & hopeless
         status = jnp.where(starved & ~safe, Status.INVALID_INPUT.value, status)
         found = jax.tree.map(lambda x: jnp.where(starved & ~safe, jnp.nan, x), found)
     status = jnp.where(usable, status, screened)

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +11,7 @@ from jax import Array, lax
 from jaxbandit._src.core import capabilities
 from jaxbandit._src.core.axes import parameters_of
 from jaxbandit._src.core.pytree import ARM
-from jaxbandit._src.execution.blocks import map_blocks, small_if_split
+from jaxbandit._src.execution.blocks import block_for, map_blocks, slabs_of
 from jaxbandit._src.execution.hints import unless_idle
 from jaxbandit._src.execution.leftovers import redo_where
 from jaxbandit._src.families.bernoulli import Bernoulli
@@ -94,8 +95,7 @@ def _solve_half_spaces(games: AllocationGame, usable: Array, masked: bool) -> So
 
 
 def _newton_block(games: AllocationGame) -> int:
-    num_arms = games.means.shape[1]
-    return small_if_split(_NEWTON_BLOCK // num_arms, num_arms, games.means.dtype)
+    return block_for(games.means, _NEWTON_BLOCK // games.means.shape[1])
 
 
 def _one_by_one(
@@ -120,10 +120,19 @@ def _solve_stars(games: AllocationGame, usable: Array, masked: bool) -> Solved:
     # A CPU vectorises along the last axis, so the longer one goes there. A GPU gives each instance
     # a thread either way.
     arms_first = size > num_arms and jax.default_backend() == "cpu"
-    arrange = jnp.transpose if arms_first else lambda array: array
 
     def solve_block(part: tuple[AllocationGame, Array]) -> Solved:
         block, usable = part
+        slabs = slabs_of(block.means)
+
+        def arrange(array: Array) -> Array:
+            return array.reshape(slabs, -1, array.shape[1]).swapaxes(1, 2) if arms_first else array
+
+        def restore(array: Array) -> Array:
+            if not arms_first:
+                return array
+            return jnp.moveaxis(array, -1, 1).reshape(len(usable), *array.shape[1:-1])
+
         family = jax.tree.map(lambda leaf: arrange(leaf.reshape(len(leaf), -1)), block.task.family)
         dispersion = jnp.asarray(family.dispersion, block.means.dtype)
         if block.pull_costs is not None:
@@ -131,13 +140,13 @@ def _solve_stars(games: AllocationGame, usable: Array, masked: bool) -> Solved:
         mask = arrange(block.mask) if masked else jnp.array(True)
         given = family, arrange(block.means), arrange(usable[:, None]), mask, dispersion
         hub = arrange(block.pieces.arms[:, 0, :1]) if controlled else None
-        setting, axis = games.setting, 0 if arms_first else 1
+        options: Any = {"hub": hub, "setting": games.setting, "axis": 1}
         if block.floor is None:
-            solved = solve_best_arm(*given, hub=hub, setting=setting, axis=axis)
-            return jax.tree.map(arrange, solved)
+            solved = solve_best_arm(*given, **options)
+            return jax.tree.map(restore, solved)
         floors = arrange(block.floor)
-        solution = solve_floored_best_arm(*given, floors, hub=hub, setting=setting, axis=axis)
-        return jax.tree.map(arrange, solution), None
+        solution = solve_floored_best_arm(*given, floors, **options)
+        return jax.tree.map(restore, solution), None
 
     solution, slopes = map_blocks(solve_block, (games, usable), _newton_block(games))
     plain = capabilities.law.of(family) is Gaussian or not jax.tree.leaves(family)
