@@ -38,6 +38,15 @@ def _largest_of(_size: int, _batched: list[bool], counts: Array) -> tuple[Array,
     return largest_in_batch(jnp.max(counts, initial=0)), False
 
 
+def unfolded(tree: T) -> T:
+    """The same arrays. XLA would spend seconds on a constant's copies for a whole batch."""
+
+    def hide(leaf: Array) -> Array:
+        return leaf if isinstance(leaf, jax.core.Tracer) else lax.optimization_barrier(leaf)
+
+    return jax.tree.map(hide, tree)
+
+
 def unless_idle(busy: Array, function: Callable[[T], R], operands: T) -> R:
     """`function(operands)` if `busy`, and zeros otherwise.
 

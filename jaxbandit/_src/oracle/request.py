@@ -12,6 +12,7 @@ from jaxbandit._src.core.axes import batch_shape, flatten_parameters, flatten_wi
 from jaxbandit._src.core.pytree import ARM
 from jaxbandit._src.core.status import Status
 from jaxbandit._src.execution.cores import is_eager, jitted, over_cores, runs_now_on_one_cpu
+from jaxbandit._src.execution.hints import unfolded
 from jaxbandit._src.execution.instances import joined
 from jaxbandit._src.execution.leftovers import postponed
 from jaxbandit._src.families.family import Setting
@@ -59,6 +60,8 @@ def solve_request(
         result = jitted(_by_fast_methods, (1, 2), one_core=False)(request, solve, setting)
         if not np.any(np.asarray(result.status) == Status.PRECISION_LIMIT):
             return result
+    if parts and not is_eager(()):
+        request = unfolded(request)
     if parts < 1 or not runs_now_on_one_cpu(request):
         return jitted(solve, (1,), one_core=False)(request, setting)
     return _join(over_cores(_solve_part, request, size, parts, solve, setting), shape)
