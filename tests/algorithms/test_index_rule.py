@@ -91,10 +91,31 @@ def test_on_real_rewards():
     assert (run.counts.tolist(), int(run.answer)) == ([2, 4], 1)
 
 
-def test_a_nan_is_flagged():
+@pytest.mark.full
+def test_each_arm_is_pulled_before_an_infinite_index_and_answers_are_by_run():
+    class Eager(jb.IndexRule):
+        def index(self, arm):
+            return 1 / (arm.count - 1)
+
+        def recommend(self, problem, state, history, random):
+            return jnp.argmax(history.counts)
+
+    runs = jb.simulate(KEY, jb.BestArm(jb.Bernoulli()), MEANS, Eager(), budget=5, num_runs=64)
+    np.testing.assert_array_equal(runs.counts, 1 + np.eye(4)[runs.answers])
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        lambda mean: mean * jnp.log(mean),
+        pytest.param(lambda mean: (mean + 1, mean), marks=pytest.mark.full),
+    ],
+    ids=["NaN", "reversed"],
+)
+def test_an_index_without_an_order_is_flagged(index):
     class Careless(jb.IndexRule):
         def index(self, arm):
-            return arm.mean * jnp.log(arm.mean)
+            return index(arm.mean)
 
     runs = jb.simulate(KEY, jb.BestArm(jb.Bernoulli()), MEANS, Careless(), **OPTIONS)
     assert runs.status == jb.Status.INVALID_INPUT

@@ -51,3 +51,7 @@ def test_either_can_be_forced_without_a_trial(monkeypatch):
 def test_other_back_ends_try_nothing(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
     assert path(fails) == PLAIN
+
+
+def test_a_trial_may_need_another():
+    assert path(lambda: path(lambda: None, kind=1)) == KERNEL

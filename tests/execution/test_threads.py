@@ -7,7 +7,7 @@ import pytest
 from jax import lax
 
 from jaxbandit._src.execution.registers import registers
-from jaxbandit._src.execution.threads import Threads
+from jaxbandit._src.execution.threads import Threads, entry_by_entry
 
 ROWS = np.float32([[0.5, -2.0, 3.25, 0.0], [7.0, 7.0, -0.75, 1e-9], [-1.5, 2.0, 40.0, 9.0]])
 TABLE = np.float32([3, 1, 4, 1, 5])
@@ -54,3 +54,23 @@ def test_a_product_can_be_kept_from_fusing_with_a_sum():
 def test_what_it_cannot_do_is_named():
     with pytest.raises(NotImplementedError, match="`sort`"):
         by_threads(jnp.sort, ROWS)
+    with pytest.raises(NotImplementedError, match="table of over 32"):
+        by_threads(lambda x: jnp.take(np.arange(33), x[0].astype(int)), ROWS)
+
+
+def test_exact_powers_stay_exact():
+    rows = np.float32([[81, 0.25], [0.3, 1], [41, -1], [1000, 2], [49, 1.5], [7, 0]])
+    exact = np.float32([3, 0.3, 1 / 41, 1e6, 343, 1])
+    np.testing.assert_array_equal(by_threads(lambda x: x[0] ** x[1], rows), exact)
+
+
+def test_rows_by_xla_keep_its_own_operations_and_may_close_over_a_tracer():
+    def roots(offset):
+        def add(own, shared):
+            return jnp.sqrt(own) + shared * offset
+
+        return entry_by_entry(add, squares, jnp.ones(()), jnp.int32(0))
+
+    squares = np.arange(200.0).reshape(2, 100) ** 2
+    np.testing.assert_array_equal(roots(0.0), np.sqrt(squares))
+    np.testing.assert_array_equal(jax.jit(roots)(1.0), np.sqrt(squares) + 1)

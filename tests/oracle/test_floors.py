@@ -180,3 +180,12 @@ def test_an_arm_that_gets_only_what_the_floors_leave(task):
     exact = np.array([float(2 / (1 - sum(map(Fraction, row)))) for row in floors])
     result = jb.oracle(task, np.ones(4), floors=np.c_[floors, np.zeros(200)]).check()
     assert np.all((result.lower <= exact) & (exact <= result.upper))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_large_batch_of_unequal_variances_converges(dtype):
+    """A balance of exactly 1 with no rival at its edge is no 0 / 0."""
+    draw = np.random.default_rng(0)
+    means, variances = draw.uniform(0.1, 0.9, (5000, 5)), draw.lognormal(size=(5000, 5))
+    jb.oracle(jb.BestArm(jb.Gaussian(variances)), means.astype(dtype), min_weight=0.02).check()

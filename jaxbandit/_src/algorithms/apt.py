@@ -27,6 +27,7 @@ class APT(IndexRule):
     epsilon: Any = parameter(default=0.0)
 
     name = "apt"
+    vectorised = True
     tasks = (Thresholding, Positivity)
     ranges = (Range("epsilon", 0),)
 

@@ -25,7 +25,7 @@ Indices = tuple[Array, ...]
 
 @dataclasses.dataclass(frozen=True)
 class Arm:
-    """What an index is worked out from. Each number is a scalar in the means' float type.
+    """What an index is worked out from. Each number is a scalar.
 
     Attributes:
         time: the pulls of all arms so far. An index that does not read it is worked out only for
@@ -94,8 +94,6 @@ class IndexRule(Algorithm):
         True
     """
 
-    vectorised = True
-
     @abc.abstractmethod
     def index(self, arm: Arm) -> Any:
         """The index of one arm, written with `jax.numpy`. A NaN makes the run illegal.
@@ -134,6 +132,7 @@ def indices_of(
         own: takes that arm's values from `(K,)`.
     """
     dtype, shape = history.origin.dtype, history.counts.shape
+    largest = jnp.finfo(dtype).max
 
     def lined_up(values: Any) -> Any:
         if not jnp.ndim(values):
@@ -152,7 +151,9 @@ def indices_of(
         ends = jax.tree.leaves(mine.index(Arm(time, budget, *known)))
         if len(ends) not in (1, 2) or any(map(jnp.ndim, ends)):
             raise TypeError(f"{type(rule).__name__}.index must return one number for the arm")
-        return tuple(jnp.asarray(end, dtype) for end in ends)
+        ends = [jnp.asarray(end, dtype) for end in ends]
+        # An infinite index must not tie with an arm that was never pulled.
+        return tuple(end if centred.of(rule) else jnp.minimum(end, largest) for end in ends)
 
     if leader is None:
         leader = arm_max(history.origin, by_arm(problem.mask, history.origin))
@@ -174,12 +175,12 @@ def _each(function: Callable[..., Any], shape: tuple[int, ...], *arguments: Any)
 
 
 def choose(rule: IndexRule, indices: Indices, mask: Array, random: Stream) -> Array:
-    """The arm with the largest index, or -1 if any is NaN."""
+    """The arm with the largest index, or -1 if any is NaN or has its ends reversed."""
     low, high, real = indices[0], indices[-1], by_arm(mask, indices[0])
     arm = pick_any(real & ~(high < random.hold(arm_max(low, real))), random)
     if centred.of(rule):
         return arm
-    return jnp.where(arm_sum(real & (jnp.isnan(low) | jnp.isnan(high))) > 0, -1, arm)
+    return jnp.where(arm_sum(real & ~(high >= low)) > 0, -1, arm)
 
 
 fused_kernel.declare(IndexRule)

@@ -34,6 +34,7 @@ class LeastSum(IndexRule):
     power: float = static_field(default=0.0)
 
     name = "least_sum"
+    vectorised = True
     tasks = (Thresholding, Positivity)
     ranges = (Range("power", 0, 0.5),)
 

@@ -26,6 +26,7 @@ class UCBE(IndexRule):
     exploration: Any = parameter()
 
     name = "ucb_e"
+    vectorised = True
     tasks = (BestArm, GoodArm)
     ranges = (Range("exploration", 0),)
 
@@ -46,6 +47,7 @@ class UCB(IndexRule):
     exploration: Any = parameter(default=2.0)
 
     name = "ucb"
+    vectorised = True
     tasks = (BestArm, GoodArm)
     ranges = (Range("exploration", 0),)
 

@@ -104,7 +104,7 @@ static = Capability(all_but=("recommend",))
 #: Of an algorithm: that it reads a history with all its digits, and alike from any origin.
 centred = Capability(all_but=())
 #: Of an algorithm: that it is an index rule, with a simulator and a GPU kernel of its own.
-fused_kernel = Capability(all_but=("recommend", "index", "constants", "plan"))
+fused_kernel = Capability(all_but=("recommend", "index", "constants", "plan", "vectorised"))
 #: Of an algorithm and a task: that `exact_log_error` covers them.
 exact_error = Capability(all_but=())
 #: Of an algorithm: the function `(task, means, algorithm, mask)` that gives its difficulty.

@@ -1,4 +1,4 @@
-"""Letting a function of flat batches see the axis of a `vmap` as more of its batch."""
+"""Better ways than `vmap`'s own to take a user's `vmap` of a function without derivatives."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.custom_batching import custom_vmap
+from jax.custom_batching import custom_vmap, sequential_vmap
 
 
 def absorbing_vmap(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -14,7 +14,8 @@ def absorbing_vmap(function: Callable[..., Any]) -> Callable[..., Any]:
 
     It chooses its layout and its blocks by the whole batch, of which `vmap` would show it one row.
     """
-    absorbing = custom_vmap(function)
+    traced_once = jax.jit(function)
+    absorbing = custom_vmap(traced_once)
 
     @absorbing.def_vmap
     def merged(count: int, batched: Any, *arguments: Any) -> tuple[Any, Any]:
@@ -27,4 +28,21 @@ def absorbing_vmap(function: Callable[..., Any]) -> Callable[..., Any]:
         results = jax.tree.map(lambda x: x.reshape(count, size, *x.shape[1:]), results)
         return results, jax.tree.map(lambda _: True, results)
 
-    return absorbing
+    return _unless_it_captures(absorbing, traced_once)
+
+
+def in_turn_under_vmap(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The same function, of which `vmap` makes a loop."""
+    traced_once = jax.jit(function)
+    return _unless_it_captures(sequential_vmap(traced_once), traced_once)
+
+
+def _unless_it_captures(custom: Callable[..., Any], plain: Callable[..., Any]) -> Any:
+    """A custom rule cannot see a tracer that a user's class closes over."""
+
+    def call(*arguments: Any) -> Any:
+        constants = jax.make_jaxpr(plain)(*arguments).consts
+        captures = any(isinstance(each, jax.core.Tracer) for each in constants)
+        return (plain if captures else custom)(*arguments)
+
+    return call

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbandit._src.execution.registers import pick
+from jaxbandit._src.execution.rounding import mended_quotient
 
 
 def _square_root(x: Array) -> Array:
@@ -16,7 +17,14 @@ def _square_root(x: Array) -> Array:
 
 def _power(x: Array, power: Array) -> Array:
     power = power.astype(x.dtype)
-    size = jnp.where(power == 0, 1, jnp.exp(power * jnp.log(jnp.abs(x))))
+    base, height = jnp.abs(x), jnp.abs(power)
+    size = jnp.exp(height * jnp.log(base))
+    # What is exact on a CPU stays so, since ties may rest on it: 81^(1/4), and any x^1 or x^2.
+    whole = lax.round(size, lax.RoundingMethod.TO_NEAREST_EVEN)
+    size = jnp.where(jnp.abs(size - whole) < 1e-6 * size, whole, size)
+    for exponent, exact in enumerate((1, base, base * base)):
+        size = jnp.where(height == exponent, exact, size)
+    size = jnp.where(power < 0, mended_quotient(1 / size, jnp.ones_like(size), size), size)
     signed = jnp.where(_floor(power / 2) == power / 2, size, -size)
     return jnp.where(x < 0, jnp.where(_floor(power) == power, signed, jnp.nan), size)
 

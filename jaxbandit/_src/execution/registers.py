@@ -5,18 +5,25 @@ one value a thread.
 """
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 Registers = np.ndarray
 
+#: Each entry is compiled in each of its uses, and a table's in each look-up.
+_MOST_ENTRIES, _LONGEST_TABLE = 1024, 32
+
 
 def registers(shape: tuple[int, ...], entry: Callable[[tuple[int, ...]], Any]) -> Registers:
     """An array whose entry at each index is `entry(index)`."""
+    if math.prod(shape) > _MOST_ENTRIES:
+        raise NotImplementedError(f"a kernel cannot hold an array of shape {shape}")
     entries = np.empty(shape, object)
     for index in np.ndindex(shape):
         entries[index] = entry(index)
@@ -25,6 +32,8 @@ def registers(shape: tuple[int, ...], entry: Callable[[tuple[int, ...]], Any]) -
 
 def constant(value: Any) -> Registers:
     """A NumPy array's own numbers."""
+    if isinstance(value, jax.core.Tracer):
+        raise NotImplementedError("a kernel cannot close over a traced array: make it a parameter")
     value = np.asarray(value)
     return registers(value.shape, value.__getitem__)
 
@@ -104,6 +113,8 @@ def _gather(
     offsets, collapsed, (axis, *others), batched, batched_places = dimension_numbers
     if others or options["slice_sizes"][axis] != 1:
         raise NotImplementedError("a kernel cannot hold this form of indexing")
+    if array.shape[axis] > _LONGEST_TABLE:
+        raise NotImplementedError(f"a kernel cannot hold a table of over {_LONGEST_TABLE} entries")
 
     def entry(index: tuple[int, ...]) -> Any:
         batch = [at for dimension, at in enumerate(index) if dimension not in offsets]

@@ -2,7 +2,6 @@
 
 import functools
 import os
-import threading
 import warnings
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +15,6 @@ R = TypeVar("R")
 _VARIABLE = "JAXBANDIT_FUSED"
 _verdicts: dict[Hashable, bool] = {}
 _reported: set[str] = set()
-_lock = threading.RLock()
 
 
 def check_fused(fused: Any) -> None:
@@ -79,22 +77,21 @@ def kernel_or_plain(
 
 def _passes(name: str, kind: Hashable, trial: Callable[[], None]) -> bool:
     x64 = jax.config.values["jax_enable_x64"]
-    with _lock:
-        if (key := (name, kind, x64)) not in _verdicts:
-            # A thread of its own is outside every trace that the caller is in.
-            with ThreadPoolExecutor(1) as pool:
-                failure = pool.submit(functools.partial(_try, trial, x64)).exception()
-            _verdicts[key] = failure is None
-            if failure is not None and name not in _reported:
-                _reported.add(name)
-                cause = str(failure).strip().partition("\n")[0] or type(failure).__name__
-                warnings.warn(
-                    f"the fused kernel of {name} failed its check on this device, so the slower "
-                    f"plain path runs ({cause}). Pass fused=False, or set {_VARIABLE}=0, to take "
-                    "that path without the check",
-                    stacklevel=1,
-                )
-        return _verdicts[key]
+    if (key := (name, kind, x64)) not in _verdicts:
+        # A thread of its own is outside every trace that the caller is in.
+        with ThreadPoolExecutor(1) as pool:
+            failure = pool.submit(functools.partial(_try, trial, x64)).exception()
+        _verdicts[key] = failure is None
+        if failure is not None and name not in _reported:
+            _reported.add(name)
+            cause = str(failure).strip().partition("\n")[0] or type(failure).__name__
+            warnings.warn(
+                f"the fused kernel of {name} failed its check on this device, so the slower "
+                f"plain path runs ({cause}). Pass fused=False, or set {_VARIABLE}=0, to take "
+                "that path without the check",
+                stacklevel=1,
+            )
+    return _verdicts[key]
 
 
 def _try(trial: Callable[[], None], x64: bool) -> None:

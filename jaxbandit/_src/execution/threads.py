@@ -39,10 +39,12 @@ def entry_by_entry(function: Callable[[Any, Any], Any], own: Any, shared: Any, z
     leaves = jax.tree.leaves(own)
     one = jax.tree.map(lambda x: jax.ShapeDtypeStruct((*x.shape[:-1], 1), x.dtype), own)
     program, shapes = jax.make_jaxpr(function, return_shape=True)(one, shared)
-    arguments = [registers((*x.shape[:-1], 1), x[..., None, :].__getitem__) for x in leaves]
-    arguments += [registers(x.shape, x.__getitem__) for x in jax.tree.leaves(shared)]
-    threads = Threads(jnp.broadcast_to(zero, leaves[0].shape[-1:]), fuse_products=False)
+    threads = Threads(
+        jnp.broadcast_to(zero, leaves[0].shape[-1:]), fuse_products=False, mosaic=False
+    )
     try:
+        arguments = [registers((*x.shape[:-1], 1), x[..., None, :].__getitem__) for x in leaves]
+        arguments += [registers(x.shape, x.__getitem__) for x in jax.tree.leaves(shared)]
         results = threads.run(program, arguments)
     except NotImplementedError:
         return function(own, shared)
@@ -58,10 +60,11 @@ class Threads:
     Args:
         zero: a column of 32-bit zeros that the compiler does not know to be zeros.
         fuse_products: whether a product and a sum may share one rounding.
+        mosaic: whether to keep to the operations that Mosaic GPU has.
     """
 
-    def __init__(self, zero: Array, *, fuse_products: bool) -> None:
-        self._zero, self._fuse_products = zero, fuse_products
+    def __init__(self, zero: Array, *, fuse_products: bool, mosaic: bool = True) -> None:
+        self._zero, self._fuse_products, self._mosaic = zero, fuse_products, mosaic
 
     def run(self, program: Any, arguments: Sequence[Registers]) -> list[Registers]:
         """The outputs of a closed jaxpr."""
@@ -85,7 +88,9 @@ class Threads:
         if name in ELEMENTWISE:
             return [each_entry(functools.partial(self._elementwise, equation), *operands)]
         if name == "jit":  # One of `MENDED`, whose products are exact.
-            return Threads(self._zero, fuse_products=True).run(options["jaxpr"], operands)
+            return Threads(self._zero, fuse_products=True, mosaic=self._mosaic).run(
+                options["jaxpr"], operands
+            )
         if name == "platform_index":
             return [constant(np.int32(_cuda_index(options["platforms"])))]
         if name == "cond":
@@ -98,7 +103,7 @@ class Threads:
 
     def _elementwise(self, equation: Equation, *entries: Any) -> Any:
         name = equation.primitive.name
-        if name in REWRITTEN:
+        if self._mosaic and name in REWRITTEN:
             return REWRITTEN[name](*entries)
         if name == "integer_pow":
             power = equation.params["y"]

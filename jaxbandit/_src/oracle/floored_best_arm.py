@@ -148,7 +148,7 @@ def _bracket(star: Star, floors: _Floors, iterate: _Iterate, priced: _Priced) ->
     cheapest = costs <= least_cost * (1 + 4 * epsilon(costs))
     edge = ~free & ((iterate.states == _EDGE) | cheapest)
     free_pull, edge_pull = (star.total(jnp.where(each, pulls, 0)) for each in (free, edge))
-    part = jnp.where(free_pull < 1, jnp.minimum((1 - free_pull) / edge_pull, 1), 0)
+    part = jnp.where(edge_pull > 0, jnp.clip((1 - free_pull) / edge_pull, 0, 1), 0)
     # A rival gains its part over the mixture's mass, and the hub the balance.
     parts = jnp.where(free, 1, jnp.where(edge, part, 0))
     balance = free_pull + part * edge_pull

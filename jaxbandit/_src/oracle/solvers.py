@@ -133,7 +133,9 @@ def _solve_stars(games: AllocationGame, usable: Array, masked: bool) -> Solved:
                 return array
             return jnp.moveaxis(array, -1, 1).reshape(len(usable), *array.shape[1:-1])
 
-        family = jax.tree.map(lambda leaf: arrange(leaf.reshape(len(leaf), -1)), block.task.family)
+        family = jax.tree.map(
+            lambda leaf: arrange(leaf if leaf.ndim > 1 else leaf[:, None]), block.task.family
+        )
         dispersion = jnp.asarray(family.dispersion, block.means.dtype)
         if block.pull_costs is not None:
             dispersion *= arrange(block.pull_costs)

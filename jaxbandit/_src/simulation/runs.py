@@ -10,13 +10,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.custom_batching import sequential_vmap
 
 from jaxbandit._src.algorithms.algorithm import Algorithm
 from jaxbandit._src.core.axes import unflatten
 from jaxbandit._src.core.results import Result
 from jaxbandit._src.core.status import Status, raise_unless_converged
 from jaxbandit._src.core.validation import check_count, is_traced
+from jaxbandit._src.execution.batches import in_turn_under_vmap
 from jaxbandit._src.execution.chunks import default_chunk_size, fills_a_chunk, map_runs
 from jaxbandit._src.execution.cores import is_eager, over_cores
 from jaxbandit._src.execution.reductions import arm_max, arm_sum
@@ -170,7 +170,7 @@ def _range(inputs: Any, start: Array, wanted: Array, length: int, program: Any, 
 
     if fills_a_chunk(length * inputs[1].means.shape[-1]):
         # A user's `vmap` would otherwise take every branch of every sampler.
-        return sequential_vmap(run)(jax.lax.stop_gradient(inputs), start, wanted)
+        return in_turn_under_vmap(run)(jax.lax.stop_gradient(inputs), start, wanted)
     return run(inputs, start, wanted)
 
 
