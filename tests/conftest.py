@@ -16,6 +16,8 @@ from jaxbandit._src.execution import self_check
 from tests.gpu import interpret_without_a_gpu
 
 jax.config.update("jax_enable_x64", True)
+# Tracing makes many objects and few cycles, and Python's default collects after every 700.
+gc.set_threshold(50_000)
 
 
 def pytest_addoption(parser):

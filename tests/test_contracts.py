@@ -21,7 +21,7 @@ TABLE = [[1 / 3, 1 / 3, 1 / 3], [0.45, 0.45, 0.1]]
 full = pytest.mark.full
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_a_linear_task():
     check_task(KEY, LINEAR, FEATURES[:, 0])
 
@@ -31,16 +31,17 @@ def test_a_task_with_several_right_answers():
     check_task(KEY, toys.GoodEnough(jb.Gaussian(), 0.15), [0.5, 0.45, 0.2])
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_mixed_bernoulli_and_poisson_arms():
     check_family(KEY, toys.CoinsAndCounts([1, 0, 1]), MEANS)
 
 
+@pytest.mark.full
 def test_a_batched_rule_with_a_table_of_parameters():
     check_algorithm(KEY, GAUSSIAN, MEANS, toys.SharesByRank(TABLE), budget=600)
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_a_top_two_rule_with_a_stopping_rule():
     algorithm = Until(toys.TopTwo(), LikelihoodRatio(0.2))
     check_algorithm(KEY, GAUSSIAN, 4 * MEANS, algorithm, budget=100)

@@ -295,6 +295,7 @@ def test_proved_thresholds_keep_delta_on_every_task(task, algorithm):
     assert kl(0.1, 0.9) < runs.stopping_times.mean() / difficulty < 70
 
 
+@pytest.mark.full
 @slow
 def test_on_positivity_with_20_arms_only_the_proved_threshold_keeps_delta():
     task, means = jb.Positivity(GAUSSIAN, 0), np.full(20, 0.3)

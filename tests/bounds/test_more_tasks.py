@@ -41,7 +41,7 @@ def test_an_alternative_shares_no_good_arm_with_the_instance():
     assert np.all(found.status[1:] == Status.INVALID_INPUT)
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_linear_points_must_lie_in_the_span_and_clear_of_rounding():
     means = [[1, -1, 0], [1, -1, 0], [1, -1, 0.1], [1, -1e-12, 1 + 1e-12]]
     points = [[-9, -8, -17], [-9, 9, 1], [-9, 9, 0], [-9, 9, 0]]
@@ -116,6 +116,7 @@ def test_found_alternatives_give_a_good_arm_no_derivative():
     assert np.isnan(jax.jvp(bound, (0.1,), (1.0,))[1])
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("task", "size", "least", "most"),
     [

@@ -55,6 +55,7 @@ def test_unequal_variances_give_more():
     assert found.certificate()["family"] == {"name": "gaussian", "variance": [1, 1, 4]}
 
 
+@pytest.mark.full
 def test_the_callback_sees_a_rising_proved_bound_and_a_key_repeats_its_result():
     seen = []
     options = {"num_rounds": 3, "num_steps": 100, "mean_range": (-1, 3)}

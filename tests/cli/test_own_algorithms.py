@@ -87,7 +87,7 @@ def test_a_sweep_does_not_resume_with_an_edited_algorithm(run):
     assert code == 2 and "revision" in err
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_the_worst_case_of_equal_shares_and_its_best_when_interrupted(run, monkeypatch):
     line = "worst-case 3 --algorithm mine:Even --starts 8 --steps 100 --out worst.json"
     code, out, _ = run(f"{line} --plot fooled.png")

@@ -68,7 +68,7 @@ def test_the_table_and_a_target_below_any_float(plan):
     assert "only the limit" in out
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_counts_show_how_the_budget_moves(plan):
     code, out, err = plan(*COUNTS, "--json")
     clear, close, tie = json.loads(out)

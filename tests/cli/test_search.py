@@ -39,6 +39,7 @@ def test_search_writes_a_certificate_that_verify_accepts(run):
     assert run("verify certificate.json") == (0, f"certificate.json: {out}", "")
 
 
+@pytest.mark.full
 def test_the_options_reach_the_search_and_json_is_the_certificate(run):
     code, out, _ = run(f"{QUICK} --variance 1 2 3 --mean-range -2 5 --out own.json --json")
     certificate = json.loads(out)

@@ -89,6 +89,7 @@ def test_the_posterior_agrees_with_a_grid_over_its_hyperparameters():
     np.testing.assert_allclose(found[1], np.sqrt(variance), rtol=0.02)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=slow if name == "control" else full) for name in TASKS]
 )
@@ -108,6 +109,7 @@ def test_with_the_truth_drawn_from_the_prior_a_plan_for_5_percent_errs_so_often(
     assert np.all(design.log_error < math.log(0.0505)) and expected > 0.04
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("row", "shrunk"),
     [

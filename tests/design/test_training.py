@@ -91,7 +91,7 @@ def test_what_cannot_be_trained_is_refused():
             jb.train(KEY, TASK, rule, **options)
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_training_lowers_a_worst_ratio_that_evolution_confirms(monkeypatch):
     start, options = Cubic(np.zeros((1, 3))), {"num_starts": 32, "progress": False}
     trained = jb.train(KEY, TASK, start, 3, num_steps=100, **options)

@@ -120,6 +120,7 @@ def log_lowest_of_all(gap, pulls, rivals):
     return terms.max() + math.log(integrate.trapezoid(np.exp(terms - terms.max()), z))
 
 
+@pytest.mark.full
 def test_successive_rejects_with_nine_tied_gaps():
     # Any later phase is under 1e-3 of the first at this budget.
     budget = 400_000
@@ -127,7 +128,7 @@ def test_successive_rejects_with_nine_tied_gaps():
     assert_finds(gaussian([0] + [-0.5] * 9, REJECTS, budget), truth)
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_a_schedule_array_and_the_mean_pulls_agree_with_counting():
     task, means = jb.BestArm(jb.Bernoulli()), [0.2, 0.9, 0.2, 0.1]
     algorithm = SuccessiveRejects([0.1, 0.2, 0.35])

@@ -125,6 +125,7 @@ def log_rejects_error(means, variances, budget):
     return special.logsumexp(terms)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("seed", SEEDS)
 def test_successive_rejects_with_two_errors_of_like_cost(seed):
     random, budget = np.random.default_rng(seed), 2000
@@ -158,7 +159,7 @@ def log_halving_error(means, variances, budget):
     return special.logsumexp(terms)
 
 
-@pytest.mark.slow
+@pytest.mark.full
 @pytest.mark.parametrize("seed", SEEDS)
 def test_sequential_halving_with_errors_of_like_cost(seed):
     random, budget, cases = np.random.default_rng(seed), 2400, []

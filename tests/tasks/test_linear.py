@@ -69,6 +69,7 @@ def test_bad_input_is_named(call, error, message):
         call()
 
 
+@pytest.mark.full
 @slow
 def test_a_static_design_errs_as_its_gaussian_closed_form():
     variances, counts = np.array([1, 2, 0.5, 3]), np.array([30, 40, 20, 10])

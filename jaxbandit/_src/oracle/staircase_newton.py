@@ -209,6 +209,10 @@ def _pivot(
     free, places = stairs.closed & (first > most), stairs.places
     following = jnp.concatenate([places, _last_place(problem) + 1])[1:]
     forth = free & (masses.after < 0) & (places + 1 < following)
-    back = free & (masses.before < 0) & (places - 1 > by_hub_after(places + forth, -1)[:-1])
+    back = (
+        free
+        & (masses.before < 0)
+        & (places - 1 > by_hub_after(places + forth.astype(places.dtype), -1)[:-1])
+    )
     back, forth = back | (behind <= length), forth | (ahead <= length)
     return length, jnp.where(back, -1, forth.astype(jnp.int32))
