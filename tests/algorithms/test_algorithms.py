@@ -171,6 +171,7 @@ def test_track_and_stop_keeps_delta_and_nears_the_difficulty():
     assert ratios[2] < 1.1
 
 
+@pytest.mark.slow
 def test_track_and_stop_ignores_the_order_of_the_arms():
     means = np.array([0.03, 0.01, 0.005])
     assert_same_law(

@@ -29,6 +29,7 @@ def name_of(value):
     return getattr(value, "question", getattr(value, "name", None))
 
 
+@pytest.mark.slow
 def test_an_alternative_shares_no_good_arm_with_the_instance():
     means = [[1, -1, -1], [1, 0.75, -1], [1, -1, -1], [1, -1, -1], [0, 0, 0]]
     points = [[-2, 1, 1], [-2, 1, 1], [0.75, 1, -1], [0, 0.25, 0], [-2, 1, 1]]

@@ -25,6 +25,7 @@ def command(capsys, tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_several_algorithms_and_budgets(command):
     line = "0 -0.5 --budget 16 4000 --algorithm uniform,oracle --method plain --json"
     code, out, _ = command(line)

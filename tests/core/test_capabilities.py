@@ -137,6 +137,7 @@ class Central(jb.BestArm):
         return jnp.argmin(jnp.where(mask, abs(means - 0.46), jnp.inf))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "arguments"),
     [

@@ -100,6 +100,7 @@ def test_which_rules_are_static(algorithm, expected):
     assert is_static(algorithm, problem, jnp.float64) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [Futility, Hopeful])
 def test_a_futility_rule_is_not_trusted_and_its_static_twin_is(kind):
     options = {"budget": 8000, "num_runs": 20_000, "method": "importance"}

@@ -20,6 +20,7 @@ def least_cost(family, means, weights, setting, low, high):
     return np.nanmin(np.asarray(family.unit_kl(*pair)) @ weights)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "solver", [None, pytest.param(jb.ProjectedGradient(), marks=pytest.mark.full)]
 )

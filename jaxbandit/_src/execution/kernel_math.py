@@ -22,7 +22,7 @@ def _power(x: Array, power: Array) -> Array:
     # What is exact on a CPU stays so, since ties may rest on it: 81^(1/4), and any x^1 or x^2.
     whole = lax.round(size, lax.RoundingMethod.TO_NEAREST_EVEN)
     size = jnp.where(jnp.abs(size - whole) < 1e-6 * size, whole, size)
-    for exponent, exact in enumerate((1, base, base * base)):
+    for exponent, exact in enumerate((jnp.ones_like(base), base, base * base)):
         size = jnp.where(height == exponent, exact, size)
     size = jnp.where(power < 0, mended_quotient(1 / size, jnp.ones_like(size), size), size)
     signed = jnp.where(_floor(power / 2) == power / 2, size, -size)
