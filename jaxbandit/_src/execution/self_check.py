@@ -1,6 +1,5 @@
 """Whether a kernel or the plain path runs. A kernel has to earn its place on the device at hand."""
 
-import functools
 import os
 import warnings
 from collections.abc import Callable, Hashable
@@ -80,7 +79,7 @@ def _passes(name: str, kind: Hashable, trial: Callable[[], None]) -> bool:
     if (key := (name, kind, x64)) not in _verdicts:
         # A thread of its own is outside every trace that the caller is in.
         with ThreadPoolExecutor(1) as pool:
-            failure = pool.submit(functools.partial(_try, trial, x64)).exception()
+            failure = pool.submit(_try, trial, x64).exception()
         _verdicts[key] = failure is None
         if failure is not None and name not in _reported:
             _reported.add(name)

@@ -27,7 +27,7 @@ from jaxbandit._src.execution.registers import (
 )
 from jaxbandit._src.execution.rounding import MENDED
 
-_UNCHANGED = {"stop_gradient", "optimization_barrier", "copy", "xla_metadata_value"}
+_UNCHANGED = {"stop_gradient", "optimization_barrier", "copy"}
 
 
 def entry_by_entry(function: Callable[[Any, Any], Any], own: Any, shared: Any, zero: Array) -> Any:

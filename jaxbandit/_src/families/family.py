@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxbandit._src.core.axes import Axes, map_parameters
+from jaxbandit._src.core.axes import Axes, map_parameters, parameters_of
 from jaxbandit._src.core.capabilities import defining_class, keeps, law
 from jaxbandit._src.core.dependence import trace_sources
 from jaxbandit._src.core.pytree import ARM, Node
@@ -310,6 +310,12 @@ def dispersions(family: Family, means: Array) -> Array:
 def variances_of(family: Family, means: Array) -> Array:
     """That of one reward with each of the means `(..., K)`."""
     return family.unit_variance(family.point(means)) * dispersions(family, means)
+
+
+def lines_up_in_blocks(family: Family) -> bool:
+    """Whether a block solver may lay its parameters out as the means, and pair any two arms."""
+    elementwise = all(axes in ((), (ARM,)) for _, _, axes in parameters_of(family))
+    return elementwise and differs_only_in_dispersion(family)
 
 
 def differs_only_in_dispersion(family: Family) -> bool:

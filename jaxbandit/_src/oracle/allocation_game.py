@@ -8,11 +8,14 @@ from jaxbandit._src.core.fixed_order import take
 from jaxbandit._src.core.pieces import Closest
 from jaxbandit._src.core.pytree import static_field
 from jaxbandit._src.families.family import Setting
-from jaxbandit._src.games.game import Game
+from jaxbandit._src.games.game import Game, Solution
 from jaxbandit._src.tasks.task import Task, borrows_its_pieces, warn_of_borrowed_pieces
 
 #: How far to either side of a closest point the answer is tried, as a share of the move.
 _PROBE = 0.01
+
+#: A flat batch's solutions, and the values' derivatives in the means if the solver found them.
+Solved = tuple[Solution, Array | None]
 
 
 class AllocationGame(Game):

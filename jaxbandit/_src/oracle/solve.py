@@ -21,6 +21,7 @@ from jaxbandit._src.games.game import Solution, is_representable, solution_statu
 from jaxbandit._src.games.projected_gradient import ProjectedGradient
 from jaxbandit._src.numerics.elementary import epsilon, negligible_weight
 from jaxbandit._src.numerics.scaling import keeps_digits, no_derivative_where, reciprocal
+from jaxbandit._src.oracle.allocation_game import Solved
 from jaxbandit._src.oracle.constraints import (
     FLOOR_ROUNDING,
     by_arm_or_none,
@@ -32,7 +33,7 @@ from jaxbandit._src.oracle.fused import as_it_is, fused_oracle, kernel_needs
 from jaxbandit._src.oracle.inputs import Inputs, game_of, unit_of
 from jaxbandit._src.oracle.request import Request, solve_request
 from jaxbandit._src.oracle.several_answers import solve_cheapest_answer
-from jaxbandit._src.oracle.solvers import Solved, solve_games
+from jaxbandit._src.oracle.solvers import solve_games
 from jaxbandit._src.oracle.units import rescale
 from jaxbandit._src.tasks.instances import blank_unusable, check_setting, checked, flatten
 from jaxbandit._src.tasks.task import Task, borrows_its_pieces, defends_one_answer, has_one_answer

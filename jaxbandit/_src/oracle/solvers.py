@@ -9,20 +9,18 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbandit._src.core import capabilities
-from jaxbandit._src.core.axes import parameters_of
-from jaxbandit._src.core.pytree import ARM
 from jaxbandit._src.execution.blocks import block_for, map_blocks, slabs_of
 from jaxbandit._src.execution.hints import unless_idle
 from jaxbandit._src.execution.leftovers import redo_where
 from jaxbandit._src.families.bernoulli import Bernoulli
 from jaxbandit._src.families.exponential import Exponential
-from jaxbandit._src.families.family import differs_only_in_dispersion
+from jaxbandit._src.families.family import lines_up_in_blocks
 from jaxbandit._src.families.gaussian import Gaussian
 from jaxbandit._src.families.poisson import Poisson
 from jaxbandit._src.games.game import Solution, default_tolerance, project
 from jaxbandit._src.games.interior_point import solve_to_second_order
 from jaxbandit._src.games.projected_gradient import ProjectedGradient
-from jaxbandit._src.oracle.allocation_game import AllocationGame
+from jaxbandit._src.oracle.allocation_game import AllocationGame, Solved
 from jaxbandit._src.oracle.best_arm_newton import solve_best_arm
 from jaxbandit._src.oracle.closed_forms import solve_half_space, solve_threshold_task
 from jaxbandit._src.oracle.floored_best_arm import solve_floored_best_arm
@@ -38,8 +36,6 @@ from jaxbandit._src.tasks.linear import Linear
 from jaxbandit._src.tasks.positivity import Positivity
 from jaxbandit._src.tasks.thresholding import Thresholding
 from jaxbandit._src.tasks.top_m import TopM
-
-Solved = tuple[Solution, Array | None]
 
 #: The arms, and the entries of pieces, whose working arrays stay in a CPU's cache.
 _NEWTON_BLOCK, _GENERAL_BLOCK = 1 << 13, 1 << 12
@@ -113,8 +109,7 @@ def _blank(games: AllocationGame, usable: Array) -> AllocationGame:
 def _solve_stars(games: AllocationGame, usable: Array, masked: bool) -> Solved:
     """Best arm and a control: each piece swaps one hub with another arm."""
     family = games.task.family
-    elementwise = all(axes in ((), (ARM,)) for _, _, axes in parameters_of(family))
-    if not elementwise or not differs_only_in_dispersion(family):
+    if not lines_up_in_blocks(family):
         return _solve_any(games, usable, masked)
     (size, num_arms), controlled = games.means.shape, isinstance(games.task, BeatsControl)
     # A CPU vectorises along the last axis, so the longer one goes there. A GPU gives each instance

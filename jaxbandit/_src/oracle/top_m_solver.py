@@ -6,9 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbandit._src.core.axes import parameters_of
 from jaxbandit._src.core.fixed_order import sum_by_index
-from jaxbandit._src.core.pytree import ARM
 from jaxbandit._src.core.status import Status
 from jaxbandit._src.execution.blocks import map_blocks
 from jaxbandit._src.execution.hints import unless_idle
@@ -21,15 +19,13 @@ from jaxbandit._src.execution.rows import (
     sum_rows,
     take_rows,
 )
-from jaxbandit._src.families.family import differs_only_in_dispersion, dispersions
+from jaxbandit._src.families.family import dispersions, lines_up_in_blocks
 from jaxbandit._src.games.game import Solution
 from jaxbandit._src.games.interior_point import aimed_gap
-from jaxbandit._src.oracle.allocation_game import AllocationGame
+from jaxbandit._src.oracle.allocation_game import AllocationGame, Solved
 from jaxbandit._src.oracle.staircase_newton import Climb, Ranked, climb
 from jaxbandit._src.oracle.staircase_system import Sides, by_hub_after, by_hub_before
 from jaxbandit._src.tasks.top_m import TopM
-
-Solved = tuple[Solution, Array | None]
 
 #: The pairs whose working arrays stay in a CPU's cache.
 _BLOCK = 1 << 12
@@ -43,8 +39,7 @@ def solve_top_m(
 ) -> Solved:
     """Solve a flat batch of games. Those that the staircase cannot close go to `general`."""
     family = games.task.family
-    elementwise = all(axes in ((), (ARM,)) for _, _, axes in parameters_of(family))
-    if games.floor is not None or not elementwise or not differs_only_in_dispersion(family):
+    if games.floor is not None or not lines_up_in_blocks(family):
         return general(games, usable, masked)
 
     def solve_again(games: AllocationGame, real: Array) -> Solution:

@@ -13,13 +13,11 @@ from jaxbandit._src.core.capabilities import fused_kernel
 from jaxbandit._src.execution.hints import largest_in_batch
 from jaxbandit._src.execution.kernels import in_kernel
 from jaxbandit._src.execution.self_check import kernel_or_plain
-from jaxbandit._src.families.bernoulli import Bernoulli
-from jaxbandit._src.families.gaussian import Gaussian
 from jaxbandit._src.families.history import History
 from jaxbandit._src.families.rewards import empty_history, sampler_of
 from jaxbandit._src.numerics.streams import Stream
 from jaxbandit._src.simulation.arguments import Instance
-from jaxbandit._src.simulation.index_runs import in_stretches, pull_by_pull
+from jaxbandit._src.simulation.index_runs import SAMPLERS, in_stretches, pull_by_pull
 from jaxbandit._src.tasks.task import Task
 
 _MOST_ARMS = 32
@@ -30,7 +28,7 @@ _TRIAL_RUNS, _TRIAL_PULLS = 300, 200
 def kernel_needs(algorithm: Algorithm, task: Task, means: Any) -> list[tuple[Any, str]]:
     """Whether each need of the kernel holds, and its name."""
     family, num_arms = task.family, means.shape[-1]
-    drawn = sampler_of(family) in (Bernoulli, Gaussian)
+    drawn = sampler_of(family) in SAMPLERS
     return [
         (fused_kernel.of(algorithm), f"an index rule such as APT, not {type(algorithm).__name__}"),
         (drawn, f"Bernoulli or Gaussian arms, not {type(family).__name__}"),

@@ -26,6 +26,8 @@ from jaxbandit._src.numerics.choice import one_hot, own_value
 from jaxbandit._src.numerics.streams import Stream
 from jaxbandit._src.simulation.arguments import Instance
 
+#: The families whose draws these loops, and so the kernel, can make.
+SAMPLERS = (Bernoulli, Gaussian)
 #: An accelerator writes the state back after so many pulls, and asks the host after so many more.
 PULLS_A_WRITE, WRITES_A_TEST = 3, 20
 #: A CPU works out an index without these for all arms sooner than it finds one arm's numbers.
@@ -42,7 +44,7 @@ class _Tally(NamedTuple):
 
 def is_index_rule(instance: Instance) -> bool:
     """Whether this module covers an instance."""
-    drawn = sampler_of(instance.problem.task.family) in (Bernoulli, Gaussian)
+    drawn = sampler_of(instance.problem.task.family) in SAMPLERS
     return drawn and bool(fused_kernel.of(instance.algorithm))
 
 
