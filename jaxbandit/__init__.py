@@ -45,6 +45,7 @@ from jaxbandit.rates import (
     plan_budget,
     train,
 )
+from jaxbandit.paths import last_path
 from jaxbandit.simulation import simulate
 from jaxbandit.status import SolveError, Status
 from jaxbandit.sweeps import sweep
@@ -112,6 +113,7 @@ __all__ = [
     "h2",
     "h_delta",
     "next_batch",
+    "last_path",
     "oracle",
     "parameter",
     "plan_budget",

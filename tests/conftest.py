@@ -12,9 +12,6 @@ os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 import jax
 import pytest
 
-from jaxbandit._src.execution import self_check
-from tests.gpu import interpret_without_a_gpu
-
 jax.config.update("jax_enable_x64", True)
 # Tracing makes many objects and few cycles, and Python's default collects after every 700.
 gc.set_threshold(50_000)
@@ -52,19 +49,3 @@ def release_compiled_programs():
     if maps.exists() and maps.read_bytes().count(b"\n") > 25_000:
         jax.clear_caches()
         gc.collect()
-
-
-@pytest.fixture
-def fresh_process(monkeypatch):
-    """No kernel has been tried, and nothing that is traced here is used later."""
-    monkeypatch.setattr(self_check, "_verdicts", {})
-    monkeypatch.setattr(self_check, "_reported", set())
-    monkeypatch.delenv("JAXBANDIT_FUSED", raising=False)
-    jax.clear_caches()
-    yield
-    jax.clear_caches()
-
-
-@pytest.fixture
-def on_a_gpu(monkeypatch, fresh_process):
-    interpret_without_a_gpu(monkeypatch)

@@ -11,7 +11,7 @@ from jax import Array
 
 from jaxbandit._src.algorithms.algorithm import Algorithm, Problem
 from jaxbandit._src.core.axes import Axes, map_parameters, parameters_of
-from jaxbandit._src.core.capabilities import centred, fused_kernel
+from jaxbandit._src.core.capabilities import centred, index_loop
 from jaxbandit._src.core.pytree import ARM
 from jaxbandit._src.execution.reductions import arm_max, arm_sum
 from jaxbandit._src.execution.rounding import correctly_rounded
@@ -183,4 +183,4 @@ def choose(rule: IndexRule, indices: Indices, mask: Array, random: Stream) -> Ar
     return jnp.where(arm_sum(real & ~(high >= low)) > 0, -1, arm)
 
 
-fused_kernel.declare(IndexRule)
+index_loop.declare(IndexRule)

@@ -95,6 +95,8 @@ law = Capability(["sample_sum"], all_but=())
 sampler = Capability(["natural", "dispersion"])
 #: Of a task: the function that solves its games faster than the general method.
 solver = Capability(all_but=_JUDGING)
+#: Of a task: that its `solver` hands a few games on to a slow method, which can be `postponed`.
+fallback = Capability(all_but=_JUDGING)
 #: Of a task: the function that answers for many runs at once, from exact empirical means.
 exact_answer = Capability(all_but=("pieces", "closest", "is_tied", "is_correct"))
 #: Of a task: the built-in one that stands for it in a certificate.
@@ -103,8 +105,8 @@ certificate = Capability(all_but=())
 static = Capability(all_but=("recommend",))
 #: Of an algorithm: that it reads a history with all its digits, and alike from any origin.
 centred = Capability(all_but=())
-#: Of an algorithm: that it is an index rule, with a simulator and a GPU kernel of its own.
-fused_kernel = Capability(all_but=("recommend", "index", "constants", "plan", "vectorised"))
+#: Of an algorithm: that it is an index rule, whose runs have a faster loop.
+index_loop = Capability(all_but=("recommend", "index", "constants", "plan", "vectorised"))
 #: Of an algorithm and a task: that `exact_log_error` covers them.
 exact_error = Capability(all_but=())
 #: Of an algorithm: the function `(task, means, algorithm, mask)` that gives its difficulty.

@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxbandit._src.core.tracing import for_an_accelerator
+
 #: Up to so many places, every entry is compared with each. Beyond, the entries are sorted.
 _MOST_PLACES_COMPARED = 64
 
@@ -19,7 +21,7 @@ def sum_by_index(entries: Array, index: Array, size: int) -> Array:
     """
     rest = entries.shape[index.ndim :]
     zeros = jnp.zeros((size, *rest), entries.dtype)
-    if jax.default_backend() == "cpu" or not index.size:
+    if not (for_an_accelerator() and index.size):
         return zeros.at[index].add(entries, mode="drop")
     entries, index = entries.reshape(index.size, *rest), index.ravel()
     if size <= _MOST_PLACES_COMPARED:
@@ -33,7 +35,7 @@ def sum_by_index(entries: Array, index: Array, size: int) -> Array:
 def take(values: Array, index: Array) -> Array:
     """`values[index]`, for indices from 0 up, which may be repeated."""
     values = jnp.asarray(values)
-    return values[index] if jax.default_backend() == "cpu" else _take(values, jnp.asarray(index))
+    return _take(values, jnp.asarray(index)) if for_an_accelerator() else values[index]
 
 
 @jax.custom_jvp

@@ -14,6 +14,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxbandit._src.execution.paths import noted, with_path
+
 _ONE_CORE_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
     "xla_cpu_enable_concurrency_optimized_scheduler": False,
@@ -64,13 +66,13 @@ def over_cores(
     last one count. A traced call is one part. `progress` is told the size of each finished part.
     """
     eager, on_cpu = is_eager(inputs), runs_now_on_one_cpu(inputs)
-    compiled = jitted(program, tuple(range(3, 4 + len(static))), one_core=on_cpu)
+    compiled = jitted(with_path(program), tuple(range(3, 4 + len(static))), one_core=on_cpu)
     workers = num_cores() if on_cpu else 1
     parts = min(most_parts, workers * (_REPORTS if progress else 1)) if eager else 1
     length = -(-size // max(parts, 1))
     spans = [(np.uint32(at), np.uint32(min(length, size - at))) for at in range(0, size, length)]
     if len(spans) == 1 and not (eager and progress):
-        return [compiled(inputs, *spans[0], length, *static)]
+        return [noted(compiled(inputs, *spans[0], length, *static))]
 
     # JAX's settings belong to this thread, so the others get only finished arrays and code.
     inputs = jax.device_put(inputs)
@@ -83,7 +85,7 @@ def over_cores(
         return result
 
     with ThreadPoolExecutor(workers) as pool:
-        return list(pool.map(work, spans))
+        return list(map(noted, pool.map(work, spans)))
 
 
 @functools.cache

@@ -9,6 +9,8 @@ import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
+from jaxbandit._src.core.tracing import for_a_kernel
+
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -19,6 +21,8 @@ def computed_once(values: T, word: Array) -> T:
     The CPU compiler fuses through barriers. It does respect a branch, here on a condition that it
     cannot see to be always true.
     """
+    if for_a_kernel.value:
+        return values
     always = (lax.optimization_barrier(word) | np.uint32(1)) > 0
 
     def through_branch(values: T) -> T:
@@ -53,6 +57,8 @@ def unless_idle(busy: Array, function: Callable[[T], R], operands: T) -> R:
     The branch also makes XLA store the operands. It would otherwise recompute them in each of
     their uses, and on the CPU a transposition or a selection there stops vectorisation.
     """
+    if for_a_kernel.value:
+        return function(operands)
     traced_once = jax.jit(function)
     shapes = jax.eval_shape(traced_once, operands)
     return lax.cond(busy, traced_once, lambda _: jax.tree.map(jnp.zeros_like, shapes), operands)

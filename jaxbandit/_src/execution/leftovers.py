@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxbandit._src.core.tracing import for_a_kernel, for_an_accelerator
+
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -28,7 +30,9 @@ def redo_where(wanted: Array, function: Callable[[T, Array], R], batch: T, resul
         return results
     if postponed.value:
         return jax.tree.map(functools.partial(_spoilt, wanted), results)
-    group = min(size, _CPU_GROUP if jax.default_backend() == "cpu" else _ACCELERATOR_GROUP)
+    if for_a_kernel.value and size == 1:
+        return lax.cond(wanted[0], lambda: function(batch, wanted), lambda: results)
+    group = min(size, _ACCELERATOR_GROUP if for_an_accelerator() else _CPU_GROUP)
     count = jnp.sum(wanted, dtype=jnp.int32)
     (places,) = jnp.nonzero(wanted, size=size + group, fill_value=size)
 

@@ -3,9 +3,10 @@
 import functools
 from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
+
+from jaxbandit._src.core.tracing import for_a_kernel, for_an_accelerator
 
 #: Up to here a reduction is written out, so that it fuses with its inputs. XLA would hand it to a
 #: library on the CPU, which is slow on a short axis.
@@ -15,7 +16,10 @@ MOST_ARMS_UNROLLED = 32
 def arm_sum(values: Array, axis: int = 0, *, keepdims: bool = False) -> Array:
     """The sum over the arms. Booleans are counted."""
     values = values.astype(jnp.int32) if values.dtype == bool else values
-    return _reduce(functools.partial(jnp.sum, dtype=values.dtype), lax.add, values, axis, keepdims)
+    whole = functools.partial(jnp.sum, dtype=values.dtype)
+    if for_a_kernel.value:
+        return whole(values, axis, keepdims=keepdims)
+    return _reduce(whole, lax.add, values, axis, keepdims)
 
 
 def arm_max(values: Array, among: Array, axis: int = 0, *, keepdims: bool = False) -> Array:
@@ -34,7 +38,7 @@ def arm_min(values: Array, among: Array, axis: int = 0, *, keepdims: bool = Fals
 def _reduce(
     whole: Callable[..., Array], pair: Callable[..., Array], x: Array, axis: int, keepdims: bool
 ) -> Array:
-    if x.shape[axis] > MOST_ARMS_UNROLLED or (axis and jax.default_backend() != "cpu"):
+    if x.shape[axis] > MOST_ARMS_UNROLLED or (axis and for_an_accelerator()):
         return whole(x, axis, keepdims=keepdims)
     slices = [lax.index_in_dim(x, k, axis, keepdims) for k in range(x.shape[axis])]
     return functools.reduce(pair, slices)

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxbandit._src.core.tracing import for_an_accelerator
 from jaxbandit._src.execution.programs import Equation, as_written, evaluate
 
 R = TypeVar("R")
@@ -25,7 +26,7 @@ _POWERS = {"sqrt": 0.5, "rsqrt": -0.5, "integer_pow": None, "pow": None}
 
 def correctly_rounded(function: Callable[[], R]) -> R:
     """`function()`, with its float32 quotients and square roots mended. It has no derivatives."""
-    if jax.default_backend() == "cpu":
+    if not for_an_accelerator():
         return function()
     program, shapes = jax.make_jaxpr(function, return_shape=True)()
     results = evaluate(program, [], _mended_step, lambda constant: constant, MENDED)

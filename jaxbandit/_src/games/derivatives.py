@@ -3,6 +3,7 @@
 Each rule calls the function that it decorates, so that its own derivative meets the rules again.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +11,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
+from jaxbandit._src.core.deferred import deferred
+from jaxbandit._src.core.tracing import captures_tracers
 from jaxbandit._src.games.game import Game, Solution
 from jaxbandit._src.games.newton_system import Step, linearise, solve_system
 from jaxbandit._src.numerics.elementary import by_precision
@@ -56,9 +59,26 @@ def saddle(game: Game, weights: Array, mixture: Array) -> tuple[Array, Array]:
 
 @saddle.defjvp
 def _saddle_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
+    point = saddle(*primals)
+    known, tree = jax.tree.flatten((primals[0], point))
+    changes, game_tree = jax.tree.flatten(tangents[0])
+    moving = [k for k, change in enumerate(changes) if change.dtype != jax.dtypes.float0]
+    still = [None if k in moving else change for k, change in enumerate(changes)]
+
+    def push(known: Sequence[Array], given: Sequence[Array]) -> tuple[Array, Array]:
+        every = dict(enumerate(still)) | dict(zip(moving, given, strict=True))
+        game, (weights, mixture) = tree.unflatten(known)
+        return _saddle_change(game, weights, mixture, game_tree.unflatten(every.values()))
+
+    given = [changes[k] for k in moving]
+    if captures_tracers(lambda game, weights: game.respond(weights), primals[0], point[0]):
+        return point, push(known, given)
+    # Most callers want only the value's derivative, which does not need this one.
+    return point, tuple(deferred(push, known, given, point))
+
+
+def _saddle_change(game: Game, weights: Array, mixture: Array, tangent: Game) -> tuple[Array, Array]:
     """Differentiate the optimality conditions, keeping the active pieces and the free arms."""
-    game = primals[0]
-    weights, mixture = saddle(*primals)
     frozen = lax.stop_gradient((game, weights, mixture))
     free, active, scale, level = _binding_constraints(*frozen)
 
@@ -76,7 +96,7 @@ def _saddle_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
         )
 
     point = _Saddle(weights, mixture, jnp.ones_like(level), level)
-    pushed = jax.jvp(lambda changed: residuals(changed, point), (game,), (tangents[0],))[1]
+    pushed = jax.jvp(lambda changed: residuals(changed, point), (game,), (tangent,))[1]
 
     # One vector, since JAX cannot transpose a solve some of whose right sides are constant.
     right, unravel = ravel_pytree(pushed)
@@ -91,7 +111,7 @@ def _saddle_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
         return ravel_pytree(solved)[0]
 
     change = unravel(-lax.custom_linear_solve(jacobian, right, solve, symmetric=True))
-    return (weights, mixture), (change.weights, change.mixture)
+    return change.weights, change.mixture
 
 
 def _binding_constraints(

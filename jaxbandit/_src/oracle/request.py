@@ -1,5 +1,6 @@
-"""The oracle's arguments, and how a large batch of them is shared among the cores."""
+"""The oracle's arguments, and how a batch of them is solved: in a kernel, or else in blocks."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -8,8 +9,16 @@ import jax
 import numpy as np
 from jax import Array, lax
 
-from jaxbandit._src.core.axes import batch_shape, flatten_parameters, flatten_with_axes
-from jaxbandit._src.core.pytree import ARM
+from jaxbandit._src.core.axes import (
+    Axes,
+    batch_shape,
+    flatten_with_axes,
+    has_batch_axes,
+    map_parameters,
+    unflatten,
+)
+from jaxbandit._src.core.capabilities import fallback
+from jaxbandit._src.core.pytree import ARM, with_fields
 from jaxbandit._src.core.status import Status
 from jaxbandit._src.execution.cores import is_eager, jitted, over_cores, runs_now_on_one_cpu
 from jaxbandit._src.execution.hints import unfolded
@@ -17,9 +26,10 @@ from jaxbandit._src.execution.instances import joined
 from jaxbandit._src.execution.leftovers import postponed
 from jaxbandit._src.families.family import Setting
 from jaxbandit._src.games.projected_gradient import ProjectedGradient
-from jaxbandit._src.tasks.half_space import HalfSpace
+from jaxbandit._src.kernels.choice import Compiler, may_compile, run_compiled
 from jaxbandit._src.tasks.task import Task
-from jaxbandit._src.tasks.top_m import TopM
+
+Solve = Callable[["Request", Setting], Any]
 
 _FEWEST_ARMS_A_CORE = 1 << 14
 
@@ -47,19 +57,58 @@ class Request(NamedTuple):
         }
         return batch_shape(self.task, self.means, **by_arm)
 
+    def map(self, own: Callable[[Any, Axes], Any], shared: Callable[[Any], Any]) -> "Request":
+        """Replace each array by `own(array, its named axes)` if it has batch axes, or else `shared`."""
 
-def solve_request(
-    solve: Callable[[Request, Setting], Any], request: Request, setting: Setting
-) -> Any:
-    """`solve(request, setting)`, compiled, and cut into one part a core where that pays."""
-    shape = request.shape
-    size = math.prod(shape)
-    parts = min(size, size * request.means.shape[-1] // _FEWEST_ARMS_A_CORE)
-    if parts < 1 and isinstance(request.task, TopM | HalfSpace) and is_eager(request):
-        # Compiling is nearly all of a small call, and their slow methods are seldom needed.
-        result = jitted(_by_fast_methods, (1, 2), one_core=False)(request, solve, setting)
+        def replaced(value: Any, axes: Axes = (ARM,)) -> Any:
+            if value is None:
+                return None
+            batched = has_batch_axes(value, axes, self.means.shape[-1])
+            return own(value, axes) if batched else shared(value)
+
+        return Request(
+            map_parameters(lambda _name, value, axes: replaced(value, axes), self.task, shared),
+            replaced(self.means),
+            replaced(self.mask),
+            replaced(self.min_weight, ()),
+            jax.tree.map(shared, self.solver),
+            replaced(self.floors),
+            replaced(self.costs),
+        )
+
+    def flattened(self, change: Callable[[Array], Array] = lambda flat: flat) -> "Request":
+        """With one batch axis, and `change` made to what has it. What all share is not copied."""
+        layout = self.shape, None, self.means.shape[-1]
+        return self.map(lambda x, axes: change(flatten_with_axes(x, axes, *layout)), lambda x: x)
+
+
+def solve_request(solve: Solve, request: Request, setting: Setting, fused: bool | None) -> Any:
+    """`solve(request, setting)`, by the path that suits it."""
+    if fallback.of(request.task) and is_eager(request):
+        # Most of a first call would go to compiling a slow method that is seldom needed.
+        result = _by_either_path(_by_fast_methods(solve), request, setting, fused)
         if not np.any(np.asarray(result.status) == Status.PRECISION_LIMIT):
             return result
+    return _by_either_path(solve, request, setting, fused)
+
+
+@functools.cache
+def _by_fast_methods(solve: Solve) -> Solve:
+    def fast(request: Request, setting: Setting) -> Any:
+        with postponed(True):
+            return solve(request, setting)
+
+    return fast
+
+
+def _by_either_path(solve: Solve, request: Request, setting: Setting, fused: bool | None) -> Any:
+    shape, num_arms = request.shape, request.means.shape[-1]
+    if may_compile(fused, num_arms):
+        result = run_compiled(_in_kernel, request, solve, setting, fused)
+        if result is not None:
+            return result
+    size = math.prod(shape)
+    parts = min(size, size * num_arms // _FEWEST_ARMS_A_CORE)
     if parts and not is_eager(()):
         request = unfolded(request)
     if parts < 1 or not runs_now_on_one_cpu(request):
@@ -67,24 +116,34 @@ def solve_request(
     return _join(over_cores(_solve_part, request, size, parts, solve, setting), shape)
 
 
-def _by_fast_methods(request: Request, solve: Any, setting: Setting) -> Any:
-    with postponed(True):
-        return solve(request, setting)
+def _in_kernel(request: Request, solve: Solve, setting: Setting, fused: bool | None) -> Any:
+    one = request.flattened(lambda flat: jax.ShapeDtypeStruct(flat.shape[1:], flat.dtype))
+    kernel = _compiler(solve, setting).compiled(one, fused=fused)
+    if kernel is None or not request.shape:
+        return kernel and kernel(request)
+    axes = request.map(lambda *_: 0, lambda _: None)
+    return unflatten(jax.vmap(kernel, (axes,))(request.flattened()), request.shape)
+
+
+@functools.cache
+def _compiler(solve: Solve, setting: Setting) -> Compiler[Any]:
+    return Compiler(lambda one: solve(one, setting), fuse_products=True, for_trial=_for_trial)
+
+
+def _for_trial(request: Request) -> tuple[Request]:
+    """Floors that leave some weight to share, and a solver that makes many steps."""
+    num_arms, solver = request.means.shape[-1], request.solver
+    least = jax.tree.map(lambda x: x / (2 * num_arms), (request.min_weight, request.floors))
+    if solver is not None:
+        solver = jax.tree.map(lambda x: x * (1e-3 if x.dtype.kind == "f" else 1), solver)
+        solver = with_fields(solver, max_steps=np.full_like(solver.max_steps, 200))
+    return (request._replace(min_weight=least[0], floors=least[1], solver=solver),)
 
 
 def _solve_part(
-    request: Request, start: Array, _wanted: Array, length: int, solve: Any, setting: Setting
+    request: Request, start: Array, _wanted: Array, length: int, solve: Solve, setting: Setting
 ) -> Any:
-    task, means, mask, min_weight, solver, floors, costs = request
-    layout = request.shape, None, means.shape[-1]
-
-    def flat(value: Any, *axes: str) -> Any:
-        return None if value is None else flatten_with_axes(value, axes, *layout)
-
-    whole = flatten_parameters(task, *layout), flat(means, ARM), flat(mask, ARM)
-    request = Request(*whole, flat(min_weight), None, flat(floors, ARM), flat(costs, ARM))
-    part = jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, start, length), request)
-    return solve(part._replace(solver=solver), setting)
+    return solve(request.flattened(lambda x: lax.dynamic_slice_in_dim(x, start, length)), setting)
 
 
 _join = jax.jit(joined, static_argnums=1)

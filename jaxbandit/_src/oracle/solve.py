@@ -1,7 +1,6 @@
 """The oracle's entry point."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,9 +11,8 @@ from jaxbandit._src.core.axes import unflatten
 from jaxbandit._src.core.pytree import detach_unless
 from jaxbandit._src.core.results import Result
 from jaxbandit._src.core.status import Status, raise_unless_converged
-from jaxbandit._src.execution.batches import absorbing_vmap
 from jaxbandit._src.execution.reductions import arm_sum
-from jaxbandit._src.execution.self_check import check_fused, may_fuse, require_for_kernel
+from jaxbandit._src.kernels.choice import check_fused
 from jaxbandit._src.families.family import Setting
 from jaxbandit._src.games.derivatives import envelope, saddle
 from jaxbandit._src.games.game import Solution, is_representable, solution_status
@@ -29,7 +27,6 @@ from jaxbandit._src.oracle.constraints import (
     checked_min_weight,
     flat_constraints,
 )
-from jaxbandit._src.oracle.fused import as_it_is, fused_oracle, kernel_needs
 from jaxbandit._src.oracle.inputs import Inputs, game_of, unit_of
 from jaxbandit._src.oracle.request import Request, solve_request
 from jaxbandit._src.oracle.several_answers import solve_cheapest_answer
@@ -104,9 +101,8 @@ def oracle(
             units of cost, and weights and floors are shares of the spending.
         floors: `(..., K)`, the least weight of each arm, with a sum of at most 1. An arm gets the
             larger of this and `min_weight`.
-        fused: whether one GPU kernel solves `BestArm` without a floor, on at most 16 arms of a
-            built-in family in float32. By default it does once it has agreed with the plain path
-            on the device. True insists on it, and False takes the plain path.
+        fused: True insists on the compiled path, and raises if it cannot be had. False takes the
+            plain path. By default the library chooses, and `last_path` says how.
 
     Example:
         >>> import jaxbandit as jb
@@ -123,26 +119,20 @@ def oracle(
     request = Request(task, means, mask, min_weight, solver, floors, costs)
     check_constraints(request)
     check_fused(fused)
-    if fused:
-        require_for_kernel(*kernel_needs(request))
-    elif not (may_fuse(request) and all(holds for holds, _ in kernel_needs(request))):
-        fused = False
-    return solve_request(_PROGRAMS[fused], request, setting)
+    return solve_request(_oracle, request, setting, fused)
 
 
-def _oracle(request: Request, setting: Setting, run: Callable[..., Any] = as_it_is) -> OracleResult:
+def _oracle(request: Request, setting: Setting) -> OracleResult:
     shape, solver = request.shape, lax.stop_gradient(request.solver)
     task, means, mask, screened = flatten(*request[:3], shape)
     floors, costs, valid = flat_constraints(request, mask)
     screened = jnp.where(valid, screened, Status.INVALID_INPUT.value)
     inputs, masked = Inputs(task, means, mask, floors, costs), request.mask is not None
 
-    def solve_batch(inputs: Inputs, usable: Array) -> Solved:
+    def solve(inputs: Inputs, usable: Array) -> Solved:
         games = jax.vmap(functools.partial(game_of, setting=setting))(inputs)
         return solve_games(games, usable, solver, masked=masked)
 
-    # A solver's own parameters may be what a `vmap` varies.
-    solve = functools.partial(run, absorbing_vmap(solve_batch) if solver is None else solve_batch)
     frozen, usable = lax.stop_gradient(inputs), screened == Status.CONVERGED.value
     if defends_one_answer(task, setting):
         (solution, answers), slopes = solve_cheapest_answer(solve, frozen, usable), None
@@ -152,13 +142,6 @@ def _oracle(request: Request, setting: Setting, run: Callable[..., Any] = as_it_
     tolerance = (ProjectedGradient() if solver is None else solver).tolerance_for(means.dtype)
     report = functools.partial(_report, tolerance=tolerance, setting=setting)
     return unflatten(jax.vmap(report)(inputs, solution.widened(), slopes, screened), shape)
-
-
-_PROGRAMS: dict[bool | None, Callable[[Request, Setting], OracleResult]] = {
-    False: _oracle,
-    True: lambda request, setting: fused_oracle(_oracle, request, setting, True),
-    None: lambda request, setting: fused_oracle(_oracle, request, setting, None),
-}
 
 
 def _report(

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbandit._src.core import capabilities
-from jaxbandit._src.execution.blocks import block_for, map_blocks, slabs_of
+from jaxbandit._src.execution.blocks import map_blocks
 from jaxbandit._src.execution.hints import unless_idle
 from jaxbandit._src.execution.leftovers import redo_where
 from jaxbandit._src.families.bernoulli import Bernoulli
@@ -91,7 +91,7 @@ def _solve_half_spaces(games: AllocationGame, usable: Array, masked: bool) -> So
 
 
 def _newton_block(games: AllocationGame) -> int:
-    return block_for(games.means, _NEWTON_BLOCK // games.means.shape[1])
+    return _NEWTON_BLOCK // games.means.shape[1]
 
 
 def _one_by_one(
@@ -111,39 +111,20 @@ def _solve_stars(games: AllocationGame, usable: Array, masked: bool) -> Solved:
     family = games.task.family
     if not lines_up_in_blocks(family):
         return _solve_any(games, usable, masked)
-    (size, num_arms), controlled = games.means.shape, isinstance(games.task, BeatsControl)
-    # A CPU vectorises along the last axis, so the longer one goes there. A GPU gives each instance
-    # a thread either way.
-    arms_first = size > num_arms and jax.default_backend() == "cpu"
 
     def solve_block(part: tuple[AllocationGame, Array]) -> Solved:
         block, usable = part
-        slabs = slabs_of(block.means)
-
-        def arrange(array: Array) -> Array:
-            return array.reshape(slabs, -1, array.shape[1]).swapaxes(1, 2) if arms_first else array
-
-        def restore(array: Array) -> Array:
-            if not arms_first:
-                return array
-            return jnp.moveaxis(array, -1, 1).reshape(len(usable), *array.shape[1:-1])
-
-        family = jax.tree.map(
-            lambda leaf: arrange(leaf if leaf.ndim > 1 else leaf[:, None]), block.task.family
-        )
+        family = jax.tree.map(lambda leaf: leaf if leaf.ndim > 1 else leaf[:, None], block.task.family)
         dispersion = jnp.asarray(family.dispersion, block.means.dtype)
         if block.pull_costs is not None:
-            dispersion *= arrange(block.pull_costs)
-        mask = arrange(block.mask) if masked else jnp.array(True)
-        given = family, arrange(block.means), arrange(usable[:, None]), mask, dispersion
-        hub = arrange(block.pieces.arms[:, 0, :1]) if controlled else None
+            dispersion *= block.pull_costs
+        mask = block.mask if masked else jnp.array(True)
+        given = family, block.means, usable[:, None], mask, dispersion
+        hub = block.pieces.arms[:, 0, :1] if isinstance(games.task, BeatsControl) else None
         options: Any = {"hub": hub, "setting": games.setting, "axis": 1}
         if block.floor is None:
-            solved = solve_best_arm(*given, **options)
-            return jax.tree.map(restore, solved)
-        floors = arrange(block.floor)
-        solution = solve_floored_best_arm(*given, floors, **options)
-        return jax.tree.map(restore, solution), None
+            return solve_best_arm(*given, **options)
+        return solve_floored_best_arm(*given, block.floor, **options), None
 
     solution, slopes = map_blocks(solve_block, (games, usable), _newton_block(games))
     plain = capabilities.law.of(family) is Gaussian or not jax.tree.leaves(family)
@@ -192,3 +173,5 @@ capabilities.solver.declare(Linear, _solve_linear)
 capabilities.solver.declare(Thresholding, _solve_threshold_tasks)
 capabilities.solver.declare(Positivity, _solve_threshold_tasks)
 capabilities.solver.declare(HalfSpace, _solve_half_spaces)
+capabilities.fallback.declare(TopM)
+capabilities.fallback.declare(HalfSpace)

@@ -1,6 +1,6 @@
 """Whole runs of an index rule. They are those of the general step, made with less work.
 
-Arms lie along the first axis, runs along the last. The kernel is this same program for one run.
+Arms lie along the first axis, runs along the last.
 """
 
 import functools
@@ -11,12 +11,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbandit._src.algorithms.index_rule import Indices, choose, indices_of
-from jaxbandit._src.core.capabilities import fused_kernel
+from jaxbandit._src.core.capabilities import index_loop
 from jaxbandit._src.core.dependence import trace_sources
+from jaxbandit._src.core.tracing import for_a_kernel, for_an_accelerator
+from jaxbandit._src.execution.hints import largest_in_batch
 from jaxbandit._src.execution.programs import operations
 from jaxbandit._src.execution.reductions import MOST_ARMS_UNROLLED, arm_max
 from jaxbandit._src.execution.rounding import correctly_rounded
-from jaxbandit._src.execution.threads import entry_by_entry
 from jaxbandit._src.experiment.step import DRAW, SELECT, is_centred
 from jaxbandit._src.families.bernoulli import Bernoulli
 from jaxbandit._src.families.gaussian import Gaussian
@@ -26,11 +27,9 @@ from jaxbandit._src.numerics.choice import one_hot, own_value
 from jaxbandit._src.numerics.streams import Stream
 from jaxbandit._src.simulation.arguments import Instance
 
-#: The families whose draws these loops, and so the kernel, can make.
+#: The families whose draws this loop can make.
 SAMPLERS = (Bernoulli, Gaussian)
-#: An accelerator writes the state back after so many pulls, and asks the host after so many more.
-PULLS_A_WRITE, WRITES_A_TEST = 3, 20
-#: A CPU works out an index without these for all arms sooner than it finds one arm's numbers.
+#: XLA works out an index without these for all arms sooner than it finds one arm's numbers.
 _DEARER_THAN_KEEPING = {"while", "scan", "log", "log1p", "exp", "pow"}
 
 
@@ -45,46 +44,20 @@ class _Tally(NamedTuple):
 def is_index_rule(instance: Instance) -> bool:
     """Whether this module covers an instance."""
     drawn = sampler_of(instance.problem.task.family) in SAMPLERS
-    return drawn and bool(fused_kernel.of(instance.algorithm))
+    return drawn and bool(index_loop.of(instance.algorithm))
 
 
-def pull_by_pull(instance: Instance, random: Stream, pulls: Array) -> tuple[Array, Array]:
-    """The counts and excesses `(K, R)` after so many pulls. Only changed indices are worked out."""
-    runs = _Runs(instance, random)
+def index_history(instance: Instance, random: Stream) -> History:
+    """The history `(K, R)` at the end of the runs. Only the indices that change are worked out."""
+    runs, budget = _Runs(instance, random), instance.problem.budget
 
     def pull(step: Array, tally: _Tally) -> _Tally:
         return runs.paid(tally, runs.pull(tally, step))
 
-    return lax.fori_loop(jnp.int32(0), pulls, pull, runs.begin(runs.keeps_indices()))[:2]
-
-
-def in_stretches(instance: Instance, random: Stream, pulls: Array) -> tuple[Array, Array]:
-    """The same, for a device on which every step reads its state from memory.
-
-    A step then reads the last written state and the few pulls since, and works out every index.
-    """
-    runs, length = _Runs(instance, random), PULLS_A_WRITE * WRITES_A_TEST
-    few = instance.means.size <= MOST_ARMS_UNROLLED
-
-    def pull(own: tuple[Array, _Tally, Any], shared: tuple[Instance, Any, Array, Array]) -> Any:
-        (numbers, tally, since), (instance, seed, step, pulls) = own, shared
-        runs = _Runs(instance, Stream(seed, numbers, step))
-        arm, reward = runs.pull(functools.reduce(runs.paid, since, tally), step)
-        return jnp.where(step < pulls, arm, -1).astype(jnp.int8 if few else jnp.int32), reward
-
-    def stretch(carry: tuple[Array, _Tally], _: None) -> Any:
-        first, tally = carry
-        since: list[Any] = []
-        for offset in range(PULLS_A_WRITE):
-            given = (random.runs, tally, since), (instance, random.seed, first + offset, pulls)
-            made = entry_by_entry(pull, *given, pulls >> 31) if few else pull(*given)
-            since = [*since, lax.optimization_barrier(made)]
-        return (first + PULLS_A_WRITE, functools.reduce(runs.paid, since, tally)), None
-
-    def stretches(index: Array, tally: _Tally) -> _Tally:
-        return lax.scan(stretch, (index * length, tally), length=WRITES_A_TEST)[0][1]
-
-    return lax.fori_loop(jnp.int32(0), -(-pulls // length), stretches, runs.begin(False))[:2]
+    # An instance has the whole batch's budget or none.
+    last = lax.fori_loop(jnp.int32(0), largest_in_batch(budget), pull, runs.begin())
+    counts, excess = (jnp.where(budget > 0, tally, 0) for tally in last[:2])
+    return runs.empty._replace(counts=counts, excess=excess)
 
 
 class _Runs:
@@ -103,7 +76,7 @@ class _Runs:
         def indices(step: Array, leader: Array) -> Indices:
             return indices_of(self.rule, self.problem, self.empty, step, leader=leader)
 
-        if jax.default_backend() == "cpu":
+        if not for_a_kernel.value:
             program = jax.make_jaxpr(indices)(jnp.int32(0), self.leader)
             if not operations(program.jaxpr) & _DEARER_THAN_KEEPING:
                 return False
@@ -111,7 +84,8 @@ class _Runs:
         follow = trace_sources(indices, jnp.int32(0), self.leader)
         return not any(follow(moves, frozenset() if self.centred else moves))
 
-    def begin(self, keep: bool) -> _Tally:
+    def begin(self) -> _Tally:
+        keep = self.keeps_indices()
         indices = indices_of(self.rule, self.problem, self.empty, jnp.int32(0)) if keep else ()
         return _Tally(self.empty.counts, self.empty.excess, indices)
 
@@ -145,4 +119,4 @@ class _Runs:
         return history if self.centred else correctly_rounded(history.recentred)
 
     def _hold(self, values: Any) -> Any:
-        return self.random.hold(values) if jax.default_backend() == "cpu" else values
+        return values if for_an_accelerator() else self.random.hold(values)

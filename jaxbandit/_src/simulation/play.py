@@ -12,10 +12,11 @@ from jaxbandit._src.core.status import Status
 from jaxbandit._src.experiment.step import DRAW, PROPOSE, Player, Progress
 from jaxbandit._src.families.history import History
 from jaxbandit._src.families.rewards import draw_pull, draw_sums, empty_history
+from jaxbandit._src.kernels.choice import within_a_run
 from jaxbandit._src.numerics.streams import Stream
 from jaxbandit._src.simulation.arguments import Instance
-from jaxbandit._src.simulation.fused import index_history
-from jaxbandit._src.simulation.index_runs import is_index_rule
+from jaxbandit._src.simulation.index_runs import index_history, is_index_rule
+from jaxbandit._src.simulation.run_kernels import kernel_of_runs, worth_compiling
 
 
 class Proposal(Node, abc.ABC):
@@ -57,17 +58,32 @@ class Outcome(NamedTuple):
     proposal: Any
 
 
-def play(
-    instance: Instance,
-    random: Stream,
-    proposal: Proposal | None = None,
-    *,
-    fused: bool | None = None,
-) -> Outcome:
-    """Run the algorithm on one instance, once for each of the R runs of `random`.
+def play(instance: Instance, random: Stream, proposal: Proposal | None = None) -> Outcome:
+    """Run the algorithm on one instance, once for each of the R runs of `random`."""
+    task, means, algorithm = instance.problem.task, instance.means, instance.algorithm
+    wanted = worth_compiling(task, means, algorithm, None, tilted=proposal is not None)
+    if not (wanted and (kernel := kernel_of_runs(play_plainly, instance, random, proposal))):
+        return play_plainly(instance, random, proposal)
+    each = kernel(instance, random, proposal)
+    first = each._replace(history=None, proposal=None)
+    first = jax.tree.map(lambda leaf: leaf[:, 0], first)
+    history, tracked = jax.tree.map(_runs_last, (each.history, each.proposal))
+    history = history._replace(origin=empty_history(task.family, means, 1).origin)
+    return first._replace(history=history, proposal=tracked)
 
-    Without a proposal an index rule takes a faster way to the same runs. `fused` is `simulate`'s.
-    """
+
+def _runs_last(leaf: Array) -> Array:
+    """From `(R, ..., 1)`. What has no such last axis is the same in all runs."""
+    return jnp.moveaxis(leaf[..., 0], 0, -1) if leaf.shape[1:][-1:] == (1,) else leaf[0]
+
+
+def play_plainly(instance: Instance, random: Stream, proposal: Proposal | None = None) -> Outcome:
+    """`play` in plain JAX. Without a proposal an index rule takes a faster way to the same runs."""
+    with within_a_run(True):
+        return _play(instance, random, proposal)
+
+
+def _play(instance: Instance, random: Stream, proposal: Proposal | None) -> Outcome:
     problem, means, algorithm, status = instance
     family = problem.task.family
     empty = empty_history(family, means, random.runs.size)
@@ -93,7 +109,7 @@ def play(
     now = player.begin()._replace(history=empty)
     tracked = proposal and proposal.init(empty, random.fold(PROPOSE))
     if proposal is None and is_index_rule(instance):
-        now = now._replace(step=problem.budget, history=index_history(instance, random, fused))
+        now = now._replace(step=problem.budget, history=index_history(instance, random))
     else:
         now, tracked = lax.while_loop(lambda carry: player.goes_on(carry[0]), step, (now, tracked))
 

@@ -3,7 +3,7 @@
 import functools
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -20,7 +20,8 @@ from jaxbandit._src.execution.batches import in_turn_under_vmap
 from jaxbandit._src.execution.chunks import default_chunk_size, fills_a_chunk, map_runs
 from jaxbandit._src.execution.cores import is_eager, over_cores
 from jaxbandit._src.execution.reductions import arm_max, arm_sum
-from jaxbandit._src.execution.self_check import check_fused, may_fuse, require_for_kernel
+from jaxbandit._src.kernels.choice import check_fused, run_compiled
+from jaxbandit._src.kernels.cpu import stopped_by_ctrl_c
 from jaxbandit._src.experiment.step import blank_answers, raise_if_illegal
 from jaxbandit._src.numerics.elementary import without_derivative
 from jaxbandit._src.numerics.streams import Stream
@@ -31,8 +32,8 @@ from jaxbandit._src.simulation.arguments import (
     check_arguments,
     instances_of,
 )
-from jaxbandit._src.simulation.fused import kernel_needs
-from jaxbandit._src.simulation.play import play
+from jaxbandit._src.simulation.run_kernels import kernel_of_runs, worth_compiling
+from jaxbandit._src.simulation.play import play_plainly
 from jaxbandit._src.tasks.task import Task
 
 _FEWEST_RUNS_A_CORE = 64
@@ -108,9 +109,9 @@ def simulate(
         mask: `(..., K)`, true for the arms that exist.
         first_run: the index of the first run, to carry on where another call ended.
         chunk_size: how many runs are held at a time. It changes speed and memory only.
-        fused: whether one GPU kernel makes the runs of an `IndexRule`, on at most 32 Bernoulli or
-            Gaussian arms in float32. By default it does once it has agreed with the plain path on
-            the device. True insists on it, and False takes the plain path.
+        fused: True insists on the compiled path, and raises if it cannot be had. False takes the
+            plain path. By default the library chooses, whatever the number of runs, and
+            `last_path` says how.
 
     Returns:
         The `Runs`. Random draws have no derivative: that of a float is NaN, and asking for one
@@ -119,12 +120,12 @@ def simulate(
     arguments = check_arguments(task, means, algorithm, budget, mask)
     num_runs, first_run, chunk_size = check_runs(arguments, num_runs, first_run, chunk_size)
     check_fused(fused)
-    if fused:
-        require_for_kernel(*kernel_needs(arguments.algorithm, arguments.task, arguments.means))
-    elif not may_fuse(arguments):
-        fused = False
-    parts = over_runs(_PROGRAMS[fused], key, arguments, first_run, num_runs, chunk_size)
-    runs = parts[0] if len(parts) == 1 else _join(parts, num_runs)
+    runs = None
+    if worth_compiling(arguments.task, arguments.means, arguments.algorithm, fused):
+        runs = run_compiled(_simulate_in_kernel, (key, arguments, first_run), num_runs, fused)
+    if runs is None:
+        parts = over_runs(_simulate, key, arguments, first_run, num_runs, chunk_size)
+        runs = parts[0] if len(parts) == 1 else _join(parts, num_runs)
     if not is_traced(arguments):
         return runs
     return runs.replace(regret=_warn_of_derivative(without_derivative(runs.regret, arguments)))
@@ -160,7 +161,9 @@ def over_runs(
     """
     chunks = math.prod(arguments.shape) * num_runs // chunk_size
     parts, inputs = min(chunks, num_runs // _FEWEST_RUNS_A_CORE), (key, arguments, first_run)
-    return over_cores(_range, inputs, num_runs, parts, program, chunk_size, progress=progress)
+    with stopped_by_ctrl_c():
+        found = over_cores(_range, inputs, num_runs, parts, program, chunk_size, progress=progress)
+        return found if is_traced(found) else jax.block_until_ready(found)
 
 
 def _range(inputs: Any, start: Array, wanted: Array, length: int, program: Any, chunk: int) -> Any:
@@ -193,33 +196,39 @@ def stream_of(key: Array, first_run: Array, runs: Array) -> Stream:
 
 
 def _simulate(
-    key: Array,
-    arguments: Arguments,
-    first_run: Array,
-    _: Array,
-    num_runs: int,
-    chunk_size: int,
-    *,
-    fused: bool | None = None,
+    key: Array, arguments: Arguments, first_run: Array, _: Array, num_runs: int, chunk_size: int
 ) -> Runs:
     def chunk(instance: Instance, runs: Array) -> tuple[Array, ...]:
-        answers, correct, history, capped, illegal, _ = play(
-            instance, stream_of(key, first_run, runs), fused=fused
-        )
-        means, was_run = instance.means, instance.problem.budget > 0
-        gaps = arm_max(means, instance.problem.mask) - means
-        regret = arm_sum(history.counts.astype(means.dtype) * gaps[:, None])
-        answers = blank_answers(was_run, answers)
-        regret = jnp.where(was_run, regret, jnp.nan)
-        return correct, history.counts.T, answers, regret, capped, illegal
+        return _fields(instance, stream_of(key, first_run, runs))
 
     batch = instances_of(arguments)
-    *fields, illegal = map_runs(chunk, batch, num_runs, chunk_size)
-    status = jnp.where(illegal.any(axis=1), Status.INVALID_INPUT.value, batch.status)
-    return Runs(*unflatten((*fields, illegal, status), arguments.shape))
+    return _gathered(map_runs(chunk, batch, num_runs, chunk_size), batch, arguments.shape)
 
 
-_PROGRAMS = {fused: functools.partial(_simulate, fused=fused) for fused in (None, True, False)}
+def _simulate_in_kernel(inputs: Any, num_runs: int, fused: bool | None) -> Runs | None:
+    key, arguments, first_run = inputs
+    batch = instances_of(arguments)
+    one = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), batch)
+    random = stream_of(key, first_run, jnp.arange(num_runs, dtype=jnp.uint32))
+    if (kernel := kernel_of_runs(_fields, one, random, fused=fused)) is None:
+        return None
+    fields = jax.vmap(kernel, (0, None))(batch, random)
+    return _gathered([field[:, :, 0] for field in fields], batch, arguments.shape)
+
+
+def _fields(instance: Instance, random: Stream) -> tuple[Array, ...]:
+    """Those of `Runs` but the status, for some runs of one instance."""
+    answers, correct, history, capped, illegal, _ = play_plainly(instance, random)
+    means, was_run = instance.means, instance.problem.budget > 0
+    gaps = arm_max(means, instance.problem.mask) - means
+    regret = arm_sum(history.counts.astype(means.dtype) * gaps[:, None])
+    regret = jnp.where(was_run, regret, jnp.nan)
+    return correct, history.counts.T, blank_answers(was_run, answers), regret, capped, illegal
+
+
+def _gathered(fields: Sequence[Array], batch: Instance, shape: tuple[int, ...]) -> Runs:
+    status = jnp.where(fields[-1].any(axis=1), Status.INVALID_INPUT.value, batch.status)
+    return Runs(*unflatten((*fields, status), shape))
 
 
 @functools.partial(jax.jit, static_argnums=1)

@@ -7,6 +7,7 @@ projected-gradient step on every allocation. Adam moves each alternative towards
 to the current weights whether or not the mixture uses it yet, which is column generation.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -33,6 +34,7 @@ from jaxbandit._src.games.projected_gradient import (
     PENALTY,
     STEP_SIZE,
 )
+from jaxbandit._src.kernels.choice import Compiler, may_compile
 from jaxbandit._src.numerics.elementary import by_precision, tiny
 from jaxbandit._src.oracle.allocation_game import make_game
 from jaxbandit._src.tasks.task import Task
@@ -66,6 +68,19 @@ def descend(
 
     `moves_boundary` says whether the boundary point may move.
     """
+    compiler, given = _compiler(moves_boundary), (problem, start, rate, num_steps)
+    kernel = may_compile(None, start.arm_multipliers.size) and compiler.compiled(*given)
+    return (kernel or compiler.function)(*given)
+
+
+@functools.cache
+def _compiler(moves_boundary: bool) -> Compiler[tuple[Start, Candidate]]:
+    return Compiler(functools.partial(_descend, moves_boundary=moves_boundary), fuse_products=True)
+
+
+def _descend(
+    problem: Problem, start: Start, rate: Array, num_steps: Array, moves_boundary: bool
+) -> tuple[Start, Candidate]:
     dtype = start.arm_multipliers.dtype
 
     def step(index: Array, carry: tuple) -> tuple:

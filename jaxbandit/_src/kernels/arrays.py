@@ -1,0 +1,215 @@
+"""Small arrays with a node for each entry, and the operations that arrange, reduce and sort them."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxbandit._src.kernels.graph import BOOL, INT32, Graph, Node
+from jaxbandit._src.kernels.scalars import ELEMENTWISE, bitcast, convert, is_nan
+
+#: A NumPy array of `Node` objects.
+Entries = np.ndarray
+
+
+def shaped(nodes: Iterable[Node], shape: tuple[int, ...]) -> Entries:
+    """An array of these nodes, the last axis varying fastest."""
+    return np.fromiter(nodes, object).reshape(shape)
+
+
+def constants(graph: Graph, values: np.ndarray) -> Entries:
+    """A NumPy array's own numbers."""
+    return shaped((graph.constant(value, values.dtype) for value in values.flat), values.shape)
+
+
+def each(function: Callable[..., Node], *arrays: Entries) -> Entries:
+    """Apply a function entry by entry, with broadcasting."""
+    together = np.broadcast(*arrays)
+    return shaped(itertools.starmap(function, together), together.shape)
+
+
+def _rows(array: Entries, axes: Sequence[int]) -> Entries:
+    """A matrix with these axes merged into its second, and the others into its first."""
+    moved = np.moveaxis(array, axes, range(-len(axes), 0))
+    cut = array.ndim - len(axes)
+    return moved.reshape(np.prod(moved.shape[:cut], dtype=int), np.prod(moved.shape[cut:], dtype=int))
+
+
+def _along(axis: int, like: Entries, rows: Iterable[Iterable[Node]], length: int) -> Entries:
+    """Put rows of this length back along the axis that `_rows` took them from."""
+    shape = (*np.delete(like.shape, axis).astype(int), length)
+    return np.moveaxis(shaped(itertools.chain.from_iterable(rows), shape), -1, axis)
+
+
+def _reduce(op: str, graph: Graph, output: Any, array: Entries, *, axes: Any, **_: Any) -> Entries:
+    """In turn, so that the zeros of masked arms change no rounding."""
+    pair, rows = functools.partial(ELEMENTWISE[op], graph), _rows(array, axes)
+    if not rows.shape[1]:  # JAX itself refuses the other reductions of nothing.
+        return constants(graph, np.full(output.shape, op in ("mul", "and"), output.dtype))
+    return shaped((functools.reduce(pair, row) for row in rows), output.shape)
+
+
+def _accumulate(op: str, graph: Graph, _: Any, array: Entries, *, axis: int, reverse: bool) -> Any:
+    pair, order = functools.partial(ELEMENTWISE[op], graph), slice(None, None, -1 if reverse else 1)
+    rows = (list(itertools.accumulate(row[order], pair))[order] for row in _rows(array, [axis]))
+    return _along(axis, array, rows, array.shape[axis])
+
+
+def first_extreme(graph: Graph, row: Sequence[Node], dtype: np.dtype, *, largest: bool) -> Node:
+    """`argmax` or `argmin`. The first NaN wins."""
+    best, place = row[0], graph.constant(0, dtype)
+    for at, value in enumerate(row[1:], 1):
+        behind = ELEMENTWISE["le" if largest else "ge"](graph, value, best)
+        stays = graph.binary("or", behind, is_nan(graph, best))
+        best, place = graph.select(stays, best, value), graph.select(stays, place, at)
+    return place
+
+
+def _arg(largest: bool, graph: Graph, output: Any, array: Entries, *, axes: Any, **_: Any) -> Any:
+    places = (first_extreme(graph, row, output.dtype, largest=largest) for row in _rows(array, axes))
+    return shaped(places, output.shape)
+
+
+def _exchanges(length: int) -> Iterator[tuple[int, int]]:
+    """A sorting network: Batcher's merge exchange (Knuth, volume 3, algorithm 5.2.2M)."""
+    top = part = 1 << (length - 1).bit_length() >> 1
+    while part:
+        bound, side, distance = top, 0, part
+        while distance:
+            yield from ((k, k + distance) for k in range(length - distance) if k & part == side)
+            bound, side, distance = bound >> 1, part, bound - part
+        part >>= 1
+
+
+def _sort_key(graph: Graph, x: Node, *, merge_zeros: bool) -> Node:
+    """An integer in the same order. `sort` takes 0 and -0 as equal, and every NaN as the last."""
+    if x.dtype.kind != "f":
+        return convert(graph, x, INT32) if x.dtype == BOOL else x
+    if merge_zeros:
+        x = graph.select(is_nan(graph, x), np.nan, graph.select(graph.binary("eq", x, 0), 0, x))
+    bits = bitcast(graph, x, np.dtype(f"i{x.dtype.itemsize}"))
+    flipped = graph.binary("xor", bits, np.iinfo(bits.dtype).max)
+    return graph.select(graph.binary("lt", bits, 0), flipped, bits)
+
+
+def _sorted(graph: Graph, keys: Sequence[Sequence[Node]], *rows: Sequence[Node]) -> list[Any]:
+    """The rows and then their places, in the stable dictionary order of the rows of `keys`."""
+    places = [graph.constant(at, INT32) for at in range(len(keys[0]))]
+    records = list(zip(*keys, *rows, places, strict=True))
+    for low, high in _exchanges(len(records)):
+        left, right = records[low], records[high]
+        swap = graph.binary("lt", right[-1], left[-1])
+        for k in reversed(range(len(keys))):
+            tied = graph.binary("and", graph.binary("eq", right[k], left[k]), swap)
+            swap = graph.binary("or", graph.binary("lt", right[k], left[k]), tied)
+        records[low] = tuple(map(functools.partial(graph.select, swap), right, left))
+        records[high] = tuple(map(functools.partial(graph.select, swap), left, right))
+    return [[record[k] for record in records] for k in range(len(keys), len(keys) + len(rows) + 1)]
+
+
+def _sort(
+    graph: Graph, _: Any, *arrays: Entries, dimension: int, num_keys: int, **__: Any
+) -> list[Entries]:
+    found = []
+    for rows in zip(*(_rows(array, [dimension]) for array in arrays), strict=True):
+        keys = [[_sort_key(graph, x, merge_zeros=True) for x in row] for row in rows[:num_keys]]
+        found.append(_sorted(graph, keys, *rows))
+    return [
+        _along(dimension, array, (rows[k] for rows in found), array.shape[dimension])
+        for k, array in enumerate(arrays)
+    ]
+
+
+def _top_k(graph: Graph, _: Any, array: Entries, *, k: int, axis: int, **__: Any) -> list[Entries]:
+    found = [
+        _sorted(graph, [[graph.invert(_sort_key(graph, x, merge_zeros=False)) for x in row]], row)
+        for row in _rows(array, [axis])
+    ]
+    return [_along(axis, array, (rows[part][:k] for rows in found), k) for part in (0, 1)]
+
+
+def _dot(
+    graph: Graph, output: Any, left: Entries, right: Entries, *, dimension_numbers: Any, **_: Any
+) -> Entries:
+    def blocks(array: Entries, summed: Any, batch: Any) -> Entries:
+        typed = each(lambda x: convert(graph, x, output.dtype), array)
+        rows = _rows(np.moveaxis(typed, [*batch, *summed], _ends(batch, summed)), _ends((), summed))
+        return rows.reshape(np.prod([array.shape[k] for k in batch], dtype=int), -1, rows.shape[1])
+
+    def inner(row: Entries, column: Entries) -> Node:
+        plus, times = ("or", "and") if output.dtype == BOOL else ("add", "mul")
+        terms = map(functools.partial(graph.binary, times), row, column)
+        return functools.reduce(functools.partial(graph.binary, plus), terms)
+
+    if not (left.size and right.size):
+        return constants(graph, np.zeros(output.shape, output.dtype))
+    summed, batch = dimension_numbers
+    pairs = zip(*map(blocks, (left, right), summed, batch), strict=True)
+    return shaped((inner(r, c) for rows, cols in pairs for r in rows for c in cols), output.shape)
+
+
+def _ends(leading: Sequence[int], trailing: Sequence[int]) -> list[int]:
+    return [*range(len(leading)), *range(-len(trailing), 0)]
+
+
+def _broadcast(_: Graph, output: Any, array: Entries, *, broadcast_dimensions: Any, **__: Any) -> Any:
+    added = [axis for axis in range(output.ndim) if axis not in broadcast_dimensions]
+    ordered = array.transpose(np.argsort(broadcast_dimensions))
+    return np.broadcast_to(np.expand_dims(ordered, added), output.shape)
+
+
+def _reshape(_: Graph, output: Any, array: Entries, *, dimensions: Any, **__: Any) -> Entries:
+    return (array if dimensions is None else array.transpose(dimensions)).reshape(output.shape)
+
+
+def _slice(_: Graph, __: Any, array: Entries, **options: Any) -> Entries:
+    ends = options["start_indices"], options["limit_indices"]
+    where: Any = (..., *map(slice, *ends, options["strides"] or [1] * array.ndim))
+    return array[where]
+
+
+def _pad(_: Graph, output: Any, array: Entries, filler: Entries, *, padding_config: Any) -> Entries:
+    padded = np.full(output.shape, filler.item(), object)
+    for index in np.ndindex(array.shape):
+        place = [low + at * (gap + 1) for at, (low, _, gap) in zip(index, padding_config, strict=True)]
+        if all(0 <= at < length for at, length in zip(place, output.shape, strict=True)):
+            padded[tuple(place)] = array[index]
+    return padded
+
+
+def _iota(graph: Graph, output: Any, *, dimension: int, **_: Any) -> Entries:
+    return constants(graph, np.indices(output.shape, output.dtype)[dimension])
+
+
+#: By primitive: a function of the graph, the first output's type, the operands and the options.
+WHOLE_ARRAY: dict[str, Callable[..., Any]] = {
+    **{f"reduce_{op}": functools.partial(_reduce, op) for op in ("max", "min", "and", "or", "xor")},
+    "reduce_sum": functools.partial(_reduce, "add"),
+    "reduce_prod": functools.partial(_reduce, "mul"),
+    "cumsum": functools.partial(_accumulate, "add"),
+    "cumprod": functools.partial(_accumulate, "mul"),
+    "cummax": functools.partial(_accumulate, "max"),
+    "cummin": functools.partial(_accumulate, "min"),
+    "argmax": functools.partial(_arg, True),
+    "argmin": functools.partial(_arg, False),
+    "sort": _sort,
+    "top_k": _top_k,
+    "dot_general": _dot,
+    "broadcast_in_dim": _broadcast,
+    "reshape": _reshape,
+    "slice": _slice,
+    "pad": _pad,
+    "iota": _iota,
+    "squeeze": lambda _, output, array, **__: array.reshape(output.shape),
+    "transpose": lambda _, __, array, permutation: array.transpose(permutation),
+    "rev": lambda _, __, array, dimensions: np.flip(array, dimensions) if dimensions else array,
+    "tile": lambda _, __, array, reps: np.tile(array, reps),
+    "concatenate": lambda _, __, *arrays, dimension: np.concatenate(arrays, dimension),
+    "stack": lambda _, __, *arrays, axis: np.stack(arrays, axis),
+    "split": lambda _, __, array, sizes, axis: np.split(array, np.cumsum(sizes)[:-1], axis),
+    "unstack": lambda _, output, array, axis: [
+        part.reshape(output.shape) for part in np.split(array, array.shape[axis], axis)
+    ],
+}

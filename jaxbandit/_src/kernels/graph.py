@@ -1,0 +1,254 @@
+"""A program on single numbers, with loops and branches: what a kernel is generated from.
+
+Equal steps are made once, constants are folded, and a step lies outside every loop that it does not
+depend on. No step can trap or has an effect, so a lane may work on values that it will never use.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+BOOL, INT32 = np.dtype(bool), np.dtype(np.int32)
+
+_FOLDS: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "neg": operator.neg,
+    "abs": operator.abs,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "shl": operator.lshift,
+    "shr": operator.rshift,
+    "eq": operator.eq,
+    "ne": operator.ne,
+    "lt": operator.lt,
+    "le": operator.le,
+    "sqrt": np.sqrt,
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "trunc": np.trunc,
+    "roundeven": np.rint,
+    "div": lambda a, b: a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b,
+    "rem": np.fmod,
+}
+_SYMMETRIC = {"add", "mul", "and", "or", "xor", "eq", "ne"}
+#: The right operands that leave the left one as it is.
+_NEUTRAL = {"add": 0, "sub": 0, "or": 0, "xor": 0, "shl": 0, "shr": 0, "mul": 1, "div": 1}
+
+
+class Unsupported(Exception):
+    """Why a program cannot be a kernel."""
+
+
+class Scope:
+    """The whole program, or the inside of a loop or a branch.
+
+    Attributes:
+        floor: the outermost scope to which a step may be lifted from here. Steps leave loops, but
+            not branches, which are there to skip them.
+        carried: a loop's state. `first` and `following` are its values before and after a pass.
+        test: whether a loop goes on, or a branch is taken.
+    """
+
+    test: "Node"
+
+    def __init__(self, parent: "Scope | None", *, is_loop: bool) -> None:
+        self.parent, self.is_loop, self.is_open = parent, is_loop, True
+        self.depth: int = parent.depth + 1 if parent else 0
+        self.floor: Scope = parent.floor if parent and is_loop else self
+        self.carried: Sequence[Node] = ()
+        self.first: Sequence[Node] = ()
+        self.following: Sequence[Node] = ()
+
+
+class Node:
+    """One number. `value` is set for a constant, and `detail` says whatever else `op` needs."""
+
+    __slots__ = ("args", "detail", "dtype", "number", "op", "scope", "value")
+
+    def __init__(
+        self, op: str, dtype: np.dtype, args: tuple, detail: Any, scope: Scope, number: int
+    ) -> None:
+        self.op, self.dtype, self.detail, self.scope, self.number = op, dtype, detail, scope, number
+        self.args: tuple[Node, ...] = args
+        self.value: Any = None
+
+
+class Graph:
+    """Makes the nodes of one program, of which there may be `most_nodes`."""
+
+    def __init__(self, most_nodes: int) -> None:
+        self.root = self._scope = Scope(None, is_loop=False)
+        self._known: dict[Any, Node] = {}
+        self._count, self._most = 0, most_nodes
+
+    def constant(self, value: Any, dtype: np.dtype) -> Node:
+        """A number that is known now."""
+        value = dtype.type(value)
+        if (node := self._known.get(key := (dtype, value.tobytes()))) is None:
+            node = self._known[key] = self._new("constant", dtype, (), None, self.root)
+            node.value = value
+        return node
+
+    def input(self, operand: int, entry: int, dtype: np.dtype) -> Node:
+        """An entry of one of the kernel's operands."""
+        return self._new("input", dtype, (), (operand, entry), self.root)
+
+    def unary(self, op: str, x: Node) -> Node:
+        """A step of one operand that keeps its type."""
+        return self._step(op, x.dtype, (x,))
+
+    def binary(self, op: str, left: Node, right: Node | float) -> Node:
+        """Arithmetic, logic, or one of the comparisons eq, ne, lt and le."""
+        dtype = left.dtype
+        right = right if isinstance(right, Node) else self.constant(right, dtype)
+        if op in _SYMMETRIC and right.value is None:
+            swap = left.value is not None or left.number > right.number
+            left, right = (right, left) if swap else (left, right)
+        if left is right and op in ("and", "or"):
+            return left
+        if (value := right.value) is not None and left.value is None:
+            if op in _NEUTRAL and value == _NEUTRAL[op]:
+                return left
+            if op == "and" and value == ~dtype.type(0):
+                return left
+            if op == "or" and value == ~dtype.type(0):
+                return right
+            if op in ("and", "mul") and value == 0 and dtype.kind != "f":
+                return right
+            if op == "xor" and left.op == "xor" and left.args[1] is right:
+                return left.args[0]
+            if op == "div" and dtype.kind == "f" and _has_exact_inverse(value):
+                return self.binary("mul", left, 1 / value)
+        return self._step(op, BOOL if op in ("eq", "ne", "lt", "le") else dtype, (left, right))
+
+    def multiply_add(self, left: Node, right: Node, addend: Node) -> Node:
+        """left * right + addend, rounded once where the processor can."""
+        if addend.value == 0:
+            return self.binary("mul", left, right)
+        if left.value == 1 or right.value == 1:
+            return self.binary("add", self.binary("mul", left, right), addend)
+        return self._step("fmuladd", left.dtype, (left, right, addend))
+
+    def invert(self, x: Node) -> Node:
+        """Every bit flipped."""
+        return self.binary("xor", x, ~x.dtype.type(0))
+
+    def select(self, test: Node, chosen: Node | float, otherwise: Node | float) -> Node:
+        """`where`. One of the two values may be a Python number."""
+        dtype = chosen.dtype if isinstance(chosen, Node) else otherwise.dtype  # type: ignore[union-attr]
+        chosen = chosen if isinstance(chosen, Node) else self.constant(chosen, dtype)
+        otherwise = otherwise if isinstance(otherwise, Node) else self.constant(otherwise, dtype)
+        if test.value is not None or chosen is otherwise:
+            return chosen if test.value else otherwise
+        if test.op == "xor" and test.args[1].value is not None:
+            return self.select(test.args[0], otherwise, chosen)
+        if chosen.op == "select" and chosen.args[0] is test:
+            return self.select(test, chosen.args[1], otherwise)
+        if otherwise.op == "select" and otherwise.args[0] is test:
+            return self.select(test, chosen, otherwise.args[2])
+        if dtype == BOOL and chosen.value is not None:
+            pair = ("or", test) if chosen.value else ("and", self.invert(test))
+            return self.binary(*pair, otherwise)
+        if dtype == BOOL and otherwise.value is not None:
+            pair = ("or", self.invert(test)) if otherwise.value else ("and", test)
+            return self.binary(*pair, chosen)
+        return self._step("select", dtype, (test, chosen, otherwise))
+
+    def cast(self, op: str, x: Node, dtype: np.dtype) -> Node:
+        """A "bitcast", or a "convert", which from float to integer needs a value in range."""
+        if op == "bitcast" and x.op == "bitcast":
+            x = x.args[0]
+        if x.dtype == dtype:
+            return x
+        if x.value is not None:
+            return self.constant((x.value.view if op == "bitcast" else x.value.astype)(dtype), dtype)
+        return self._step(op, dtype, (x,))
+
+    def table(self, entries: Sequence[Node], *, writable: bool = False) -> Node:
+        """The entries in memory. Each state of a `writable` one may be written to only once."""
+        if writable:
+            return self._new("table", entries[0].dtype, tuple(entries), True, self._scope)
+        return self._step("table", entries[0].dtype, tuple(entries))
+
+    def read(self, table: Node, index: Node) -> Node:
+        """An entry of a table. The 32-bit index must lie within it."""
+        return self._step("read", table.dtype, (table, index))
+
+    def write(self, table: Node, index: Node, value: Node) -> Node:
+        """The table's next state."""
+        return self._new("write", table.dtype, (table, index, value), None, self._scope)
+
+    def loop(
+        self,
+        first: Sequence[Node],
+        test: Callable[[Sequence[Node]], Node],
+        body: Callable[[Sequence[Node]], Sequence[Node]],
+    ) -> list[Node]:
+        """The last state of `while test(state): state = body(state)`."""
+        scope = self._enter(is_loop=True)
+        scope.first = first
+        scope.carried = [self._new("carried", x.dtype, (), k, scope) for k, x in enumerate(first)]
+        scope.test = test(scope.carried)
+        scope.following = body(scope.carried)
+        region = self._leave()
+        return [
+            start if new is old else self._new("result", start.dtype, (region,), old, self._scope)
+            for start, old, new in zip(first, scope.carried, scope.following, strict=True)
+        ]
+
+    def branch(self, test: Node, body: Callable[[], Sequence[Node]]) -> list[Node]:
+        """The values of `body()`, which mean nothing unless `test` holds."""
+        scope = self._enter(is_loop=False)
+        scope.test, values = test, body()
+        region = self._leave()
+        return [
+            self._new("result", x.dtype, (region,), x, self._scope) if x.scope is scope else x
+            for x in values
+        ]
+
+    def _enter(self, *, is_loop: bool) -> Scope:
+        self._scope = Scope(self._scope, is_loop=is_loop)
+        return self._scope
+
+    def _leave(self) -> Node:
+        scope = self._scope
+        assert scope.parent is not None
+        scope.is_open, self._scope = False, scope.parent
+        return self._new("region", BOOL, (), scope, self._scope)
+
+    def _step(self, op: str, dtype: np.dtype, args: tuple[Node, ...]) -> Node:
+        node = self._known.get(key := (op, dtype, args))
+        if node is not None and node.scope.is_open:
+            return node
+        scope, constant = self._scope.floor, op in _FOLDS
+        for arg in args:
+            constant = constant and arg.value is not None
+            if arg.scope.depth > scope.depth:
+                scope = arg.scope
+        if constant:
+            values = [arg.value for arg in args]
+            # A processor may flush what NumPy keeps, and folding must change no bit.
+            if not any(map(_is_denormal, (*values, folded := _FOLDS[op](*values)))):
+                node = self._known[key] = self.constant(folded, dtype)
+                return node
+        node = self._known[key] = self._new(op, dtype, args, None, scope)
+        return node
+
+    def _new(self, op: str, dtype: np.dtype, args: tuple, detail: Any, scope: Scope) -> Node:
+        self._count += 1
+        if self._count > self._most:
+            raise Unsupported(f"too much state: one item takes over {self._most:,} operations")
+        return Node(op, dtype, args, detail, scope, self._count)
+
+
+def _is_denormal(value: Any) -> bool:
+    return value.dtype.kind == "f" and 0 < abs(value) < np.finfo(value.dtype).tiny
+
+
+def _has_exact_inverse(value: Any) -> bool:
+    return abs(np.frexp(value)[0]) == 0.5 and not (_is_denormal(value) or _is_denormal(1 / value))

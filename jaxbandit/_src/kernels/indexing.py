@@ -1,0 +1,140 @@
+"""Reading and writing at indices that depend on data. Every index is clamped into its array."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax import lax
+
+from jaxbandit._src.kernels.arrays import Entries, shaped
+from jaxbandit._src.kernels.graph import BOOL, INT32, Graph, Node
+from jaxbandit._src.kernels.scalars import MOST_SELECTED, clamp_index, convert, pick
+
+Combine = Callable[[Node, Node], Node]
+
+
+class _Place(NamedTuple):
+    """The entry `candidates[choice]` of a flattened array, and whether it was in range."""
+
+    candidates: np.ndarray
+    choice: Node
+    inside: Node
+
+
+def _window(
+    graph: Graph, shape: tuple[int, ...], sizes: Any, starts: Mapping[int, Node]
+) -> Iterator[_Place]:
+    """The places of a window's entries. Along the axes without a start it begins at 0."""
+    choice, inside = graph.constant(0, INT32), graph.constant(True, BOOL)
+    strides = [int(np.prod(shape[axis + 1 :])) for axis in range(len(shape))]
+    corners = np.zeros(1, int)
+    for axis, start in starts.items():
+        last = shape[axis] - sizes[axis]
+        clamped = clamp_index(graph, start, last)
+        same = graph.binary("eq", convert(graph, clamped, start.dtype), start)
+        inside = graph.binary("and", inside, same)
+        if clamped.value is not None:
+            corners = corners + int(clamped.value) * strides[axis]
+        else:
+            corners = np.add.outer(corners, np.arange(last + 1) * strides[axis]).ravel()
+            choice = graph.binary("add", graph.binary("mul", choice, last + 1), clamped)
+    for offset in np.ndindex(*sizes):
+        yield _Place(corners + sum(map(int.__mul__, offset, strides)), choice, inside)
+
+
+def _windows(
+    graph: Graph, shape: Any, sizes: Any, indices: Entries, indexed: Any, batched: Any
+) -> list[_Place]:
+    """Those of the window at each row of `indices`. `batched` pairs the two arrays' batch axes."""
+    places: list[_Place] = []
+    for row in np.ndindex(indices.shape[:-1]):
+        starts = {axis: graph.constant(row[own], INT32) for axis, own in batched}
+        places += _window(graph, shape, sizes, starts | dict(zip(indexed, indices[row], strict=True)))
+    return places
+
+
+def _read(graph: Graph, flat: Entries, place: _Place) -> Node:
+    return pick(graph, place.choice, tuple(flat[place.candidates]))
+
+
+def _written(
+    graph: Graph, array: Entries, places: list[_Place], updates: Entries, combine: Combine
+) -> Entries:
+    """The array with each update combined into its place in turn, unless that was out of range."""
+    flat, pairs = array.flatten(), list(zip(places, updates.flat, strict=True))
+    if len(places) < 3 or all(len(place.candidates) <= MOST_SELECTED for place in places):
+        for (candidates, choice, inside), update in pairs:
+            choice = graph.select(inside, choice, -1)
+            for case, at in enumerate(candidates):
+                hit = graph.binary("eq", choice, case)
+                flat[at] = graph.select(hit, combine(flat[at], update), flat[at])
+        return flat.reshape(array.shape)
+    table = graph.table([*flat, flat[0]], writable=True)  # The spare entry takes what is dropped.
+    for place, update in pairs:
+        index = graph.select(place.inside, _flat_index(graph, place), flat.size)
+        table = graph.write(table, index, combine(graph.read(table, index), update))
+    return shaped((graph.read(table, graph.constant(k, INT32)) for k in range(flat.size)), array.shape)
+
+
+def _flat_index(graph: Graph, place: _Place) -> Node:
+    first, steps = int(place.candidates[0]), np.unique(np.diff(place.candidates))
+    if len(steps) == 1:
+        return graph.binary("add", graph.binary("mul", place.choice, int(steps[0])), first)
+    offsets = [graph.constant(at - first, INT32) for at in place.candidates]
+    return graph.binary("add", pick(graph, place.choice, offsets), first)
+
+
+def _gather(
+    graph: Graph, output: Any, array: Entries, indices: Entries, *, mode: Any, **options: Any
+) -> Entries:
+    offsets, _, indexed, *batched = options["dimension_numbers"]
+    pairs, flat = list(zip(*batched, strict=True)), array.ravel()
+    places = _windows(graph, array.shape, options["slice_sizes"], indices, indexed, pairs)
+    found = [_read(graph, flat, place) for place in places]
+    if mode == lax.GatherScatterMode.FILL_OR_DROP:
+        fill = options["fill_value"]
+        found = [graph.select(at.inside, x, fill) for at, x in zip(places, found, strict=True)]
+    window = [output.shape[axis] for axis in offsets]
+    found_array = shaped(found, (*indices.shape[:-1], *window))
+    return np.moveaxis(found_array, range(-len(offsets), 0), offsets)
+
+
+def scatter(
+    graph: Graph, combine: Combine, array: Entries, indices: Entries, updates: Entries, **options: Any
+) -> Entries:
+    """Any of JAX's scatters. Repeated indices take their updates in order."""
+    offsets, inserted, indexed, *batched = options["dimension_numbers"]
+    lengths = (updates.shape[axis] for axis in offsets)
+    sizes = [1 if axis in (*inserted, *batched[0]) else next(lengths) for axis in range(array.ndim)]
+    places = _windows(graph, array.shape, sizes, indices, indexed, list(zip(*batched, strict=True)))
+    if options["mode"] == lax.GatherScatterMode.CLIP:
+        places = _always_inside(graph, places)
+    updates = np.moveaxis(updates, offsets, range(-len(offsets), 0))
+    return _written(graph, array, places, updates, combine)
+
+
+def _dynamic_slice(graph: Graph, output: Any, array: Entries, *starts: Entries, **_: Any) -> Entries:
+    places = _window(graph, array.shape, output.shape, _by_axis(starts))
+    return shaped(map(functools.partial(_read, graph, array.ravel()), places), output.shape)
+
+
+def _dynamic_update(graph: Graph, _: Any, array: Entries, update: Entries, *starts: Entries) -> Any:
+    places = _always_inside(graph, _window(graph, array.shape, update.shape, _by_axis(starts)))
+    return _written(graph, array, places, update, lambda _, new: new)
+
+
+def _by_axis(starts: tuple[Entries, ...]) -> dict[int, Node]:
+    return {axis: start.item() for axis, start in enumerate(starts)}
+
+
+def _always_inside(graph: Graph, places: Any) -> list[_Place]:
+    return [place._replace(inside=graph.constant(True, BOOL)) for place in places]
+
+
+#: As `arrays.WHOLE_ARRAY`.
+INDEXING: dict[str, Callable[..., Any]] = {
+    "gather": _gather,
+    "dynamic_slice": _dynamic_slice,
+    "dynamic_update_slice": _dynamic_update,
+}

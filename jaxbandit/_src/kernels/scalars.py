@@ -1,0 +1,195 @@
+"""JAX's elementwise operations on single numbers, with XLA's results for every input."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxbandit._src.kernels.graph import BOOL, INT32, Graph, Node, Unsupported
+
+#: Up to so many cases are told apart by selections. More are looked up in memory.
+MOST_SELECTED = 16
+
+
+def convert(graph: Graph, x: Node, dtype: np.dtype) -> Node:
+    """`astype`. A float beyond an integer type's range takes its end, and NaN gives 0."""
+    if dtype == BOOL:
+        return x if x.dtype == BOOL else graph.binary("ne", x, 0)
+    if x.dtype.kind != "f" or dtype.kind == "f":
+        return graph.cast("convert", x, dtype)
+    info = np.iinfo(dtype)
+    low = graph.constant(info.min, x.dtype)
+    too_large = graph.binary("le", graph.constant(info.max + 1, x.dtype), x)
+    inside = graph.select(graph.binary("lt", low, x), x, low)
+    unusable = graph.binary("or", too_large, is_nan(graph, x)) if info.min else too_large
+    whole = graph.cast("convert", graph.select(unusable, 0, inside), dtype)
+    return graph.select(too_large, info.max, whole)
+
+
+def is_nan(graph: Graph, x: Node) -> Node:
+    """False for all but floats."""
+    return graph.binary("ne", x, x) if x.dtype.kind == "f" else graph.constant(False, BOOL)
+
+
+def extreme(graph: Graph, left: Node, right: Node, *, largest: bool) -> Node:
+    """The larger or the smaller. A NaN on either side stays."""
+    if left.dtype == BOOL:
+        return graph.binary("or" if largest else "and", left, right)
+    if right.value is not None:
+        left, right = right, left
+    wins = graph.binary("lt", *((right, left) if largest else (left, right)))
+    return graph.select(is_nan(graph, left), left, graph.select(wins, left, right))
+
+
+maximum, minimum = (functools.partial(extreme, largest=side) for side in (True, False))
+
+
+def clamp_index(graph: Graph, index: Node, last: int) -> Node:
+    """A 32-bit index from 0 to `last`, from any integer."""
+    top = graph.constant(min(last, np.iinfo(index.dtype).max), index.dtype)
+    inside = minimum(graph, maximum(graph, index, graph.constant(0, index.dtype)), top)
+    return graph.cast("convert", inside, INT32) if last else graph.constant(0, INT32)
+
+
+def pick(graph: Graph, index: Node, cases: Sequence[Node]) -> Node:
+    """`cases[index]`, for a 32-bit index in range."""
+    if index.value is not None:
+        return cases[index.value]
+    if len(cases) > MOST_SELECTED:
+        return graph.read(graph.table(cases), index)
+    bit = 1
+    while len(cases) > 1:
+        unset = graph.binary("eq", graph.binary("and", index, bit), 0)
+        pairs = (cases[k : k + 2] for k in range(0, len(cases), 2))
+        cases, bit = [graph.select(unset, pair[0], pair[-1]) for pair in pairs], 2 * bit
+    return cases[0]
+
+
+def _select_n(graph: Graph, index: Node, *cases: Node) -> Node:
+    if index.dtype == BOOL:
+        return graph.select(index, cases[-1], cases[0])
+    return pick(graph, clamp_index(graph, index, len(cases) - 1), cases)
+
+
+def _divide(op: str, graph: Graph, left: Node, right: Node) -> Node:
+    """The processor traps on what XLA defines: x / 0 is all ones, and x % 0 is x."""
+    dtype = left.dtype
+    if dtype.kind == "f":
+        if op == "rem":
+            raise Unsupported("a kernel cannot hold the operation `rem` on floats")
+        return graph.binary(op, left, right)
+    by_zero = unsafe = graph.binary("eq", right, 0)
+    if dtype.kind == "i":
+        wraps = graph.binary("eq", left, np.iinfo(dtype).min), graph.binary("eq", right, -1)
+        unsafe = graph.binary("or", by_zero, graph.binary("and", *wraps))
+    result = graph.binary(op, left, graph.select(unsafe, 1, right))
+    return graph.select(by_zero, ~dtype.type(0) if op == "div" else left, result)
+
+
+def _shift(op: str, kind: str, graph: Graph, x: Node, places: Node) -> Node:
+    """A shift by the whole width or more leaves only the sign, or nothing."""
+    bits, own = 8 * x.dtype.itemsize, np.dtype(f"{kind}{x.dtype.itemsize}")
+    fits = graph.binary("lt", bitcast(graph, places, np.dtype(f"u{own.itemsize}")), bits)
+    places = graph.select(fits, bitcast(graph, places, own), bits - 1)
+    moved = graph.binary(op, bitcast(graph, x, own), places)
+    return bitcast(graph, moved if kind == "i" else graph.select(fits, moved, 0), x.dtype)
+
+
+def bitcast(graph: Graph, x: Node, dtype: np.dtype) -> Node:
+    """The same bits in a type of the same width."""
+    if dtype.itemsize != x.dtype.itemsize:
+        raise Unsupported("a kernel cannot hold `bitcast_convert_type` between widths")
+    return graph.cast("bitcast", x, dtype)
+
+
+def _sign(graph: Graph, x: Node) -> Node:
+    rest = graph.select(graph.binary("lt", x, 0), -1, x) if x.dtype.kind != "u" else x
+    return graph.select(graph.binary("lt", graph.constant(0, x.dtype), x), 1, rest)
+
+
+def _negate(graph: Graph, x: Node) -> Node:
+    if x.dtype.kind == "f":
+        return graph.unary("neg", x)
+    return graph.binary("sub", graph.constant(0, x.dtype), x)
+
+
+def _absolute(graph: Graph, x: Node) -> Node:
+    return graph.unary("abs", x) if x.dtype.kind == "f" else maximum(graph, x, _negate(graph, x))
+
+
+def _round(graph: Graph, x: Node, *, rounding_method: Any) -> Node:
+    if rounding_method.name == "TO_NEAREST_EVEN":
+        return graph.unary("roundeven", x)
+    whole = graph.unary("trunc", x)
+    near = graph.binary("lt", graph.unary("abs", graph.binary("sub", x, whole)), 0.5)
+    return graph.select(near, whole, graph.binary("add", whole, _sign(graph, x)))
+
+
+def _integer_power(graph: Graph, x: Node, *, y: int) -> Node:
+    one = product = graph.constant(1, x.dtype)
+    for digit in reversed(f"{abs(y):b}"):
+        product = graph.binary("mul", product, x) if digit == "1" else product
+        x = graph.binary("mul", x, x)
+    return product if y >= 0 else _divide("div", graph, one, product)
+
+
+def _reduce_precision(graph: Graph, x: Node, *, exponent_bits: int, mantissa_bits: int) -> Node:
+    info, unsigned = np.finfo(x.dtype), np.dtype(f"u{x.dtype.itemsize}")
+    if exponent_bits < info.nexp:
+        raise Unsupported("a kernel cannot hold `reduce_precision` of the exponent")
+    if (dropped := info.nmant - mantissa_bits) <= 0:
+        return x
+    bits = bitcast(graph, x, unsigned)
+    odd = graph.binary("and", graph.binary("shr", bits, dropped), 1)
+    bits = graph.binary("add", bits, graph.binary("add", odd, (1 << (dropped - 1)) - 1))
+    kept = graph.binary("and", bits, ~unsigned.type((1 << dropped) - 1))
+    return graph.select(is_nan(graph, x), x, bitcast(graph, kept, x.dtype))
+
+
+def _compare(op: str, swapped: bool, graph: Graph, left: Node, right: Node) -> Node:
+    pair = [convert(graph, x, INT32) if x.dtype == BOOL else x for x in (left, right)]
+    return graph.binary(op, *(pair[::-1] if swapped else pair))
+
+
+def _binary(op: str) -> Callable[..., Node]:
+    return lambda graph, left, right: graph.binary(op, left, right)
+
+
+def _unary(op: str) -> Callable[..., Node]:
+    return lambda graph, x: graph.unary(op, x)
+
+
+#: By primitive: a function of the graph, the operands and the options in `OPTIONS`.
+ELEMENTWISE: dict[str, Callable[..., Node]] = {
+    **{op: _binary(op) for op in ("add", "sub", "mul", "and", "or", "xor")},
+    **{op: _unary(op) for op in ("sqrt", "floor", "ceil")},
+    **{op: functools.partial(_divide, op) for op in ("div", "rem")},
+    **{op: functools.partial(_compare, op, False) for op in ("eq", "ne", "lt", "le")},
+    "gt": functools.partial(_compare, "lt", True),
+    "ge": functools.partial(_compare, "le", True),
+    "add_any": _binary("add"),
+    "not": Graph.invert,
+    "neg": _negate,
+    "abs": _absolute,
+    "sign": _sign,
+    "max": maximum,
+    "min": minimum,
+    "clamp": lambda graph, low, x, high: minimum(graph, maximum(graph, x, low), high),
+    "round": _round,
+    "square": lambda graph, x: graph.binary("mul", x, x),
+    "integer_pow": _integer_power,
+    "rsqrt": lambda graph, x: _integer_power(graph, graph.unary("sqrt", x), y=-1),
+    "is_finite": lambda graph, x: graph.binary("lt", graph.unary("abs", x), np.inf),
+    "shift_left": functools.partial(_shift, "shl", "u"),
+    "shift_right_logical": functools.partial(_shift, "shr", "u"),
+    "shift_right_arithmetic": functools.partial(_shift, "shr", "i"),
+    "population_count": _unary("ctpop"),
+    "clz": _unary("ctlz"),
+    "select_n": _select_n,
+    "reduce_precision": _reduce_precision,
+    "convert_element_type": lambda graph, x, new_dtype: convert(graph, x, np.dtype(new_dtype)),
+    "bitcast_convert_type": lambda graph, x, new_dtype: bitcast(graph, x, np.dtype(new_dtype)),
+}
+#: The options that bear on a result.
+OPTIONS = ("y", "rounding_method", "exponent_bits", "mantissa_bits", "new_dtype")

@@ -1,0 +1,112 @@
+"""Which nodes a kernel needs, which of them differ from lane to lane, and their order."""
+
+import collections
+import functools
+from collections.abc import Iterable, Sequence
+
+from jaxbandit._src.kernels.graph import Node, Scope
+
+
+class Schedule:
+    """What the `outputs` depend on.
+
+    Attributes:
+        nodes: in the order in which they were made.
+        members: the same by scope.
+        results: for each loop or branch, those that are used after it.
+    """
+
+    def __init__(self, outputs: Sequence[Node]) -> None:
+        self.outputs = outputs
+        self.members: dict[Scope, list[Node]] = collections.defaultdict(list)
+        self.results: dict[Scope, list[Node]] = collections.defaultdict(list)
+        self._live, pending = set(outputs), list(dict.fromkeys(outputs))
+        self._outside: dict[Scope, dict[Node, None]] = collections.defaultdict(dict)
+        while pending:
+            node = pending.pop()
+            user, sources = _sources(node)
+            for source in sources:
+                if source.scope.depth < user.depth:
+                    self._outside[_just_inside(source.scope, user)][source] = None
+                if source not in self._live:
+                    self._live.add(source)
+                    pending.append(source)
+        self.nodes = sorted(self._live, key=lambda node: node.number)
+        for node in self.nodes:
+            self.members[node.scope].append(node)
+            if node.op == "result":
+                self.results[node.args[0].detail].append(node)
+
+    @property
+    def size(self) -> int:
+        """The operations in the kernel's code."""
+        return sum(len(node.args) if node.op == "table" else node.value is None for node in self.nodes)
+
+    @functools.cached_property
+    def usual_bits(self) -> int:
+        """The width of most of its numbers: 32 or 64."""
+        wide = sum(node.dtype.itemsize == 8 for node in self.nodes)
+        return 64 if 4 * wide > len(self.nodes) else 32
+
+    def carried(self, scope: Scope) -> list[Node]:
+        """The part of a loop's state that matters."""
+        return [node for node in scope.carried if node in self._live]
+
+    def varying(self, operands: Sequence[bool]) -> set[Node]:
+        """The nodes that may differ between lanes, if these operands do.
+
+        A loop's counter does not, even if the lanes leave at different times: its result does.
+        """
+        found: set[Node] = set()
+        while True:
+            before = len(found)
+            for node in self.nodes:
+                if node.op == "input":
+                    differs = operands[node.detail[0]]
+                elif node.op == "result":
+                    scope = node.args[0].detail
+                    differs = node.detail in found or (scope.is_loop and scope.test in found)
+                elif node.op == "table" and node.detail:
+                    differs = any(operands)
+                else:
+                    differs = not found.isdisjoint(_sources(node)[1])
+                if differs:
+                    found.add(node)
+            if len(found) == before:
+                return found
+
+    def in_order(self, wanted: Iterable[Node], done: set[Node]) -> list[Node]:
+        """The nodes that `wanted` still needs, each after its own. They are added to `done`.
+
+        Depth first, so that an arm's intermediate values are used up before the next arm's are made.
+        """
+        order, path = [], [(None, iter(wanted))]
+        while path:
+            for source in path[-1][1]:
+                if source not in done and source.value is None:
+                    done.add(source)
+                    needs = self._needs(source.detail) if source.op == "region" else source.args
+                    path.append((source, iter(needs)))  # type: ignore[arg-type]
+                    break
+            else:
+                order.append(path.pop()[0])
+        return order[:-1]  # type: ignore[return-value]
+
+    def _needs(self, scope: Scope) -> list[Node]:
+        return sorted(self._outside[scope], key=lambda node: node.number)
+
+
+def _sources(node: Node) -> tuple[Scope, Sequence[Node]]:
+    """The scope in which a node reads others, and those."""
+    if node.op == "carried":
+        return node.scope, (node.scope.first[node.detail], node.scope.following[node.detail])
+    if node.op == "region":
+        return node.detail, (node.detail.test,)
+    return node.scope, (*node.args, node.detail) if node.op == "result" else node.args
+
+
+def _just_inside(outer: Scope, scope: Scope) -> Scope:
+    while scope.parent is not outer:
+        assert scope.parent is not None
+        scope = scope.parent
+    return scope

@@ -1,0 +1,295 @@
+"""From the jaxpr of one item to a graph on single numbers."""
+
+import collections
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxbandit._src.execution.programs import Equation, evaluate
+from jaxbandit._src.kernels import keys
+from jaxbandit._src.kernels.arrays import WHOLE_ARRAY, Entries, constants, each, shaped
+from jaxbandit._src.kernels.elementary import FUNCTIONS
+from jaxbandit._src.kernels.graph import INT32, Graph, Node, Unsupported
+from jaxbandit._src.kernels.indexing import INDEXING, scatter
+from jaxbandit._src.kernels.matrices import MATRICES
+from jaxbandit._src.kernels.scalars import ELEMENTWISE, OPTIONS, clamp_index, convert, pick
+from jaxbandit._src.numerics.streams import threefry
+
+#: Every entry of every array is compiled on its own.
+MOST_ENTRIES = 1 << 13
+_ARRAYS = WHOLE_ARRAY | INDEXING | MATRICES | keys.KEYS
+_UNCHANGED = {
+    *("stop_gradient", "optimization_barrier", "copy", "name", "random_clone"),
+    *("device_put", "reshard", "sharding_constraint", "pvary"),
+}
+_SCATTERS = {"add", "sub", "mul", "min", "max"}
+#: The powers that one or two correctly rounded steps give.
+_SIMPLE_POWERS = (-2, -1, -0.5, 0.5, 1, 2)
+
+
+def translate(program: Any, most_nodes: int, *, fuse_products: bool) -> list[Entries]:
+    """The outputs of a closed jaxpr, whose inputs are the kernel's operands.
+
+    With `fuse_products`, a product that only a sum uses shares its rounding. That depends on the
+    program alone, so an item's bits do not depend on its neighbours or on the vectors' width.
+    """
+    graph = Graph(most_nodes)
+
+    def operand(index: int, aval: Any) -> Entries:
+        entries = (graph.input(index, entry, _held_as(aval)) for entry in range(aval.size))
+        return shaped(entries, aval.shape)
+
+    with np.errstate(all="ignore"):
+        operands = list(itertools.starmap(operand, enumerate(program.in_avals)))
+        return _Translator(graph, fuse_products).run(program, operands)
+
+
+def _held_as(aval: Any) -> np.dtype:
+    """The type of an array's nodes. Raise if a kernel cannot hold the array."""
+    if aval.size > MOST_ENTRIES:
+        raise Unsupported(f"too much state: one item has an array of shape {aval.shape}")
+    if not isinstance(aval.dtype, np.dtype) and keys.is_key(aval.dtype):
+        keys.check_generator(aval.dtype)
+        return keys.KEY
+    if aval.dtype.kind not in "biu" and aval.dtype not in (np.float32, np.float64):
+        raise Unsupported(f"a kernel cannot hold numbers of the type {aval.dtype}")
+    return aval.dtype
+
+
+@functools.cache
+def _on_scalars(function: Callable[..., Any], *dtypes: np.dtype) -> Any:
+    with jax.enable_x64(any(dtype.itemsize == 8 for dtype in dtypes)):
+        return jax.make_jaxpr(function)(*(jax.ShapeDtypeStruct((), dtype) for dtype in dtypes))
+
+
+def _threefry(*words: Any) -> Any:
+    return threefry(words[:2], words[2:])
+
+
+def _flat(arrays: Sequence[Entries]) -> list[Node]:
+    return [node for array in arrays for node in array.flat]
+
+
+def _like(nodes: Sequence[Node], arrays: Sequence[Any]) -> list[Entries]:
+    rest = iter(nodes)
+    return [shaped(itertools.islice(rest, array.size), array.shape) for array in arrays]
+
+
+class _Translator:
+    def __init__(self, graph: Graph, fuse_products: bool) -> None:
+        self.graph, self.fuse_products = graph, fuse_products
+        self.uses: collections.Counter[Any] = collections.Counter()
+        self.counted: dict[int, Any] = {}
+        self.factors: dict[Any, list[Entries]] = {}
+
+    def run(self, program: Any, operands: Sequence[Entries]) -> list[Entries]:
+        if self.fuse_products:
+            self._count_uses(program.jaxpr)
+        return evaluate(program, operands, self._step, self._constant)
+
+    def _count_uses(self, jaxpr: Any) -> None:
+        from jax.extend.core import subjaxprs
+
+        if id(jaxpr) not in self.counted:
+            self.counted[id(jaxpr)] = jaxpr  # Held, so that its variables keep their ids.
+            self.uses.update(id(each) for step in jaxpr.eqns for each in step.invars)
+            self.uses.update(map(id, jaxpr.outvars))
+            for inner in subjaxprs(jaxpr):
+                self._count_uses(inner)
+
+    def _constant(self, value: Any) -> Entries:
+        if isinstance(value, jax.core.Tracer):
+            raise Unsupported("a kernel cannot hold a derivative rule that closes over a tracer")
+        if not isinstance(value, np.ndarray) and keys.is_key(jax.typeof(value).dtype):
+            _held_as(value)
+            with jax.ensure_compile_time_eval():
+                return keys.wrapped(self.graph, self._constant(jax.random.key_data(value)))
+        _held_as(value := np.asarray(value))
+        return constants(self.graph, value)
+
+    def _step(self, equation: Equation, operands: list[Entries]) -> Sequence[Entries]:
+        graph, name, options = self.graph, equation.primitive.name, equation.params
+        if equation.effects and name not in ("while", "scan", "cond"):
+            raise Unsupported(f"a kernel cannot hold the operation `{name}`")
+        outputs = [variable.aval for variable in equation.outvars]
+        dtypes = list(map(_held_as, outputs))
+        if name in _UNCHANGED:
+            return operands
+        if not any(output.size for output in outputs) and not equation.effects:
+            return [np.empty(output.shape, object) for output in outputs]
+        if name in ELEMENTWISE:
+            return [self._elementwise(equation, operands, dtypes[0])]
+        if name in FUNCTIONS:
+            return [self._function(name, operands, dtypes[0])]
+        if name in _ARRAYS:
+            found = _ARRAYS[name](graph, outputs[0], *operands, **options)
+            return found if isinstance(found, list) else [found]
+        if name.startswith("scatter"):
+            return [scatter(graph, self._combination(name, options), *operands, **options)]
+        if name == "threefry2x32":
+            return self.run(_on_scalars(_threefry, *dtypes, *dtypes), operands)
+        if name in keys.ON_WORDS:
+            return [self._on_words(equation, operands)]
+        if name in _PROGRAMS:
+            return _PROGRAMS[name](self, equation, operands)
+        raise Unsupported(f"a kernel cannot hold the operation `{name}`")
+
+    def _elementwise(self, equation: Equation, operands: list[Entries], dtype: np.dtype) -> Entries:
+        graph, name = self.graph, equation.primitive.name
+        if name == "mul" and equation.params.get("out_dtype") is not None:
+            operands = [each(lambda x: convert(graph, x, dtype), array) for array in operands]
+        if self.fuse_products and dtype.kind == "f":
+            if name == "mul" and self.uses[id(equation.outvars[0])] == 1:
+                self.factors[id(equation.outvars[0])] = operands
+            for side in (1, 0) if name in ("add", "add_any", "sub") else ():
+                if (factors := self.factors.get(id(equation.invars[side]))) is not None:
+                    terms = [*factors, operands[1 - side]]
+                    if name == "sub":
+                        negated = 0 if side else 2
+                        terms[negated] = each(functools.partial(graph.unary, "neg"), terms[negated])
+                    return each(graph.multiply_add, *terms)
+        options = {key: equation.params[key] for key in OPTIONS if key in equation.params}
+        return each(functools.partial(ELEMENTWISE[name], graph, **options), *operands)
+
+    def _function(self, name: str, operands: list[Entries], dtype: np.dtype) -> Entries:
+        """A program on scalars serves for whole arrays too, since its steps broadcast."""
+        graph = self.graph
+        operands = [each(lambda x: convert(graph, x, dtype), array) for array in operands]
+        powers = {node.value for node in operands[-1].flat} if name == "pow" else ()
+        if len(powers) == 1 and (power := powers.pop()) in _SIMPLE_POWERS:  # type: ignore[union-attr]
+            return each(lambda x, _: _simple_power(graph, x, float(power)), *operands)
+        program = _on_scalars(FUNCTIONS[name], *[dtype] * len(operands))
+        return _Translator(graph, True).run(program, np.broadcast_arrays(*operands))[0]
+
+    def _combination(self, name: str, options: dict[str, Any]) -> Callable[[Node, Node], Node]:
+        from jax.extend.core import ClosedJaxpr
+
+        if (op := name.removeprefix("scatter")[1:]) in _SCATTERS:
+            return functools.partial(ELEMENTWISE[op], self.graph)
+        if options["update_jaxpr"] is None:
+            return lambda _, new: new
+        program = ClosedJaxpr(options["update_jaxpr"], options["update_consts"])
+        return lambda *pair: self.run(program, [shaped([x], ()) for x in pair])[0].item()
+
+    def _on_words(self, equation: Equation, operands: list[Entries]) -> Entries:
+        operands, types = list(np.broadcast_arrays(*operands)), []
+        shape = operands[0].shape
+        for index, variable in enumerate(equation.invars):
+            if keys.is_key(variable.aval.dtype):
+                operands[index] = keys.unwrapped(self.graph, operands[index])
+            types.append(jax.ShapeDtypeStruct(operands[index].shape, operands[index].flat[0].dtype))
+        function = keys.on_words(equation.primitive.name, equation.params, shape)
+        (words,) = self.run(jax.make_jaxpr(function)(*types), operands)
+        return keys.wrapped(self.graph, words) if keys.is_key(equation.outvars[0].aval.dtype) else words
+
+    def _as_implemented(self, equation: Equation, operands: list[Entries]) -> list[Entries]:
+        """A primitive whose implementation is itself a JAX program."""
+        function = functools.partial(equation.primitive.impl, **equation.params)
+        return self.run(jax.make_jaxpr(function)(*(x.aval for x in equation.invars)), operands)
+
+    def _checkpoint(self, equation: Equation, operands: list[Entries]) -> list[Entries]:
+        from jax.extend.core import ClosedJaxpr
+
+        return self.run(ClosedJaxpr(equation.params["jaxpr"], ()), operands)
+
+    def _linear_solve(self, equation: Equation, operands: list[Entries]) -> list[Entries]:
+        lengths = equation.params["const_lengths"]
+        own = operands[lengths.matvec + lengths.vecmat :][: lengths.solve]
+        return self.run(equation.params["jaxprs"].solve, [*own, *operands[sum(lengths) :]])
+
+    def _platform(self, equation: Equation, _: list[Entries]) -> list[Entries]:
+        """One graph serves every device, so it takes the branch that is written for any."""
+        if None not in (platforms := equation.params["platforms"]):
+            raise Unsupported("a kernel cannot hold `platform_dependent` without a default")
+        return [constants(self.graph, np.array(platforms.index(None), np.int32))]
+
+    def _cond(self, equation: Equation, operands: list[Entries]) -> list[Entries]:
+        graph, branches = self.graph, equation.params["branches"]
+        index = clamp_index(graph, operands[0].item(), len(branches) - 1)
+        if index.value is not None:
+            return self.run(branches[index.value], operands[1:])
+        outcomes = [
+            graph.branch(
+                graph.binary("eq", index, case),
+                lambda branch=branch: _flat(self.run(branch, operands[1:])),  # type: ignore[misc]
+            )
+            for case, branch in enumerate(branches)
+        ]
+        chosen = [pick(graph, index, cases) for cases in zip(*outcomes, strict=True)]
+        return _like(chosen, branches[0].out_avals)
+
+    def _while(self, equation: Equation, operands: list[Entries]) -> list[Entries]:
+        options = equation.params
+        cuts = list(itertools.accumulate((options["cond_nconsts"], options["body_nconsts"])))
+        for_test, for_body, first = operands[: cuts[0]], operands[slice(*cuts)], operands[cuts[1] :]
+        graph = self.graph
+
+        def tests(state: Sequence[Node]) -> Entries:
+            return self.run(options["cond_jaxpr"], for_test + _like(state, first))[0]
+
+        def goes_on(state: Sequence[Node]) -> Node:
+            return functools.reduce(functools.partial(graph.binary, "or"), tests(state).flat)
+
+        def advance(state: Sequence[Node]) -> list[Node]:
+            old = _like(state, first)
+            new = self.run(options["body_jaxpr"], for_body + old)
+            if options["cond_jaxpr"].out_avals[0].size == 1:
+                return _flat(new)
+            # Under `vmap` the test has leading axes, and each row stops on its own.
+            active = tests(state).T
+            return _flat([each(graph.select, active, a.T, b.T).T for a, b in zip(new, old, strict=True)])
+
+        return _like(graph.loop(_flat(first), goes_on, advance), first)
+
+    def _scan(self, equation: Equation, operands: list[Entries]) -> list[Entries]:
+        graph, body, length = self.graph, equation.params["jaxpr"], equation.params["length"]
+        # JAX's releases name the parts differently, but those that are scanned have one more axis.
+        kept = sum(x.ndim == own.ndim for x, own in zip(operands, body.in_avals, strict=True))
+        pairs = zip(equation.outvars, body.out_avals, strict=True)
+        carried = sum(x.aval.ndim == own.ndim for x, own in pairs)
+        shared, first = operands[: kept - carried], operands[kept - carried : kept]
+        order = slice(None, None, -1 if equation.params["reverse"] else 1)
+        scanned = [array[order] for array in operands[kept:]]
+        if carried < len(equation.outvars) or length <= 1:
+            state, rows = first, []
+            for k in range(length):
+                made = self.run(body, [*shared, *state, *(array[k, ...] for array in scanned)])
+                state, rows = made[:carried], [*rows, made[carried:]]
+            stacks = [np.stack(parts)[order] for parts in zip(*rows, strict=True)]
+            return state + (stacks or [np.empty(x.aval.shape) for x in equation.outvars[carried:]])
+
+        def advance(state: Sequence[Node]) -> list[Node]:
+            columns = (array.reshape(length, math.prod(array.shape[1:])).T for array in scanned)
+            now = [pick(graph, state[0], tuple(column)) for each in columns for column in each]
+            given = [*shared, *_like([*state[1:], *now], body.in_avals[len(shared) :])]
+            return [graph.binary("add", state[0], 1), *_flat(self.run(body, given))]
+
+        start = [graph.constant(0, INT32), *_flat(first)]
+        last = graph.loop(start, lambda state: graph.binary("lt", state[0], length), advance)
+        return _like(last[1:], first)
+
+
+def _simple_power(graph: Graph, x: Node, power: float) -> Node:
+    if abs(power) == 0.5:
+        root = graph.unary("abs", graph.unary("sqrt", x))
+        x, power = graph.select(graph.binary("eq", x, -np.inf), np.inf, root), 2 * power
+    return ELEMENTWISE["integer_pow"](graph, x, y=int(power))
+
+
+#: The primitives that hold or stand for another program.
+_PROGRAMS: dict[str, Callable[..., list[Entries]]] = {
+    "cond": _Translator._cond,
+    "while": _Translator._while,
+    "scan": _Translator._scan,
+    "remat2": _Translator._checkpoint,
+    "custom_linear_solve": _Translator._linear_solve,
+    "platform_index": _Translator._platform,
+    "random_gamma": _Translator._as_implemented,
+    "deferred": _Translator._as_implemented,
+    "absorbing_product": _Translator._as_implemented,
+}

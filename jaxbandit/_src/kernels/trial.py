@@ -1,0 +1,62 @@
+"""A kernel has to agree with XLA on a GPU before it is trusted there."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxbandit._src.kernels.kernel import Kernel
+
+#: They fill two blocks of threads and part of a third.
+ITEMS = 300
+#: The paths round differently, which now and then parts a tie or ends a loop a step apart. A faulty
+#: compiler or driver spoils far more.
+_LEAST_AGREEING, _TOLERANCE = 0.8, 0.01
+
+#: From a generator and operands `(ITEMS, ...)` drawn at random, to ones that suit the function.
+Adjust = Callable[[list[np.ndarray]], list[np.ndarray]]
+
+
+def failure_of(kernel: Kernel, adjust: Adjust) -> str | None:
+    """Why the kernel failed on the default device, or None if it passed."""
+    # A thread of its own is outside every trace that the caller is in.
+    with ThreadPoolExecutor(1) as pool:
+        error = pool.submit(_try, kernel, adjust, jax.config.values["jax_enable_x64"]).exception()
+    return error and (str(error).strip().partition("\n")[0] or type(error).__name__)
+
+
+def _try(kernel: Kernel, adjust: Adjust, x64: bool) -> None:
+    operands = adjust(_stand_ins(kernel.program.in_avals))
+    layout = (ITEMS,), ((True,),) * len(operands)
+    with jax.enable_x64(x64):
+        found, expected = (
+            jax.device_get(jax.jit(kernel.run, static_argnums=(0, 1, 2))(path, *layout, *operands))
+            for path in ("cuda", None)
+        )
+    agrees = np.ones(ITEMS, bool)
+    for ours, theirs in zip(found, expected, strict=True):
+        ours, theirs = ours.reshape(ITEMS, -1), theirs.reshape(ITEMS, -1)
+        if ours.dtype.kind == "f":
+            size = np.max(np.abs(theirs), -1, initial=0, where=np.isfinite(theirs), keepdims=True)
+            same = np.isclose(ours, theirs, 0, _TOLERANCE * size, equal_nan=True)
+        else:
+            same = ours == theirs
+        agrees &= same.all(axis=-1)
+    if agrees.mean() < _LEAST_AGREEING:
+        raise ArithmeticError(f"{np.sum(~agrees)} of its {ITEMS} results differ from the plain path's")
+
+
+def _stand_ins(types: Sequence[Any]) -> list[np.ndarray]:
+    """The caller's numbers may be traced. These suit every built-in family."""
+    draw = np.random.default_rng(0)
+
+    def of_type(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        if dtype.kind == "f":
+            return draw.uniform(0.05, 0.95, shape).astype(dtype)
+        if dtype.kind == "u":
+            return draw.integers(np.iinfo(dtype).max, size=shape, dtype=dtype)
+        return np.ones(shape, dtype)
+
+    return [of_type((ITEMS, *aval.shape), aval.dtype) for aval in types]
