@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxbandit._src.core.tracing import for_a_kernel
 from jaxbandit._src.execution.reductions import arm_max
 from jaxbandit._src.execution.rounding import correctly_rounded
 from jaxbandit._src.numerics.exact_counts import fraction_digits, split_product
@@ -119,4 +120,13 @@ def run_by_run(method: Callable[..., Any], *arguments: Any, out_axes: int = 0) -
         x._replace(origin=jnp.broadcast_to(x.origin, shape)) if isinstance(x, History) else x
         for x in arguments
     )
-    return jax.vmap(method, tuple(map(axes, arguments)), out_axes)(*arguments)
+    in_axes = tuple(map(axes, arguments))
+    if not (for_a_kernel.value and shape[-1] == 1):
+        return jax.vmap(method, in_axes, out_axes)(*arguments)
+
+    # Under `vmap` a kernel could skip no branch.
+    def alone(axis: int | None, tree: Any) -> Any:
+        return tree if axis is None else jax.tree.map(lambda leaf: leaf[..., 0], tree)
+
+    result = method(*jax.tree.map(alone, in_axes, arguments, is_leaf=lambda axis: axis is None))
+    return jax.tree.map(lambda leaf: jnp.expand_dims(leaf, out_axes), result)

@@ -71,11 +71,22 @@ def empty_history(family: Family, means: Array, num_runs: int) -> History:
 
 
 def draw_sums(
-    family: Family, means: Array, pulls: Array, arms: Array, like: History, random: Stream
+    family: Family,
+    means: Array,
+    pulls: Array,
+    arms: Array,
+    like: History,
+    random: Stream,
+    *,
+    shared: bool | None = None,
 ) -> History:
-    """Pull `pulls` times where `arms` holds, with one draw an arm. `random` has a row an arm."""
+    """Pull `pulls` times where `arms` holds, with one draw an arm. `random` has a row an arm.
+
+    `shared` says whether all runs have the same means and pulls. By default their shapes do, which
+    they cannot if there is a single run.
+    """
     kind, dtype = sampler_of(family), means.dtype
-    shared = pulls.shape[1:] == means.shape[1:] == (1,)
+    shared = pulls.shape[1:] == means.shape[1:] == (1,) if shared is None else shared
     counts = jnp.where(arms, pulls, 0)
     size = pulls.astype(dtype)
     if kind is Bernoulli:

@@ -5,7 +5,6 @@ import ctypes
 import functools
 import importlib.resources
 import math
-import os
 import signal
 import threading
 from collections.abc import Iterator, Sequence
@@ -26,18 +25,21 @@ from jaxbandit._src.kernels.machine_code import Processor, digest_of, host, load
 _TURNS = 64
 #: Lanes cross an axis whose rows would fill fewer vectors than this.
 _FEWEST_VECTORS_A_ROW = 4
+#: A short loop waits on its own steps. With many items, a second vector fills the gaps.
+_SHORT_LOOP, _MANY_ITEMS = 800, 1 << 12
 _GOES_ON = ("%{0} = load volatile i32, ptr %interrupts", "icmp eq i32 %{0}, %before")
 _lock = threading.Lock()
 _registered: set[str] = set()
 
 
 def vector_layout(
-    layout: Layout, grid: Sequence[int], float_bits: int, processor: Processor
+    layout: Layout, grid: Sequence[int], schedule: Schedule, processor: Processor
 ) -> Layout:
-    """Choose the lanes. Two registers' worth hide the latency of each other's steps."""
+    """Choose the lanes: a register's worth, or fewer if a core would otherwise be idle."""
     register = 512 if processor.has("avx512f") else 256 if processor.has("avx") else 128
-    native, items = register // float_bits, math.prod(grid)
-    width = native * (int(os.environ.get("UNROLL", 2)) if items >= 4 * native * num_cores() else 1)
+    width, items, float_bits = register // schedule.usual_bits, math.prod(grid), schedule.usual_bits
+    if 0 < schedule.longest_loop < _SHORT_LOOP and items >= _MANY_ITEMS:
+        width *= 2
     width = min(width, 1 << (-(-items // num_cores()) - 1).bit_length())
     lane_axes = next(
         count

@@ -66,9 +66,15 @@ class Scope:
 
 
 class Node:
-    """One number. `value` is set for a constant, and `detail` says whatever else `op` needs."""
+    """One number.
 
-    __slots__ = ("args", "detail", "dtype", "number", "op", "scope", "value")
+    Attributes:
+        value: that of a constant, or else None.
+        span: the least and the largest value of an integer, where they are known.
+        detail: whatever else `op` needs.
+    """
+
+    __slots__ = ("args", "detail", "dtype", "number", "op", "scope", "span", "value")
 
     def __init__(
         self, op: str, dtype: np.dtype, args: tuple, detail: Any, scope: Scope, number: int
@@ -76,6 +82,7 @@ class Node:
         self.op, self.dtype, self.detail, self.scope, self.number = op, dtype, detail, scope, number
         self.args: tuple[Node, ...] = args
         self.value: Any = None
+        self.span: tuple[int, int] | None = None
 
 
 class Graph:
@@ -91,7 +98,7 @@ class Graph:
         value = dtype.type(value)
         if (node := self._known.get(key := (dtype, value.tobytes()))) is None:
             node = self._known[key] = self._new("constant", dtype, (), None, self.root)
-            node.value = value
+            node.value, node.span = value, None if dtype.kind == "f" else (int(value),) * 2
         return node
 
     def input(self, operand: int, entry: int, dtype: np.dtype) -> Node:
@@ -236,7 +243,12 @@ class Graph:
             if not any(map(_is_denormal, (*values, folded := _FOLDS[op](*values)))):
                 node = self._known[key] = self.constant(folded, dtype)
                 return node
+        span = None if dtype.kind == "f" else _span(op, dtype, args)
+        if span and span[0] == span[1]:
+            node = self._known[key] = self.constant(span[0], dtype)
+            return node
         node = self._known[key] = self._new(op, dtype, args, None, scope)
+        node.span = span
         return node
 
     def _new(self, op: str, dtype: np.dtype, args: tuple, detail: Any, scope: Scope) -> Node:
@@ -244,6 +256,28 @@ class Graph:
         if self._count > self._most:
             raise Unsupported(f"too much state: one item takes over {self._most:,} operations")
         return Node(op, dtype, args, detail, scope, self._count)
+
+
+def _span(op: str, dtype: np.dtype, args: tuple[Node, ...]) -> tuple[int, int] | None:
+    """An index is often one of a few, and then so are the entries that it can reach."""
+    values = args[1:] if op == "select" else args
+    left, right = ((0, 1) if x.dtype == BOOL else x.span for x in (values[0], values[-1]))
+    if not (left and right):
+        return None
+    if op in ("lt", "le"):
+        strict = op == "lt"
+        return int(left[1] + strict <= right[0]), int(left[0] + strict <= right[1])
+    if op in ("eq", "ne"):
+        apart = left[1] < right[0] or right[1] < left[0]
+        return (int(op == "ne"),) * 2 if apart else None
+    if op in ("select", "convert"):
+        ends = [*left, *right]
+    elif op in ("add", "sub", "mul"):
+        ends = [_FOLDS[op](a, b) for a in left for b in right]
+    else:
+        return None
+    fits = dtype != BOOL and np.iinfo(dtype).min <= min(ends) and max(ends) <= np.iinfo(dtype).max
+    return (min(ends), max(ends)) if fits else None
 
 
 def _is_denormal(value: Any) -> bool:

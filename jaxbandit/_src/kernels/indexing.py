@@ -9,7 +9,7 @@ from jax import lax
 
 from jaxbandit._src.kernels.arrays import Entries, shaped
 from jaxbandit._src.kernels.graph import BOOL, INT32, Graph, Node
-from jaxbandit._src.kernels.scalars import MOST_SELECTED, clamp_index, convert, pick
+from jaxbandit._src.kernels.scalars import MOST_SELECTED, clamp_index, convert, pick, reach_of
 
 Combine = Callable[[Node, Node], Node]
 
@@ -34,11 +34,10 @@ def _window(
         clamped = clamp_index(graph, start, last)
         same = graph.binary("eq", convert(graph, clamped, start.dtype), start)
         inside = graph.binary("and", inside, same)
-        if clamped.value is not None:
-            corners = corners + int(clamped.value) * strides[axis]
-        else:
-            corners = np.add.outer(corners, np.arange(last + 1) * strides[axis]).ravel()
-            choice = graph.binary("add", graph.binary("mul", choice, last + 1), clamped)
+        low, high = reach_of(clamped, last + 1)
+        corners = np.add.outer(corners, np.arange(low, high + 1) * strides[axis]).ravel()
+        choice = graph.binary("mul", choice, high + 1 - low)
+        choice = graph.binary("add", choice, graph.binary("sub", clamped, low))
     for offset in np.ndindex(*sizes):
         yield _Place(corners + sum(map(int.__mul__, offset, strides)), choice, inside)
 
@@ -59,10 +58,12 @@ def _read(graph: Graph, flat: Entries, place: _Place) -> Node:
 
 
 def _written(
-    graph: Graph, array: Entries, places: list[_Place], updates: Entries, combine: Combine
+    graph: Graph, array: Entries, places: list[_Place], updates: Entries, combine: Combine, *, adds: bool = False
 ) -> Entries:
     """The array with each update combined into its place in turn, unless that was out of range."""
     flat, pairs = array.flatten(), list(zip(places, updates.flat, strict=True))
+    if adds:
+        pairs = _merged(pairs, combine)
     if len(places) < 3 or all(len(place.candidates) <= MOST_SELECTED for place in places):
         for (candidates, choice, inside), update in pairs:
             choice = graph.select(inside, choice, -1)
@@ -75,6 +76,15 @@ def _written(
         index = graph.select(place.inside, _flat_index(graph, place), flat.size)
         table = graph.write(table, index, combine(graph.read(table, index), update))
     return shaped((graph.read(table, graph.constant(k, INT32)) for k in range(flat.size)), array.shape)
+
+
+def _merged(pairs: list[tuple[_Place, Node]], add: Combine) -> list[tuple[_Place, Node]]:
+    """Add up first what is known to go to one place, such as the best arm's part of each piece."""
+    totals: dict[Any, tuple[_Place, Node]] = {}
+    for place, update in pairs:
+        key = place.candidates.tobytes(), place.choice, place.inside
+        totals[key] = place, add(totals[key][1], update) if key in totals else update
+    return list(totals.values())
 
 
 def _flat_index(graph: Graph, place: _Place) -> Node:
@@ -101,9 +111,9 @@ def _gather(
 
 
 def scatter(
-    graph: Graph, combine: Combine, array: Entries, indices: Entries, updates: Entries, **options: Any
+    graph: Graph, combine: Combine, array: Entries, indices: Entries, updates: Entries, *, adds: bool, **options: Any
 ) -> Entries:
-    """Any of JAX's scatters. Repeated indices take their updates in order."""
+    """Any of JAX's scatters. Repeated indices take their updates in a fixed order."""
     offsets, inserted, indexed, *batched = options["dimension_numbers"]
     lengths = (updates.shape[axis] for axis in offsets)
     sizes = [1 if axis in (*inserted, *batched[0]) else next(lengths) for axis in range(array.ndim)]
@@ -111,7 +121,7 @@ def scatter(
     if options["mode"] == lax.GatherScatterMode.CLIP:
         places = _always_inside(graph, places)
     updates = np.moveaxis(updates, offsets, range(-len(offsets), 0))
-    return _written(graph, array, places, updates, combine)
+    return _written(graph, array, places, updates, combine, adds=adds)
 
 
 def _dynamic_slice(graph: Graph, output: Any, array: Entries, *starts: Entries, **_: Any) -> Entries:

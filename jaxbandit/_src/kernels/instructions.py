@@ -93,7 +93,7 @@ class Writer:
     def value(self, node: Node, vector: bool) -> str:
         """A node that has been written, copied to every lane if need be."""
         if node.value is not None:
-            return self._literal(node, vector)
+            return self._constant(node, vector)
         if not vector or node in self.varying:
             return self.names[node]
         if (key := ("spread", node)) not in self._local:
@@ -137,7 +137,7 @@ class Writer:
         """The type of `to_memory`."""
         return self.type_of(np.dtype(np.uint8) if dtype == BOOL else dtype, vector)
 
-    def _literal(self, node: Node, vector: bool) -> str:
+    def _constant(self, node: Node, vector: bool) -> str:
         element = scalar_type(node.dtype)
         if node.dtype.kind == "f":
             text = f"0x{struct.pack('>d', node.value).hex()}"
@@ -145,7 +145,15 @@ class Writer:
             element, text = f"i{self.lanes.mask_bits}", str(-int(node.value))
         else:
             text = str(int(node.value))
-        return f"splat ({element} {text})" if vector else text
+        literal = f"splat ({element} {text})" if vector else text
+        if not (vector and node.dtype.kind == "f" and node.value and self.lanes.mask_bits > 1):
+            return literal
+        # A whole vector in memory can be an operand. LLVM would spend a register on a broadcast.
+        if (key := ("loaded", node)) not in self._local:
+            own, name = self.type_of(node.dtype, True), f"@constant{node.number}"
+            self.declarations |= dict.fromkeys([f"{name} = private global {own} {literal}", "!0 = !{}"])
+            self._local[key] = self.add(f"load {own}, ptr {name}, !invariant.load !0")
+        return self._local[key]
 
     def _widened(self, flags: str) -> str:
         if self.lanes.mask_bits == 1:
@@ -195,8 +203,10 @@ class Writer:
             else:
                 sign = "" if op in ("eq", "ne") else "s" if kind == "i" else "u"
                 flags = self.add(f"icmp {sign}{op} {operands}")
+            if not vector:
+                return flags
             self._local["flags", node] = flags
-            return self._widened(flags) if vector else flags
+            return self._widened(flags)
         if kind == "f":
             op = f"f{op}"
         elif op in ("div", "rem"):

@@ -86,8 +86,8 @@ class Items:
             writer.names[node] = writer.from_memory(node.dtype, value, True)
 
         values, rows = {}, self._rows([x for x in self.schedule.outputs if x in varying])
+        writer.write(self.schedule.outputs)
         for node in dict.fromkeys(self.schedule.outputs):
-            writer.write([node])
             values[node] = writer.to_memory(node, node in rows)
             if node in rows:
                 self._store(writer.stored(node.dtype, True), values[node], rows[node], 0)

@@ -94,6 +94,6 @@ class Kernel:
         if platform == "cuda":
             ptx = self.once((platform, layout), lambda: gpu.ptx_of(gpu.module(outputs, self._schedule, layout)))
             return gpu.launch(ptx, grid, operands, types)
-        layout = cpu.vector_layout(layout, grid, self._schedule.usual_bits, host())
+        layout = cpu.vector_layout(layout, grid, self._schedule, host())
         target = self.once((platform, layout), lambda: cpu.target_of(cpu.module(outputs, self._schedule, layout)))
         return cpu.launch(target, layout, grid, operands, types)

@@ -52,12 +52,18 @@ def clamp_index(graph: Graph, index: Node, last: int) -> Node:
     return graph.cast("convert", inside, INT32) if last else graph.constant(0, INT32)
 
 
+def reach_of(index: Node, count: int) -> tuple[int, int]:
+    """The first and the last of so many places that an index in range can name."""
+    low, high = index.span or (0, count)
+    return min(max(low, 0), count - 1), max(min(high, count - 1), 0)
+
+
 def pick(graph: Graph, index: Node, cases: Sequence[Node]) -> Node:
     """`cases[index]`, for a 32-bit index in range."""
-    if index.value is not None:
-        return cases[index.value]
-    if len(cases) > MOST_SELECTED:
+    low, high = reach_of(index, len(cases))
+    if high - low >= MOST_SELECTED:
         return graph.read(graph.table(cases), index)
+    cases, index = cases[low : high + 1], graph.binary("sub", index, low)
     bit = 1
     while len(cases) > 1:
         unset = graph.binary("eq", graph.binary("and", index, bit), 0)

@@ -2,9 +2,17 @@
 
 import collections
 import functools
+import heapq
+import itertools
 from collections.abc import Iterable, Sequence
 
 from jaxbandit._src.kernels.graph import Node, Scope
+
+#: The cycles that a step takes, where that is not 4 for a float and 1 otherwise.
+_LATENCIES = {"div": 14, "sqrt": 18, "select": 1, "neg": 0, "abs": 1, "bitcast": 0, "input": 0}
+_STEPS_A_CYCLE = 4
+#: These are moved past nothing, since they hold other steps or change memory.
+_IN_PLACE = ("region", "write")
 
 
 class Schedule:
@@ -48,6 +56,11 @@ class Schedule:
         wide = sum(node.dtype.itemsize == 8 for node in self.nodes)
         return 64 if 4 * wide > len(self.nodes) else 32
 
+    @functools.cached_property
+    def longest_loop(self) -> int:
+        """The operations of a pass through its largest loop, without those of inner ones."""
+        return max((len(own) for scope, own in self.members.items() if scope.is_loop), default=0)
+
     def carried(self, scope: Scope) -> list[Node]:
         """The part of a loop's state that matters."""
         return [node for node in scope.carried if node in self._live]
@@ -90,10 +103,40 @@ class Schedule:
                     break
             else:
                 order.append(path.pop()[0])
-        return order[:-1]  # type: ignore[return-value]
+        runs = itertools.groupby(order[:-1], lambda node: node.op in _IN_PLACE)  # type: ignore[union-attr]
+        return [x for fixed, run in runs for x in (run if fixed else _interleaved(list(run)))]  # type: ignore[arg-type,misc]
 
     def _needs(self, scope: Scope) -> list[Node]:
         return sorted(self._outside[scope], key=lambda node: node.number)
+
+
+def _interleaved(nodes: list[Node]) -> list[Node]:
+    """The same order, but where a step would wait for its operands, the next that would not."""
+    places = {node: place for place, node in enumerate(nodes)}
+    users: list[list[int]] = [[] for _ in nodes]
+    missing, starts = [0] * len(nodes), [0.0] * len(nodes)
+    for place, node in enumerate(nodes):
+        for source in node.args:
+            if source in places:
+                users[places[source]].append(place)
+                missing[place] += 1
+    ready = [place for place, count in enumerate(missing) if not count]
+    waiting: list[tuple[float, int]] = []
+    order, clock = [], 0.0
+    while ready or waiting:
+        if not ready:
+            clock = max(clock, waiting[0][0])
+        while waiting and waiting[0][0] <= clock:
+            heapq.heappush(ready, heapq.heappop(waiting)[1])
+        node = nodes[place := heapq.heappop(ready)]
+        order.append(node)
+        end = clock + _LATENCIES.get(node.op, 1 if node.dtype.kind != "f" else 4)
+        clock += 1 / _STEPS_A_CYCLE
+        for user in users[place]:
+            starts[user], missing[user] = max(starts[user], end), missing[user] - 1
+            if not missing[user]:
+                heapq.heappush(waiting, (starts[user], user))
+    return order
 
 
 def _sources(node: Node) -> tuple[Scope, Sequence[Node]]:

@@ -130,7 +130,8 @@ class _Translator:
             found = _ARRAYS[name](graph, outputs[0], *operands, **options)
             return found if isinstance(found, list) else [found]
         if name.startswith("scatter"):
-            return [scatter(graph, self._combination(name, options), *operands, **options)]
+            combine, adds = self._combination(name, options), name == "scatter-add"
+            return [scatter(graph, combine, *operands, adds=adds, **options)]
         if name == "threefry2x32":
             return self.run(_on_scalars(_threefry, *dtypes, *dtypes), operands)
         if name in keys.ON_WORDS:

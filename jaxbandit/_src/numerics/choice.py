@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxbandit._src.core.tracing import for_a_kernel
 from jaxbandit._src.execution.reductions import MOST_ARMS_UNROLLED, arm_max, arm_sum
 from jaxbandit._src.numerics.streams import Stream
 
@@ -44,7 +45,11 @@ def pick_any(candidates: Array, random: Stream) -> Array:
         seen = jnp.cumsum(marks, axis=0, dtype=jnp.int32)
         return arm_sum(seen[:-1] <= random.break_tie(seen[-1]))
     *earlier, total = itertools.accumulate(marks, lax.add)
-    rank = random.break_tie(total)
+    if for_a_kernel.value:  # Ties are rare, and the draw costs more than all the rest.
+        shape = jnp.broadcast_shapes(total.shape, random.shape)
+        rank = lax.cond(jnp.any(total > 1), random.break_tie, lambda _: jnp.zeros(shape, jnp.int32), total)
+    else:
+        rank = random.break_tie(total)
     return sum((lax.le(seen, rank).astype(jnp.int32) for seen in earlier), jnp.zeros_like(rank))
 
 

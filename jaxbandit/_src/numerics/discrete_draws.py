@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxbandit._src.core.tracing import for_a_kernel
 from jaxbandit._src.numerics.continuous_draws import log, normal, until_accepted
 from jaxbandit._src.numerics.exact_counts import split_product
 from jaxbandit._src.numerics.log_mass import log_poisson
@@ -133,7 +134,7 @@ def _invert(random: Stream, law: _Law, narrow: Array, shared: bool) -> Array:
     highest = highest if law.trials is None else jnp.minimum(highest, law.trials)
     highest = jnp.where(mean > 0, highest, -1)
     likeliest = (mean + law.chance).astype(integer)
-    terms = _SHARED_TERMS_A_PASS if shared else 1
+    terms = _SHARED_TERMS_A_PASS if shared and not for_a_kernel.value else 1
     passes = (jnp.max(highest - lowest) + terms) // terms
     offsets = jnp.arange(terms, dtype=integer).reshape(terms, *[1] * lowest.ndim)
 

@@ -77,14 +77,15 @@ class BernoulliMeetings(Meetings):
         small = jnp.abs(step) < 1
         excess = jnp.where(small, step**2 * polynomial(step, series), (step - 1) * factor + 1)
         mass = self.common + self.rare * factor
-        # XLA stores a quotient but recomputes a product, so each costly term ends in a division.
-        point, excess = self.rare * factor / mass, self.rare * excess / mass
-        growth = jnp.where(small, step * point - excess, point - self.rare / mass)
-        best = excess - entropy_gap(mass, jnp.ones_like(mass), growth * mass) / mass
+        scale = 1 / mass
+        rare = self.rare * scale
+        point, excess = rare * factor, rare * excess
+        growth = jnp.where(small, step * point - excess, point - rare)
+        best = excess - entropy_gap(mass, jnp.ones_like(mass), growth * mass) * scale
         # Bregman's three-point identity gives the rival's price from the best arm's.
         pull = self.whole_step * self.common
         rival = best - pull * growth + self.whole_rise
-        bend = pull * self.whole_step * point / mass * own_share**3
+        bend = pull * self.whole_step * point * scale * own_share**3
         return Prices(best, rival, bend)
 
 

@@ -16,7 +16,7 @@ from jaxbandit._src.kernels.choice import within_a_run
 from jaxbandit._src.numerics.streams import Stream
 from jaxbandit._src.simulation.arguments import Instance
 from jaxbandit._src.simulation.index_runs import index_history, is_index_rule
-from jaxbandit._src.simulation.run_kernels import kernel_of_runs, worth_compiling
+from jaxbandit._src.simulation.run_kernels import kernel_of_runs
 
 
 class Proposal(Node, abc.ABC):
@@ -60,15 +60,13 @@ class Outcome(NamedTuple):
 
 def play(instance: Instance, random: Stream, proposal: Proposal | None = None) -> Outcome:
     """Run the algorithm on one instance, once for each of the R runs of `random`."""
-    task, means, algorithm = instance.problem.task, instance.means, instance.algorithm
-    wanted = worth_compiling(task, means, algorithm, None, tilted=proposal is not None)
-    if not (wanted and (kernel := kernel_of_runs(play_plainly, instance, random, proposal))):
+    if (kernel := kernel_of_runs(play_plainly, instance, random, proposal)) is None:
         return play_plainly(instance, random, proposal)
     each = kernel(instance, random, proposal)
     first = each._replace(history=None, proposal=None)
     first = jax.tree.map(lambda leaf: leaf[:, 0], first)
     history, tracked = jax.tree.map(_runs_last, (each.history, each.proposal))
-    history = history._replace(origin=empty_history(task.family, means, 1).origin)
+    history = history._replace(origin=empty_history(instance.problem.task.family, instance.means, 1).origin)
     return first._replace(history=history, proposal=tracked)
 
 
@@ -98,9 +96,8 @@ def _play(instance: Instance, random: Stream, proposal: Proposal | None) -> Outc
         )
         request, stream = player.ask(now), random.at(now.step).fold(DRAW)
         if request.arm is None:
-            latest = draw_sums(
-                family, source, request.pulls, request.arms, empty, stream.fold(places)
-            )
+            given = family, source, request.pulls, request.arms, empty, stream.fold(places)
+            latest = draw_sums(*given, shared=player.form == "phase" and proposal is None)
         else:
             latest = draw_pull(family, source, request.arm, request.arms, empty, stream)
         tracked = proposal and proposal.update(tracked, latest, now.step)

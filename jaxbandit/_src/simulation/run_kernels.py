@@ -12,42 +12,57 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxbandit._src.algorithms.algorithm import Algorithm
-from jaxbandit._src.kernels.choice import Compiler, may_compile
+from jaxbandit._src.core.tracing import for_an_accelerator
+from jaxbandit._src.experiment.step import Player
+from jaxbandit._src.families.bernoulli import Bernoulli
+from jaxbandit._src.families.poisson import Poisson
+from jaxbandit._src.families.rewards import sampler_of
+from jaxbandit._src.kernels.choice import Compiler, may_compile, within_a_run
 from jaxbandit._src.numerics.streams import Stream
 from jaxbandit._src.simulation.arguments import Instance
-from jaxbandit._src.tasks.task import Task
 
 _TRIAL_PULLS = 100
-
-
-def worth_compiling(
-    task: Task, means: Any, algorithm: Algorithm, fused: bool | None, *, tilted: bool = False
-) -> bool:
-    """Whether to try for a kernel. `tilted` runs draw from other means than the instance's."""
-    return may_compile(fused, means.shape[-1])
+_TABLES = "the runs share each phase's table of a discrete law, which a kernel would make for each"
 
 
 def kernel_of_runs(
     function: Callable[..., Any],
     instance: Instance,
     random: Stream,
-    *others: Any,
+    proposal: Any,
+    *,
     fused: bool | None = None,
 ) -> Callable[..., Any] | None:
-    """A kernel for `function(instance, random, *others)`, if there can be one.
+    """A kernel for `function(instance, random, proposal)`, if there can and should be one.
 
     It calls the function on each run alone, and stacks the results along a new first axis.
     """
+    tabled = fused is None and proposal is None and _shares_tables(instance)
+    if not may_compile(fused, instance.means.size, _TABLES if tabled else None):
+        return None
     one = random._replace(runs=jax.ShapeDtypeStruct((), jnp.uint32))
-    kernel = _compiler(function).compiled(instance, one, *others, fused=fused)
-    return kernel and jax.vmap(kernel, (None, Stream(None, 0, None), *[None] * len(others)))  # type: ignore[arg-type]
+    kernel = _compiler(function).compiled(instance, one, proposal, fused=fused)
+    return kernel and jax.vmap(kernel, (None, Stream(None, 0, None), None))  # type: ignore[arg-type]
+
+
+def _shares_tables(instance: Instance) -> bool:
+    """Whether a CPU's plain path draws thousands of runs from one table of a discrete law."""
+    if for_an_accelerator() or sampler_of(instance.problem.task.family) not in (Bernoulli, Poisson):
+        return False
+
+    def form(instance: Instance) -> Any:
+        random = Stream.from_key(jax.random.key(0), jnp.arange(1))
+        player = Player(instance.algorithm, instance.problem, random, instance.means.dtype)
+        return {player.form: None}
+
+    with within_a_run(True):
+        return instance.algorithm.vectorised and "phase" in jax.eval_shape(form, instance)
 
 
 @functools.cache
 def _compiler(function: Callable[..., Any]) -> Compiler[Any]:
-    def alone(instance: Instance, random: Stream, *others: Any) -> Any:
-        return function(instance, random._replace(runs=random.runs[None]), *others)
+    def alone(instance: Instance, random: Stream, proposal: Any) -> Any:
+        return function(instance, random._replace(runs=random.runs[None]), proposal)
 
     return Compiler(alone, fuse_products=False, for_trial=_for_trial)
 

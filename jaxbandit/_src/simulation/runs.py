@@ -32,7 +32,7 @@ from jaxbandit._src.simulation.arguments import (
     check_arguments,
     instances_of,
 )
-from jaxbandit._src.simulation.run_kernels import kernel_of_runs, worth_compiling
+from jaxbandit._src.simulation.run_kernels import kernel_of_runs
 from jaxbandit._src.simulation.play import play_plainly
 from jaxbandit._src.tasks.task import Task
 
@@ -120,9 +120,7 @@ def simulate(
     arguments = check_arguments(task, means, algorithm, budget, mask)
     num_runs, first_run, chunk_size = check_runs(arguments, num_runs, first_run, chunk_size)
     check_fused(fused)
-    runs = None
-    if worth_compiling(arguments.task, arguments.means, arguments.algorithm, fused):
-        runs = run_compiled(_simulate_in_kernel, (key, arguments, first_run), num_runs, fused)
+    runs = run_compiled(_simulate_in_kernel, (key, arguments, first_run), num_runs, fused)
     if runs is None:
         parts = over_runs(_simulate, key, arguments, first_run, num_runs, chunk_size)
         runs = parts[0] if len(parts) == 1 else _join(parts, num_runs)
@@ -210,15 +208,15 @@ def _simulate_in_kernel(inputs: Any, num_runs: int, fused: bool | None) -> Runs 
     batch = instances_of(arguments)
     one = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), batch)
     random = stream_of(key, first_run, jnp.arange(num_runs, dtype=jnp.uint32))
-    if (kernel := kernel_of_runs(_fields, one, random, fused=fused)) is None:
+    if (kernel := kernel_of_runs(_fields, one, random, None, fused=fused)) is None:
         return None
-    fields = jax.vmap(kernel, (0, None))(batch, random)
+    fields = jax.vmap(kernel, (0, None, None))(batch, random, None)
     return _gathered([field[:, :, 0] for field in fields], batch, arguments.shape)
 
 
-def _fields(instance: Instance, random: Stream) -> tuple[Array, ...]:
+def _fields(instance: Instance, random: Stream, proposal: None = None) -> tuple[Array, ...]:
     """Those of `Runs` but the status, for some runs of one instance."""
-    answers, correct, history, capped, illegal, _ = play_plainly(instance, random)
+    answers, correct, history, capped, illegal, _ = play_plainly(instance, random, proposal)
     means, was_run = instance.means, instance.problem.budget > 0
     gaps = arm_max(means, instance.problem.mask) - means
     regret = arm_sum(history.counts.astype(means.dtype) * gaps[:, None])
