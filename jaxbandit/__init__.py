@@ -34,6 +34,7 @@ from jaxbandit.allocation import (
 from jaxbandit.bounds import find_hard_instance, ratio_lower_bound, verify_certificate
 from jaxbandit.experiment import start
 from jaxbandit.families import Bernoulli, Exponential, Family, Gaussian, Poisson
+from jaxbandit.paths import last_path
 from jaxbandit.rates import (
     asymptotic_difficulty,
     design_split,
@@ -45,7 +46,6 @@ from jaxbandit.rates import (
     plan_budget,
     train,
 )
-from jaxbandit.paths import last_path
 from jaxbandit.simulation import simulate
 from jaxbandit.status import SolveError, Status
 from jaxbandit.sweeps import sweep
@@ -112,8 +112,8 @@ __all__ = [
     "h1",
     "h2",
     "h_delta",
-    "next_batch",
     "last_path",
+    "next_batch",
     "oracle",
     "parameter",
     "plan_budget",

@@ -49,3 +49,12 @@ def release_compiled_programs():
     if maps.exists() and maps.read_bytes().count(b"\n") > 25_000:
         jax.clear_caches()
         gc.collect()
+
+
+@pytest.fixture
+def plain_path(monkeypatch):
+    """No kernel is made, and nothing that is traced here is used later."""
+    monkeypatch.setenv("JAXBANDIT_FUSED", "0")
+    jax.clear_caches()
+    yield
+    jax.clear_caches()

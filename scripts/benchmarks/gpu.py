@@ -30,7 +30,8 @@ TARGETS = {
 }
 REFERENCE_TESTS = (
     "tests/oracle/test_reference.py",
-    "tests/oracle/test_fused.py",
+    "tests/oracle/test_compiled.py",
+    "tests/kernels",
     "tests/simulation",
     "tests/algorithms/test_algorithms.py",
     "tests/algorithms/test_index_rule.py",

@@ -9,6 +9,7 @@ import jax
 import pytest
 
 from jaxbandit._src.cli import app, cache
+from jaxbandit._src.execution import cache_folder
 from jaxbandit.cli import main
 from tests.helpers import ROOT
 
@@ -136,34 +137,34 @@ def test_a_program_that_calls_main_keeps_its_own_settings(root, tmp_path):
 
 def test_with_no_place_to_write_there_is_no_cache(root, tmp_path, monkeypatch):
     root.parent.write_text("a file where the folder should be")
-    assert cache.open_folder() is None
+    assert cache_folder.open_folder() is None
     monkeypatch.setenv("HOME", str(tmp_path / "missing"))
-    assert cache.open_folder() is None
+    assert cache_folder.open_folder() is None
     assert not (tmp_path / "missing").exists()
 
 
 def test_a_folder_that_others_can_write_or_own_is_not_used(root, monkeypatch):
-    assert cache.open_folder().parent == root
+    assert cache_folder.open_folder().parent == root
     root.chmod(0o777)
-    assert cache.open_folder() is None
+    assert cache_folder.open_folder() is None
     root.chmod(0o700)
     monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
-    assert cache.open_folder() is None
+    assert cache_folder.open_folder() is None
 
 
 def test_each_kind_of_processor_has_its_own_folder(root, tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "_CPU_INFO", tmp_path / "cpuinfo")
+    monkeypatch.setattr(cache_folder, "_CPU_INFO", tmp_path / "cpuinfo")
 
     def folder(flags, clock):
-        cache._CPU_INFO.write_text(f"model\t: 85\ncpu MHz\t: {clock}\nflags\t: {flags}\n\n")
-        return cache.open_folder()
+        cache_folder._CPU_INFO.write_text(f"model\t: 85\ncpu MHz\t: {clock}\nflags\t: {flags}\n\n")
+        return cache_folder.open_folder()
 
     assert folder("avx2", 2000) == folder("avx2", 3100) != folder("avx2 avx512f", 2000)
-    cache._CPU_INFO.unlink()
+    cache_folder._CPU_INFO.unlink()
     names = set()
     for host in ("one", "another"):
-        monkeypatch.setattr(cache.platform, "node", lambda host=host: host)
-        names.add(cache.processor_name())
+        monkeypatch.setattr(cache_folder.platform, "node", lambda host=host: host)
+        names.add(cache_folder.processor_name())
     assert len(names) == 2
 
 
@@ -173,6 +174,6 @@ def test_the_programs_used_longest_ago_go_first(tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_bytes(bytes(100))
         os.utime(tmp_path / name, times)
-    cache.trim(tmp_path, 250)
+    cache_folder.trim(tmp_path, 250)
     left = {path.name for path in tmp_path.glob("*/*")}
     assert left == {"new-cache", "reread-cache", "notes.txt"}

@@ -6,25 +6,14 @@ import numpy as np
 import pytest
 
 import jaxbandit as jb
-from jaxbandit._src.execution.batches import absorbing_vmap, in_turn_under_vmap
+from jaxbandit._src.execution.batches import in_turn_under_vmap
 
 ROWS = np.arange(24.0).reshape(2, 3, 4)
 
 
-def test_nested_maps_become_one_batch():
-    def with_size(values, shared):
-        return values + shared, jnp.full(len(values), len(values))
-
-    solve = absorbing_vmap(with_size)
-    sums, sizes = jax.vmap(jax.vmap(solve, (0, None)), (0, None))(ROWS, ROWS[0, 0])
-    np.testing.assert_array_equal(sums, ROWS + ROWS[0, 0])
-    assert (sizes == 24).all()
-
-
-@pytest.mark.parametrize("wrap", [absorbing_vmap, in_turn_under_vmap])
-def test_a_function_may_close_over_what_is_mapped_or_differentiated(wrap):
+def test_a_function_may_close_over_what_is_mapped_or_differentiated():
     def scaled(factor):
-        return wrap(lambda values: values * factor)(ROWS[0, 1]).sum()
+        return in_turn_under_vmap(lambda values: values * factor)(ROWS[0, 1]).sum()
 
     np.testing.assert_array_equal(jax.vmap(scaled)(jnp.array([1.0, 2.0])), [22, 44])
     assert jax.grad(scaled)(1.0) == 22

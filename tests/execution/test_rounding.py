@@ -42,7 +42,7 @@ def test_zeros_infinities_and_extremes_are_left_as_they_are():
 
 
 @pytest.fixture
-def rough_division(fresh_process, monkeypatch):
+def rough_division(plain_path, monkeypatch):
     """As a GPU divides: by a product with the reciprocal."""
 
     def divided(x, y):

@@ -75,7 +75,9 @@ def _transpose(
 
         types = (each.aval if ad.is_undefined_primal(each) else each for each in changes)
         found = jax.linear_transpose(results, *types)([cotangents[k] for k in used])
-    own = (x if ad.is_undefined_primal(each) else None for x, each in zip(found, changes, strict=True))
+    own = (
+        x if ad.is_undefined_primal(each) else None for x, each in zip(found, changes, strict=True)
+    )
     return [*[None] * count, *own]
 
 

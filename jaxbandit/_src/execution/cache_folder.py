@@ -20,7 +20,13 @@ _CPU_FIELDS = ("vendor_id", "cpu family", "model", "flags", "CPU part", "Feature
 
 def uses_the_cache() -> bool:
     """Whether the user has left caching on, both this package's and JAX's."""
-    refused = os.environ.get("JAXBANDIT_NO_CACHE", "").lower() not in ("", "0", "false", "no", "off")
+    refused = os.environ.get("JAXBANDIT_NO_CACHE", "").lower() not in (
+        "",
+        "0",
+        "false",
+        "no",
+        "off",
+    )
     return jax.config.values["jax_enable_compilation_cache"] and not refused
 
 

@@ -77,7 +77,9 @@ def _saddle_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
     return point, tuple(deferred(push, known, given, point))
 
 
-def _saddle_change(game: Game, weights: Array, mixture: Array, tangent: Game) -> tuple[Array, Array]:
+def _saddle_change(
+    game: Game, weights: Array, mixture: Array, tangent: Game
+) -> tuple[Array, Array]:
     """Differentiate the optimality conditions, keeping the active pieces and the free arms."""
     frozen = lax.stop_gradient((game, weights, mixture))
     free, active, scale, level = _binding_constraints(*frozen)

@@ -34,7 +34,9 @@ def _rows(array: Entries, axes: Sequence[int]) -> Entries:
     """A matrix with these axes merged into its second, and the others into its first."""
     moved = np.moveaxis(array, axes, range(-len(axes), 0))
     cut = array.ndim - len(axes)
-    return moved.reshape(np.prod(moved.shape[:cut], dtype=int), np.prod(moved.shape[cut:], dtype=int))
+    return moved.reshape(
+        np.prod(moved.shape[:cut], dtype=int), np.prod(moved.shape[cut:], dtype=int)
+    )
 
 
 def _along(axis: int, like: Entries, rows: Iterable[Iterable[Node]], length: int) -> Entries:
@@ -68,7 +70,9 @@ def first_extreme(graph: Graph, row: Sequence[Node], dtype: np.dtype, *, largest
 
 
 def _arg(largest: bool, graph: Graph, output: Any, array: Entries, *, axes: Any, **_: Any) -> Any:
-    places = (first_extreme(graph, row, output.dtype, largest=largest) for row in _rows(array, axes))
+    places = (
+        first_extreme(graph, row, output.dtype, largest=largest) for row in _rows(array, axes)
+    )
     return shaped(places, output.shape)
 
 
@@ -154,7 +158,9 @@ def _ends(leading: Sequence[int], trailing: Sequence[int]) -> list[int]:
     return [*range(len(leading)), *range(-len(trailing), 0)]
 
 
-def _broadcast(_: Graph, output: Any, array: Entries, *, broadcast_dimensions: Any, **__: Any) -> Any:
+def _broadcast(
+    _: Graph, output: Any, array: Entries, *, broadcast_dimensions: Any, **__: Any
+) -> Any:
     added = [axis for axis in range(output.ndim) if axis not in broadcast_dimensions]
     ordered = array.transpose(np.argsort(broadcast_dimensions))
     return np.broadcast_to(np.expand_dims(ordered, added), output.shape)
@@ -173,7 +179,9 @@ def _slice(_: Graph, __: Any, array: Entries, **options: Any) -> Entries:
 def _pad(_: Graph, output: Any, array: Entries, filler: Entries, *, padding_config: Any) -> Entries:
     padded = np.full(output.shape, filler.item(), object)
     for index in np.ndindex(array.shape):
-        place = [low + at * (gap + 1) for at, (low, _, gap) in zip(index, padding_config, strict=True)]
+        place = [
+            low + at * (gap + 1) for at, (low, _, gap) in zip(index, padding_config, strict=True)
+        ]
         if all(0 <= at < length for at, length in zip(place, output.shape, strict=True)):
             padded[tuple(place)] = array[index]
     return padded

@@ -65,8 +65,8 @@ def may_compile(fused: bool | None, num_arms: int, unprofitable: str | None = No
         reason = None if fused else "fused=False asks for it"
     elif _setting() == "0":
         reason = f"{VARIABLE}=0 asks for it"
-    elif (device := jax.local_devices()[0]).platform != "cpu" and not _is_cuda(device):
-        reason = f"no code is generated for the device {device.device_kind}"
+    elif not _has_a_target():
+        reason = "code is generated only for CPUs and NVIDIA's GPUs"
     elif num_arms > MOST_ARMS:
         reason = f"too much state: {num_arms} arms, where a kernel holds {MOST_ARMS}"
     else:
@@ -86,8 +86,9 @@ def run_compiled(program: Callable[..., R | None], inputs: Any, *static: Any) ->
             return noted(jax.block_until_ready(compiled(inputs, *static)))
 
 
-def _is_cuda(device: Any) -> bool:
-    return device.platform == "gpu" and "cuda" in device.client.platform_version.lower()
+def _has_a_target() -> bool:
+    amd = "rocm" in jax.local_devices()[0].client.platform_version.lower()
+    return jax.default_backend() in ("cpu", "gpu") and not amd
 
 
 @dataclasses.dataclass(frozen=True)
@@ -157,7 +158,9 @@ class _Type:
         return cls(jax.ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=aval.weak_type))
 
     def wrap(self, raw: Any) -> Any:
-        return raw if self.generator is None else jax.random.wrap_key_data(raw, dtype=self.generator)
+        return (
+            raw if self.generator is None else jax.random.wrap_key_data(raw, dtype=self.generator)
+        )
 
     def unwrap(self, leaf: Any) -> Any:
         return jnp.asarray(leaf) if self.generator is None else jax.random.key_data(leaf)

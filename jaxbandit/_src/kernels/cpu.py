@@ -16,10 +16,10 @@ from jax import Array
 
 from jaxbandit._src.execution.cores import num_cores
 from jaxbandit._src.kernels.arrays import Entries
-from jaxbandit._src.kernels.schedule import Schedule
 from jaxbandit._src.kernels.instructions import Lanes, Writer
 from jaxbandit._src.kernels.items import Items, Layout
 from jaxbandit._src.kernels.machine_code import Processor, digest_of, host, load
+from jaxbandit._src.kernels.schedule import Schedule
 
 #: A thread takes its share in about so many turns, so that slow items even out.
 _TURNS = 64
@@ -44,7 +44,8 @@ def vector_layout(
     lane_axes = next(
         count
         for count in range(len(grid) + 1)
-        if count == len(grid) or math.prod(grid[len(grid) - count :]) >= _FEWEST_VECTORS_A_ROW * width
+        if count == len(grid)
+        or math.prod(grid[len(grid) - count :]) >= _FEWEST_VECTORS_A_ROW * width
     )
     mask_bits = 1 if processor.has("avx512f") or width == 1 else float_bits
     return layout._replace(lane_axes=lane_axes, lanes=Lanes(width, mask_bits))
@@ -54,7 +55,9 @@ def module(outputs: Sequence[Entries], schedule: Schedule, layout: Layout) -> st
     """The IR of a kernel, and of the handler by which XLA calls it."""
 
     def buffer(writer: Writer, index: int) -> str:
-        return writer.add(f"load ptr, ptr {writer.add(f'getelementptr ptr, ptr %buffers, i64 {index}')}")
+        return writer.add(
+            f"load ptr, ptr {writer.add(f'getelementptr ptr, ptr %buffers, i64 {index}')}"
+        )
 
     items, width = Items(outputs, schedule, layout, buffer, _GOES_ON), layout.lanes.width
     writer, add = items.writer, items.writer.add

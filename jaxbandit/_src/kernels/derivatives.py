@@ -50,7 +50,9 @@ def _jvp(
 
     if arrays:
         given, like = [tangents[k] for k in moving], [results[k] for k in arrays]
-        for index, change in zip(arrays, deferred(forward, operands, given, like, backward), strict=True):
+        for index, change in zip(
+            arrays, deferred(forward, operands, given, like, backward), strict=True
+        ):
             changes[index] = change
     return results, changes
 

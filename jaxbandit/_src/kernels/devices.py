@@ -76,7 +76,9 @@ def over_devices(run: Run, context: Any, grid: tuple[int, ...], axes: tuple[Axes
     return sharded
 
 
-def _explicit_names(operands: Sequence[Any], grid: Sequence[int], axes: Sequence[Axes]) -> list[Any]:
+def _explicit_names(
+    operands: Sequence[Any], grid: Sequence[int], axes: Sequence[Axes]
+) -> list[Any]:
     """For each axis of the grid, the explicit axes of a mesh along which an operand is cut."""
     names: list[Any] = [None] * len(grid)
     for aval, own in zip(operands, axes, strict=True):

@@ -10,7 +10,6 @@ import numpy as np
 from jax import Array
 
 from jaxbandit._src.kernels.arrays import Entries
-from jaxbandit._src.kernels.schedule import Schedule
 from jaxbandit._src.kernels.items import Items, Layout
 from jaxbandit._src.kernels.machine_code import (
     Processor,
@@ -19,6 +18,7 @@ from jaxbandit._src.kernels.machine_code import (
     remembered,
     target_machine,
 )
+from jaxbandit._src.kernels.schedule import Schedule
 
 #: The driver compiles PTX for this or any later card, and no step needs more than it has.
 _OLDEST_CARD = Processor("nvptx64-nvidia-cuda", "sm_60")
@@ -58,7 +58,9 @@ def ptx_of(text: str) -> str:
     return remembered(digest_of(text, _OLDEST_CARD), assemble).decode()
 
 
-def launch(ptx: str, grid: Sequence[int], operands: Sequence[Array], results: Any) -> Sequence[Array]:
+def launch(
+    ptx: str, grid: Sequence[int], operands: Sequence[Array], results: Any
+) -> Sequence[Array]:
     """Call a compiled kernel on a grid of items."""
     settings = {
         "name": "kernel",

@@ -173,7 +173,9 @@ class Graph:
         if x.dtype == dtype:
             return x
         if x.value is not None:
-            return self.constant((x.value.view if op == "bitcast" else x.value.astype)(dtype), dtype)
+            return self.constant(
+                (x.value.view if op == "bitcast" else x.value.astype)(dtype), dtype
+            )
         return self._step(op, dtype, (x,))
 
     def table(self, entries: Sequence[Node], *, writable: bool = False) -> Node:

@@ -49,7 +49,9 @@ def _windows(
     places: list[_Place] = []
     for row in np.ndindex(indices.shape[:-1]):
         starts = {axis: graph.constant(row[own], INT32) for axis, own in batched}
-        places += _window(graph, shape, sizes, starts | dict(zip(indexed, indices[row], strict=True)))
+        places += _window(
+            graph, shape, sizes, starts | dict(zip(indexed, indices[row], strict=True))
+        )
     return places
 
 
@@ -58,7 +60,13 @@ def _read(graph: Graph, flat: Entries, place: _Place) -> Node:
 
 
 def _written(
-    graph: Graph, array: Entries, places: list[_Place], updates: Entries, combine: Combine, *, adds: bool = False
+    graph: Graph,
+    array: Entries,
+    places: list[_Place],
+    updates: Entries,
+    combine: Combine,
+    *,
+    adds: bool = False,
 ) -> Entries:
     """The array with each update combined into its place in turn, unless that was out of range."""
     flat, pairs = array.flatten(), list(zip(places, updates.flat, strict=True))
@@ -75,7 +83,9 @@ def _written(
     for place, update in pairs:
         index = graph.select(place.inside, _flat_index(graph, place), flat.size)
         table = graph.write(table, index, combine(graph.read(table, index), update))
-    return shaped((graph.read(table, graph.constant(k, INT32)) for k in range(flat.size)), array.shape)
+    return shaped(
+        (graph.read(table, graph.constant(k, INT32)) for k in range(flat.size)), array.shape
+    )
 
 
 def _merged(pairs: list[tuple[_Place, Node]], add: Combine) -> list[tuple[_Place, Node]]:
@@ -111,7 +121,14 @@ def _gather(
 
 
 def scatter(
-    graph: Graph, combine: Combine, array: Entries, indices: Entries, updates: Entries, *, adds: bool, **options: Any
+    graph: Graph,
+    combine: Combine,
+    array: Entries,
+    indices: Entries,
+    updates: Entries,
+    *,
+    adds: bool,
+    **options: Any,
 ) -> Entries:
     """Any of JAX's scatters. Repeated indices take their updates in a fixed order."""
     offsets, inserted, indexed, *batched = options["dimension_numbers"]
@@ -124,7 +141,9 @@ def scatter(
     return _written(graph, array, places, updates, combine, adds=adds)
 
 
-def _dynamic_slice(graph: Graph, output: Any, array: Entries, *starts: Entries, **_: Any) -> Entries:
+def _dynamic_slice(
+    graph: Graph, output: Any, array: Entries, *starts: Entries, **_: Any
+) -> Entries:
     places = _window(graph, array.shape, output.shape, _by_axis(starts))
     return shaped(map(functools.partial(_read, graph, array.ravel()), places), output.shape)
 

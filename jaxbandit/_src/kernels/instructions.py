@@ -151,7 +151,9 @@ class Writer:
         # A whole vector in memory can be an operand. LLVM would spend a register on a broadcast.
         if (key := ("loaded", node)) not in self._local:
             own, name = self.type_of(node.dtype, True), f"@constant{node.number}"
-            self.declarations |= dict.fromkeys([f"{name} = private global {own} {literal}", "!0 = !{}"])
+            self.declarations |= dict.fromkeys(
+                [f"{name} = private global {own} {literal}", "!0 = !{}"]
+            )
             self._local[key] = self.add(f"load {own}, ptr {name}, !invariant.load !0")
         return self._local[key]
 
@@ -331,7 +333,9 @@ class Writer:
             lines.append(f"{old} = phi {own} [{start}, %{before}], [{new}, %{self.block}]")
         if apart:
             start = outer or f"splat (i{self.lanes.mask_bits} -1)"
-            lines.append(f"%{running} = phi {self._mask} [{start}, %{before}], [{active}, %{self.block}]")
+            lines.append(
+                f"%{running} = phi {self._mask} [{start}, %{before}], [{active}, %{self.block}]"
+            )
         self.lines[phis], self._active = "\n".join(lines), outer
         self.lines.append(f"br label %{head}")
         self.begin(after)

@@ -92,8 +92,12 @@ class Kernel:
         grid = tuple(length for length in grid if length > 1)
         layout = Layout(len(grid), axes, tuple(aval.size for aval in self.program.in_avals))
         if platform == "cuda":
-            ptx = self.once((platform, layout), lambda: gpu.ptx_of(gpu.module(outputs, self._schedule, layout)))
+            ptx = self.once(
+                (platform, layout), lambda: gpu.ptx_of(gpu.module(outputs, self._schedule, layout))
+            )
             return gpu.launch(ptx, grid, operands, types)
         layout = cpu.vector_layout(layout, grid, self._schedule, host())
-        target = self.once((platform, layout), lambda: cpu.target_of(cpu.module(outputs, self._schedule, layout)))
+        target = self.once(
+            (platform, layout), lambda: cpu.target_of(cpu.module(outputs, self._schedule, layout))
+        )
         return cpu.launch(target, layout, grid, operands, types)

@@ -24,7 +24,10 @@ def _lu(graph: Graph, matrix: Entries) -> list[Entries]:
         old = rows[k].copy()
         for other in range(k + 1, len(rows)):
             choose = functools.partial(graph.select, graph.binary("eq", pivots[-1], other))
-            rows[k], rows[other] = each(choose, rows[other], rows[k]), each(choose, old, rows[other])
+            rows[k], rows[other] = (
+                each(choose, rows[other], rows[k]),
+                each(choose, old, rows[other]),
+            )
         pivot = graph.select(graph.binary("eq", rows[k, k], 0), 1, rows[k, k])
         for row in rows[k + 1 :]:
             row[k] = graph.binary("div", row[k], pivot)
@@ -63,7 +66,9 @@ def _triangular_solve(
     return [solved if left_side else solved.T]
 
 
-def _over_batch(one: Callable[..., Any], graph: Graph, _: Any, *arrays: Entries, **options: Any) -> Any:
+def _over_batch(
+    one: Callable[..., Any], graph: Graph, _: Any, *arrays: Entries, **options: Any
+) -> Any:
     batch = arrays[0].shape[:-2]
     found = [one(graph, *(x[index] for x in arrays), **options) for index in np.ndindex(batch)]
     return [np.stack(parts).reshape(*batch, *parts[0].shape) for parts in zip(*found, strict=True)]

@@ -51,7 +51,9 @@ def _widen(
     count = len(kernel.program.out_avals)
     if all(place is None for place in places):
         return call(kernel, operands, grid, axes), [None] * count
-    moved = [x if at is None else jnp.moveaxis(x, at, 0) for x, at in zip(operands, places, strict=True)]
+    moved = [
+        x if at is None else jnp.moveaxis(x, at, 0) for x, at in zip(operands, places, strict=True)
+    ]
     axes = tuple((at is not None, *own) for at, own in zip(places, axes, strict=True))
     return call(kernel, moved, (axis.size, *grid), axes), [0] * count
 

@@ -48,7 +48,9 @@ class Schedule:
     @property
     def size(self) -> int:
         """The operations in the kernel's code."""
-        return sum(len(node.args) if node.op == "table" else node.value is None for node in self.nodes)
+        return sum(
+            len(node.args) if node.op == "table" else node.value is None for node in self.nodes
+        )
 
     @functools.cached_property
     def usual_bits(self) -> int:

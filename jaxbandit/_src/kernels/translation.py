@@ -186,7 +186,11 @@ class _Translator:
             types.append(jax.ShapeDtypeStruct(operands[index].shape, operands[index].flat[0].dtype))
         function = keys.on_words(equation.primitive.name, equation.params, shape)
         (words,) = self.run(jax.make_jaxpr(function)(*types), operands)
-        return keys.wrapped(self.graph, words) if keys.is_key(equation.outvars[0].aval.dtype) else words
+        return (
+            keys.wrapped(self.graph, words)
+            if keys.is_key(equation.outvars[0].aval.dtype)
+            else words
+        )
 
     def _as_implemented(self, equation: Equation, operands: list[Entries]) -> list[Entries]:
         """A primitive whose implementation is itself a JAX program."""
@@ -243,7 +247,9 @@ class _Translator:
                 return _flat(new)
             # Under `vmap` the test has leading axes, and each row stops on its own.
             active = tests(state).T
-            return _flat([each(graph.select, active, a.T, b.T).T for a, b in zip(new, old, strict=True)])
+            return _flat(
+                [each(graph.select, active, a.T, b.T).T for a, b in zip(new, old, strict=True)]
+            )
 
         return _like(graph.loop(_flat(first), goes_on, advance), first)
 

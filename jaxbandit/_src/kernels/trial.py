@@ -45,7 +45,9 @@ def _try(kernel: Kernel, adjust: Adjust, x64: bool) -> None:
             same = ours == theirs
         agrees &= same.all(axis=-1)
     if agrees.mean() < _LEAST_AGREEING:
-        raise ArithmeticError(f"{np.sum(~agrees)} of its {ITEMS} results differ from the plain path's")
+        raise ArithmeticError(
+            f"{np.sum(~agrees)} of its {ITEMS} results differ from the plain path's"
+        )
 
 
 def _stand_ins(types: Sequence[Any]) -> list[np.ndarray]:

@@ -47,7 +47,9 @@ def pick_any(candidates: Array, random: Stream) -> Array:
     *earlier, total = itertools.accumulate(marks, lax.add)
     if for_a_kernel.value:  # Ties are rare, and the draw costs more than all the rest.
         shape = jnp.broadcast_shapes(total.shape, random.shape)
-        rank = lax.cond(jnp.any(total > 1), random.break_tie, lambda _: jnp.zeros(shape, jnp.int32), total)
+        rank = lax.cond(
+            jnp.any(total > 1), random.break_tie, lambda _: jnp.zeros(shape, jnp.int32), total
+        )
     else:
         rank = random.break_tie(total)
     return sum((lax.le(seen, rank).astype(jnp.int32) for seen in earlier), jnp.zeros_like(rank))

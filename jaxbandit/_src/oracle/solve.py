@@ -12,11 +12,11 @@ from jaxbandit._src.core.pytree import detach_unless
 from jaxbandit._src.core.results import Result
 from jaxbandit._src.core.status import Status, raise_unless_converged
 from jaxbandit._src.execution.reductions import arm_sum
-from jaxbandit._src.kernels.choice import check_fused
 from jaxbandit._src.families.family import Setting
 from jaxbandit._src.games.derivatives import envelope, saddle
 from jaxbandit._src.games.game import Solution, is_representable, solution_status
 from jaxbandit._src.games.projected_gradient import ProjectedGradient
+from jaxbandit._src.kernels.choice import check_fused
 from jaxbandit._src.numerics.elementary import epsilon, negligible_weight
 from jaxbandit._src.numerics.scaling import keeps_digits, no_derivative_where, reciprocal
 from jaxbandit._src.oracle.allocation_game import Solved

@@ -114,7 +114,9 @@ def _solve_stars(games: AllocationGame, usable: Array, masked: bool) -> Solved:
 
     def solve_block(part: tuple[AllocationGame, Array]) -> Solved:
         block, usable = part
-        family = jax.tree.map(lambda leaf: leaf if leaf.ndim > 1 else leaf[:, None], block.task.family)
+        family = jax.tree.map(
+            lambda leaf: leaf if leaf.ndim > 1 else leaf[:, None], block.task.family
+        )
         dispersion = jnp.asarray(family.dispersion, block.means.dtype)
         if block.pull_costs is not None:
             dispersion *= block.pull_costs

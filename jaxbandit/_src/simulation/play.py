@@ -66,7 +66,9 @@ def play(instance: Instance, random: Stream, proposal: Proposal | None = None) -
     first = each._replace(history=None, proposal=None)
     first = jax.tree.map(lambda leaf: leaf[:, 0], first)
     history, tracked = jax.tree.map(_runs_last, (each.history, each.proposal))
-    history = history._replace(origin=empty_history(instance.problem.task.family, instance.means, 1).origin)
+    history = history._replace(
+        origin=empty_history(instance.problem.task.family, instance.means, 1).origin
+    )
     return first._replace(history=history, proposal=tracked)
 
 

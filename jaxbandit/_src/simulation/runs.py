@@ -20,9 +20,9 @@ from jaxbandit._src.execution.batches import in_turn_under_vmap
 from jaxbandit._src.execution.chunks import default_chunk_size, fills_a_chunk, map_runs
 from jaxbandit._src.execution.cores import is_eager, over_cores
 from jaxbandit._src.execution.reductions import arm_max, arm_sum
+from jaxbandit._src.experiment.step import blank_answers, raise_if_illegal
 from jaxbandit._src.kernels.choice import check_fused, run_compiled
 from jaxbandit._src.kernels.cpu import stopped_by_ctrl_c
-from jaxbandit._src.experiment.step import blank_answers, raise_if_illegal
 from jaxbandit._src.numerics.elementary import without_derivative
 from jaxbandit._src.numerics.streams import Stream
 from jaxbandit._src.simulation.arguments import (
@@ -32,8 +32,8 @@ from jaxbandit._src.simulation.arguments import (
     check_arguments,
     instances_of,
 )
-from jaxbandit._src.simulation.run_kernels import kernel_of_runs
 from jaxbandit._src.simulation.play import play_plainly
+from jaxbandit._src.simulation.run_kernels import kernel_of_runs
 from jaxbandit._src.tasks.task import Task
 
 _FEWEST_RUNS_A_CORE = 64
