@@ -10,6 +10,7 @@ import subprocess
 import sys
 import traceback
 import warnings
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -25,7 +26,6 @@ TARGETS = {
     "Oracle, float32": ("solves/s", 6e8, 2e9),
     "Oracle, float64": ("solves/s", 2e8, 5e8),
     "APT": ("pulls/s", 5e10, 2e11),
-    "APT, plain": ("pulls/s", 1e10, 2e10),
     "Successive Rejects": ("runs/s", 5e6, 5e7),
 }
 REFERENCE_TESTS = (
@@ -41,12 +41,13 @@ REFERENCE_TESTS = (
 THRESHOLDING = jb.Thresholding(jb.Bernoulli(), 0.5)
 
 
-def race(title, work, function, argument, build_kernel, check, name="jaxbandit"):
+def race(title, work, function, argument, build_kernel, check):
     """Check `function(argument)` and the kernel's outputs, then time the two in turns."""
     unit, must, aim = TARGETS[title]
-    print(f"{title}, {name}:")
+    name = "jaxbandit"
     sides = {name: lambda: function(argument)}
     first_seconds, result = timed(sides[name])
+    print(f"{title}; {jb.last_path()}")
     try:
         sides["CUDA"] = build_kernel()
     except ModuleNotFoundError as error:
@@ -99,17 +100,16 @@ def race_oracle(size, dtype, fused):
             jnp.asarray(means),
             lambda: gpu_baselines.cuda_oracle(means),
             check_oracle,
-            f"fused={fused}",
         )
 
 
-def race_successive_rejects(num_runs):
-    means, algorithm = simulation.TWENTY_ARMS, jb.SuccessiveRejects()
-    pulls = algorithm.phase_pulls(len(means), 2000)
+def race_successive_rejects(num_runs, fused):
+    key, means, algorithm = jax.random.key(0), simulation.TWENTY_ARMS, jb.SuccessiveRejects()
+    pulls, options = algorithm.phase_pulls(len(means), 2000), {"num_runs": num_runs, "fused": fused}
     race(
         "Successive Rejects",
         num_runs,
-        lambda means: simulation.run_best_arm(means, algorithm, 2000, num_runs),
+        lambda means: jb.simulate(key, oracle.TASK, means, algorithm, budget=2000, **options),
         means,
         lambda: gpu_baselines.cuda_successive_rejects(0, means, pulls, num_runs),
         check_runs,
@@ -118,34 +118,63 @@ def race_successive_rejects(num_runs):
 
 def race_apt(num_runs, fused):
     key, means = jax.random.key(0), simulation.TEN_ARMS
-
-    def run(means, fused=fused):
-        options = {"budget": 1000, "num_runs": num_runs, "fused": fused}
-        return jb.simulate(key, THRESHOLDING, means, jb.APT(), **options)
-
+    options = {"budget": 1000, "num_runs": num_runs, "fused": fused}
     race(
-        "APT" if fused else "APT, plain",
+        "APT",
         1000 * num_runs,
-        run,
+        lambda means: jb.simulate(key, THRESHOLDING, means, jb.APT(), **options),
         means,
         lambda: gpu_baselines.cuda_apt(0, means, 0.5, 1000, num_runs),
         check_runs,
-        f"fused={fused}",
     )
-    if fused:
-        jax.tree.map(np.testing.assert_array_equal, run(means), run(means, fused=False))
-        print("  Every run is the same as on the plain path")
 
 
-def check_defaults():
-    """A kernel that fails its own check warns, and users would then get the plain path."""
-    means = simulation.TEN_ARMS
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", "the fused kernel")
-        jb.simulate(jax.random.key(0), THRESHOLDING, means, jb.APT(), budget=99, num_runs=8).check()
-        oracle.solve(means).check()
-        jax.grad(lambda means: oracle.solve(means).difficulty)(means)
-    print("The kernels pass their own checks, and are the default on this device")
+def against_the_plain_path(name, call, count, unit):
+    """`call(fused)` by default and on the plain path. `count(result)` is its work."""
+    sides = {fused: partial(call, fused) for fused in (False, None)}
+    work = {fused: float(count(side())) for fused, side in sides.items()}
+    if not jb.last_path().compiled:
+        raise AssertionError(f"{name} took the path {jb.last_path()}")
+    speeds = {fused: work[fused] / seconds for fused, seconds in best_seconds(sides, 3).items()}
+    print(
+        f"{name}: {speeds[None]:.2e} {unit}/s, {speeds[None] / speeds[False]:.1f} x the plain path"
+    )
+
+
+def other_solves(size):
+    means = jnp.float32(oracle.instances(size))
+
+    def solve(fused, means=means, task=oracle.TASK, **options):
+        return jb.oracle(task, means, fused=fused, **options).difficulty
+
+    gradient = jax.jit(jax.grad(lambda at, fused: solve(fused, at).sum()), static_argnums=1)
+    for name, call in {
+        "The value's gradient": partial(gradient, means),
+        "Top 3": partial(solve, task=jb.TopM(jb.Bernoulli(), 3)),
+        "ProjectedGradient": partial(solve, solver=jb.ProjectedGradient()),
+    }.items():
+        against_the_plain_path(name, call, len, "solves")
+
+
+def other_runs(num_runs):
+    given = jax.random.key(0), oracle.TASK, simulation.TEN_ARMS
+    for rule in (jb.TopTwo(0.1), jb.TrackAndStop(0.1), jb.RankShares(), simulation.Chaser()):
+
+        def run(fused, rule=rule):
+            return jb.simulate(*given, rule, budget=1000, num_runs=num_runs, fused=fused).counts
+
+        against_the_plain_path(type(rule).__name__, run, lambda x: np.sum(x, dtype=float), "pulls")
+
+
+def check_the_host_agrees():
+    """A kernel's arithmetic is correctly rounded, so a GPU makes the very runs of a CPU."""
+    for task, algorithm in ((THRESHOLDING, jb.APT()), (oracle.TASK, jb.TopTwo(0.1))):
+        given, options = (task, simulation.TEN_ARMS, algorithm), {"budget": 500, "num_runs": 2000}
+        found = jb.simulate(jax.random.key(0), *given, **options)
+        with jax.default_device(jax.devices("cpu")[0]):
+            expected = jb.simulate(jax.random.key(0), *given, **options)
+        jax.tree.map(np.testing.assert_array_equal, found, expected)
+    print("APT and TopTwo make the same runs on the device as on the host")
 
 
 def run_reference_tests():
@@ -164,22 +193,25 @@ def main(*, instances=2**22, num_runs=2**20, tests=True):
         raise SystemExit(f"This needs a GPU, but JAX's backend is {jax.default_backend()}")
     device = jax.devices()[0]
     print(f"jax {jax.__version__} on {device.device_kind}: {instances} instances, {num_runs} runs")
-    parts = {
-        "the kernels' own checks": check_defaults,
-        "the fused oracle": lambda: race_oracle(instances, "float32", True),
-        "the oracle in float32": lambda: race_oracle(instances, "float32", False),
-        "the oracle in float64": lambda: race_oracle(instances, "float64", False),
-        "Successive Rejects": lambda: race_successive_rejects(num_runs),
-        "APT": lambda: race_apt(num_runs, False),
-        "fused APT": lambda: race_apt(num_runs, True),
-    }
+    parts = {"the same runs as the host": check_the_host_agrees}
+    for fused, path in ((None, "by default"), (False, "on the plain path")):
+        parts |= {
+            f"the oracle in float32, {path}": partial(race_oracle, instances, "float32", fused),
+            f"the oracle in float64, {path}": partial(race_oracle, instances, "float64", fused),
+            f"Successive Rejects, {path}": partial(race_successive_rejects, num_runs, fused),
+            f"APT, {path}": partial(race_apt, num_runs, fused),
+        }
+    parts["other solves"] = partial(other_solves, instances // 4)
+    parts["other algorithms"] = partial(other_runs, num_runs // 8)
     if tests:
         parts["the reference tests"] = run_reference_tests
     jax.clear_caches()
     failed = []
     for name, part in parts.items():
         try:
-            with jax.enable_x64(False):
+            with jax.enable_x64(False), warnings.catch_warnings():
+                # Users would then get the plain path.
+                warnings.filterwarnings("error", "the kernel failed its trial")
                 part()
         except Exception:  # Time on a GPU is scarce: one failure must not cost the other figures.
             traceback.print_exc()

@@ -6,9 +6,10 @@ Run `python -m scripts.benchmarks.simulation` from the repository's root. It nee
 import functools
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jaxbandit.algorithms import APT, LeastSum, SuccessiveRejects
+from jaxbandit.algorithms import APT, Algorithm, LeastSum, SuccessiveRejects
 from jaxbandit.families import Bernoulli, Gaussian
 from jaxbandit.simulation import simulate
 from jaxbandit.tasks import BestArm, Thresholding
@@ -22,6 +23,19 @@ import jax
 from scripts.benchmarks.simulation import TWENTY_ARMS, SuccessiveRejects, run_best_arm
 jax.block_until_ready(run_best_arm(TWENTY_ARMS, SuccessiveRejects(), 2000, 1_000_000))
 """
+
+
+class Chaser(Algorithm):
+    """A user's own rule that is no index rule: the leader, or its closest rival."""
+
+    def select(self, problem, state, history, step, random):
+        counts, means = history.counts, history.means
+        leader = jnp.argmax(means)
+        costs = (means[leader] - means) ** 2 / (1 / counts + 1 / counts[leader])
+        costs = jnp.where(jnp.arange(len(counts)) == leader, jnp.inf, costs + jnp.log(counts) / 100)
+        rival = jnp.argmin(costs)
+        chosen = jnp.where(counts[leader] < counts[rival], leader, rival)
+        return jnp.where(counts.min() == 0, jnp.argmin(counts), chosen)
 
 
 def run_best_arm(means, algorithm, budget, num_runs):
