@@ -16,6 +16,7 @@ from jaxbandit._src.core.validation import is_traced
 from jaxbandit._src.errors.adaptive.adaptive_estimate import adapt
 from jaxbandit._src.errors.adaptive.effort import LEAST_RUNS, Effort, plan_effort
 from jaxbandit._src.errors.error_estimate import ErrorEstimate
+from jaxbandit._src.errors.importance.brief import run_briefly
 from jaxbandit._src.errors.importance.weighted_estimate import known_tilts, sample_errors
 from jaxbandit._src.errors.intervals import log_binomial_interval
 from jaxbandit._src.errors.paths.batched_gradient import with_error_gradient
@@ -103,7 +104,7 @@ def _estimate(
 ) -> ErrorEstimate:
     def count(num_runs: int, progress: Any) -> ErrorEstimate:
         tallies = over_runs(_tally, key, arguments, first_run, num_runs, chunk_size, progress)
-        return _from_tallies(arguments, tallies, np.int32(num_runs))
+        return run_briefly(_from_tallies, num_runs, arguments, tallies, np.int32(num_runs))
 
     def weigh(pilot: ErrorEstimate | None, progress: Any) -> ErrorEstimate:
         counts = None if known or pilot is None else pilot.mean_counts
@@ -208,7 +209,6 @@ def _tally(
     return jnp.sum(flags, axis=1, dtype=jnp.int32), jnp.sum(pulls, axis=1)
 
 
-@jax.jit
 def _from_tallies(
     arguments: Arguments, tallies: list[tuple[Array, Array]], num_runs: Array
 ) -> ErrorEstimate:

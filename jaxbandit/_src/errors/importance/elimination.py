@@ -5,6 +5,8 @@ phases' estimates add up. The best arm is drawn first, from a mixture of tilts. 
 steered above where it ended, which covers every set of rivals without listing them.
 """
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -12,10 +14,19 @@ from jax import Array, lax
 from jaxbandit._src.algorithms.successive_rejects import SuccessiveRejects
 from jaxbandit._src.core.axes import take_arms
 from jaxbandit._src.errors.importance.halving import Approach, earlier_rounds
-from jaxbandit._src.errors.importance.levels import PhaseTilts
-from jaxbandit._src.errors.importance.steering import NUM_TARGETS, Goal, Window, steer
+from jaxbandit._src.errors.importance.levels import PhaseTilts, plan_phase_tilts
+from jaxbandit._src.errors.importance.steering import (
+    NUM_TARGETS,
+    Goal,
+    Groups,
+    Targets,
+    Window,
+    steer,
+)
 from jaxbandit._src.errors.importance.weights import (
+    Tilt,
     WeightedRuns,
+    kept_in_loop,
     log_shares_of,
     pick_row,
     tilt_between,
@@ -33,8 +44,55 @@ _UNTILTED_SHARE = 0.03
 _LEVEL, _BEST, _RIVALS, _EARLIER, _TIES = range(5)
 
 
+class Eliminations(NamedTuple):
+    """The tilts of P phases, and what all runs would otherwise work out from them.
+
+    Attributes:
+        plan: the G tilts of each phase.
+        best: the best arm.
+        edges: `(P,)`, the last position that aims at each phase.
+        log_phases: `(P,)`, the phases' shares.
+        last: the last phase with a rival.
+        log_shares: `(G, P)`, the tilts' shares.
+        tilt: `(G, P)`, of the best arm.
+        targets: those of each phase, or None unless the arms are discrete.
+    """
+
+    plan: PhaseTilts
+    best: Array
+    edges: Array
+    log_phases: Array
+    last: Array
+    log_shares: Array
+    tilt: Tilt
+    targets: Targets | None
+
+    @property
+    def complete(self) -> Array:
+        """As in `PhaseTilts`."""
+        return self.plan.complete
+
+
+def plan_eliminations(instance: Instance, *, unequal: bool) -> Eliminations:
+    """The proposal for one instance. See `plan_phase_tilts`."""
+    problem, means = instance.problem, instance.means
+    plan = plan_phase_tilts(instance, unequal=unequal)
+    family, best = problem.task.family, problem.task.answer(means, problem.mask)
+    edges = plan.phases * (1 - _UNTILTED_SHARE)
+    return Eliminations(
+        plan,
+        best,
+        edges,
+        log_shares_of(edges),
+        jnp.maximum(jnp.sum(plan.rivals > 0, dtype=jnp.int32) - 1, 0),
+        log_shares_of(plan.cumulative).T,
+        tilt_between(family, means[best], plan.levels.T, dispersions(family, means)[best]),
+        _targets(family, means, plan) if empty_history(family, means, 1).discrete else None,
+    )
+
+
 def sample_eliminations(
-    instance: Instance, plan: PhaseTilts, positions: Array, random: Stream
+    instance: Instance, proposal: Eliminations, positions: Array, random: Stream
 ) -> WeightedRuns:
     """The runs of `random`, whose uniform `positions` in (0, 1] choose their phases.
 
@@ -43,22 +101,26 @@ def sample_eliminations(
     problem, means, algorithm, _ = instance
     family = problem.task.family
     empty = empty_history(family, means, positions.size)
-    best = problem.task.answer(means, problem.mask)
+    plan, best, edges = proposal.plan, proposal.best, proposal.edges
     is_best = (jnp.arange(means.size, dtype=jnp.int32) == best)[:, None]
     alive = jnp.broadcast_to(problem.mask[:, None], empty.counts.shape) & (problem.budget > 0)
 
-    edges = plan.phases * (1 - _UNTILTED_SHARE)
     untilted = positions > edges[-1]
-    last = jnp.maximum(jnp.sum(plan.rivals > 0, dtype=jnp.int32) - 1, 0)
-    aim = random.hold(jnp.minimum(arm_sum(edges[:, None] < positions), last))
-    start = Approach(alive, empty.counts, log_shares_of(plan.cumulative).T[:, aim], 0 * positions)
+    aim = random.hold(jnp.minimum(arm_sum(edges[:, None] < positions), proposal.last))
+    tries = jnp.where(untilted, 1, plan.tries[aim])
+    # As one array they compile once.
+    highest = jnp.stack([-aim, aim, tries]).max(axis=1)
+    first_aim, last_aim, most_tries = -highest[0], highest[1], highest[2]
+    start = Approach(alive, empty.counts, proposal.log_shares[:, aim], 0 * positions)
 
     cumulative = isinstance(algorithm, SuccessiveRejects)
     if cumulative:
         fresh = jnp.diff(plan.pulls, prepend=jnp.int32(0))[:, None]
-        fresh = jnp.where(jnp.arange(len(fresh), dtype=jnp.int32)[:, None] <= aim, fresh, 0)
-        window = Window(fresh[:, None], aim.max() + 1)
+        phases = jnp.arange(len(fresh), dtype=jnp.int32)
+        by_aim = jnp.where(phases[:, None] <= phases, fresh, 0)
+        window = Window(jnp.where(phases[:, None] <= aim, fresh, 0)[:, None], last_aim + 1)
     else:
+        by_aim = plan.pulls[None]
         window = Window(plan.pulls[aim][None, None], jnp.int32(1))
         start = earlier_rounds(instance, plan.earlier, start, aim, untilted, random.fold(_EARLIER))
     alive, counts, log_shares, log_weights = start
@@ -72,8 +134,7 @@ def sample_eliminations(
         empty_history(own_family, means[best][None], positions.size),
         random.fold(_BEST).fold(jnp.zeros((1, 1), jnp.int32)),
     )
-    tilt = tilt_between(family, means[best], plan.levels, dispersions(family, means)[best])
-    tilt = jax.tree.map(lambda leaf: leaf.T[:, aim], tilt)
+    tilt = jax.tree.map(lambda leaf: leaf[:, aim], proposal.tilt)
     ratios = tilt.log_ratio(own.counts, own.surplus(means[best]))
     log_weights -= jax.nn.logsumexp(ratios + log_shares, axis=0)
 
@@ -83,12 +144,12 @@ def sample_eliminations(
         return drawn.surplus(own.origin) >= own.excess
 
     needed = jnp.where(untilted | ~alive[best], 0, plan.rivals[aim])
-    targets = own.means
-    if empty.discrete:
-        choices, targets = _nearest_targets(family, plan, aim, own.means[0])
-        window = window._replace(groups=aim, choices=choices)
-    tries = jnp.where(untilted, 1, plan.tries[aim])
-    goal = Goal(alive & ~is_best, needed, own.means, targets, is_above, tries)
+    groups = None
+    if proposal.targets is not None:
+        choices = jnp.round((own.means[0] - plan.anchors[aim]) / proposal.targets.steps[aim])
+        choices = jnp.clip(choices, 0, NUM_TARGETS - 1).astype(jnp.int32)
+        groups = Groups(aim, first_aim, last_aim, by_aim, choices, proposal.targets)
+    goal = Goal(alive & ~is_best, needed, own.means, groups, is_above, tries, most_tries)
     table, steered = steer(instance, window, goal, random.fold(_RIVALS))
     table = jnp.where(is_best, own_table, table)
 
@@ -102,7 +163,7 @@ def sample_eliminations(
             empty.origin,
         )
         history = History(pulls + latest.counts, excess + latest.excess, empty.origin)
-        ties = random.fold(_TIES).at(index)
+        ties = kept_in_loop(random.at(index)).fold(_TIES)
         left = algorithm.update(problem, alive, history, latest, step, ties)
         entered = jnp.where(step == aim, alive[best], entered)
         return jnp.where(step <= aim, left, alive), history.counts, history.excess, entered
@@ -110,22 +171,19 @@ def sample_eliminations(
     first = (alive, *empty[:2], alive[best])
     alive, pulls, _, entered = lax.fori_loop(jnp.int32(0), window.depth, replay, first)
     wrong, never = ~alive[best], jnp.zeros_like(entered)
-    log_weights += steered - log_shares_of(edges)[aim]
+    log_weights += steered - proposal.log_phases[aim]
     log_weights = jnp.where(entered & wrong & ~untilted, log_weights, -jnp.inf)
     return WeightedRuns(log_weights, untilted, wrong, never, never, counts + pulls)
 
 
-def _nearest_targets(
-    family: Family, plan: PhaseTilts, aim: Array, levels: Array
-) -> tuple[Array, Array]:
-    """Round the runs' levels to a few of each phase: their indices `(R,)` and means `(1, R)`."""
-    pulls = jnp.maximum(plan.pulls, 1).astype(levels.dtype)
+def _targets(family: Family, means: Array, plan: PhaseTilts) -> Targets:
+    """The few means of each phase to which the runs' levels are rounded."""
+    pulls = jnp.maximum(plan.pulls, 1).astype(plan.anchors.dtype)
     deviations = jnp.sqrt(pulls * family.unit_variance(family.point(plan.anchors)))
     # Every level is then within a deviation of a target, and the targets are over a success apart.
     steps = jnp.maximum(1.5 * deviations, 1.25) / pulls
-    targets = plan.anchors + jnp.arange(NUM_TARGETS, dtype=levels.dtype)[:, None] * steps
+    targets = plan.anchors + jnp.arange(NUM_TARGETS, dtype=pulls.dtype)[:, None] * steps
     # No tilt reaches the end of the range, though an empirical mean may.
     targets = jnp.minimum(targets, jnp.maximum(family.upper - 0.2 / pulls, plan.anchors))
-    choices = jnp.clip(jnp.round((levels - plan.anchors[aim]) / steps[aim]), 0, NUM_TARGETS - 1)
-    choices = choices.astype(jnp.int32)
-    return choices, targets[choices, aim][None]
+    spreads = dispersions(family, means)[:, None, None]
+    return Targets(targets, steps, tilt_between(family, means[:, None, None], targets, spreads))

@@ -13,7 +13,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbandit._src.errors.importance.weights import log_odds_beyond, tilt_between
+from jaxbandit._src.errors.importance.weights import (
+    Tilt,
+    kept_in_loop,
+    log_odds_beyond,
+    tilt_between,
+)
 from jaxbandit._src.execution.reductions import arm_max, arm_sum
 from jaxbandit._src.families.family import Family, dispersions
 from jaxbandit._src.families.history import History
@@ -27,21 +32,54 @@ NUM_TARGETS = 3
 _MOST_CANDIDATES = 32
 
 
+class Targets(NamedTuple):
+    """The few means to which each of N groups of runs may lift a discrete arm.
+
+    Attributes:
+        means: `(NUM_TARGETS, N)`.
+        steps: `(N,)`, how far apart they are.
+        tilt: `(K, NUM_TARGETS, N)`, of each arm to each.
+    """
+
+    means: Array
+    steps: Array
+    tilt: Tilt
+
+
+class Groups(NamedTuple):
+    """R runs in N groups that share their laws. Discrete sums are drawn many times faster for that.
+
+    Attributes:
+        members: `(R,)`, each run's group.
+        first: the lowest of those.
+        last: the highest.
+        pulls: `(P, N)`, each group's in each phase of the window.
+        choices: `(R,)`, the target to which each run lifts its arms.
+        targets: those of each group.
+    """
+
+    members: Array
+    first: Array
+    last: Array
+    pulls: Array
+    choices: Array
+    targets: Targets
+
+    def own(self, values: Array) -> Array:
+        """Each run's `(..., R)` of the values `(..., NUM_TARGETS, N)`."""
+        return values[..., self.choices, self.members]
+
+
 class Window(NamedTuple):
     """The pulls of some consecutive phases.
 
     Attributes:
         pulls: `(P, 1, R)`; 0 after a run's last phase.
         depth: how many of the P phases any run needs.
-        groups: `(R,)` or None. Runs of one group have the same pulls.
-        choices: `(R,)` or None, from 0 to `NUM_TARGETS` - 1. Runs of one group and choice lift
-            their arms to the same means. Discrete sums are drawn many times faster for that.
     """
 
     pulls: Array
     depth: Array
-    groups: Array | None = None
-    choices: Array | None = None
 
     def draw(
         self, family: Family, source: Array, arms: Array, empty: History, random: Stream
@@ -49,7 +87,7 @@ class Window(NamedTuple):
         """The excess of each phase `(P, K, R)`, and the total. `random` has a row an arm."""
 
         def draw_phase(phase: Array) -> Array:
-            pulls, stream = self.pulls[phase], random.at(phase)
+            pulls, stream = self.pulls[phase], kept_in_loop(random.at(phase))
             return draw_sums(family, source, pulls, arms & (pulls > 0), empty, stream).excess
 
         return self._gather(draw_phase, arms, empty)
@@ -57,6 +95,7 @@ class Window(NamedTuple):
     def draw_by_group(
         self,
         family: Family,
+        groups: Groups,
         source: Array,
         means: Array,
         arms: Array,
@@ -64,26 +103,25 @@ class Window(NamedTuple):
         random: Stream,
     ) -> tuple[Array, History]:
         """As `draw`, where each arm has its true mean or the higher one of its run's choice."""
-        groups, span = jnp.asarray(self.groups), NUM_TARGETS + 1
-        lifted = jnp.where(source > means[:, None], jnp.asarray(self.choices) + 1, 0)
-        laws = groups * span + lifted
+        span, column = NUM_TARGETS + 1, means[:, None]
+        laws = groups.members * span + jnp.where(source > column, groups.choices + 1, 0)
+        laws = jnp.where(arms, laws, -1)
 
         def draw_phase(phase: Array) -> Array:
-            pulls, stream = self.pulls[phase], random.at(phase)
-
             def draw_law(index: Array, excess: Array) -> Array:
-                lanes = arms & (laws == index) & (pulls > 0)
+                group, choice = lax.div(index, jnp.int32(span)), lax.rem(index, jnp.int32(span))
+                count = groups.pulls[phase, group]
+                lanes = (laws == index) & (count > 0)
 
                 def add() -> Array:
-                    mean = jnp.max(jnp.where(lanes, source, means[:, None]), axis=1, keepdims=True)
-                    count = jnp.max(pulls, where=groups == index // span, initial=0, keepdims=True)
-                    return excess + draw_sums(family, mean, count, lanes, empty, stream).excess
+                    mean = jnp.where(choice > 0, groups.targets.means[choice - 1, group], column)
+                    pulls, stream = count.reshape(1, 1), random.at(phase)
+                    return excess + draw_sums(family, mean, pulls, lanes, empty, stream).excess
 
                 return lax.cond(lanes.any(), add, lambda: excess)
 
-            return lax.fori_loop(
-                span * groups.min(), span * (groups.max() + 1), draw_law, empty.excess
-            )
+            ends = span * groups.first, span * (groups.last + 1)
+            return lax.fori_loop(*ends, draw_law, empty.excess)
 
         return self._gather(draw_phase, arms, empty)
 
@@ -111,17 +149,19 @@ class Goal(NamedTuple):
         among: `(K, R)`, the arms to draw.
         needed: `(R,)`, how many should end above the level. With 0, the run is not tilted.
         levels: `(1, R)`.
-        targets: `(1, R)`, the means, near the levels, to which arms are lifted.
+        groups: None if the arms are lifted to the levels, and not to targets near them.
         is_above: tells from the arms' pulls which did end above.
         tries: `(R,)`, how many candidates each arm draws.
+        most_tries: the largest of those.
     """
 
     among: Array
     needed: Array
     levels: Array
-    targets: Array
+    groups: Groups | None
     is_above: Callable[[History], Array]
     tries: Array
+    most_tries: Array
 
 
 def odds_above(family: Family, means: Array, counts: Array, levels: Array) -> tuple[Array, Array]:
@@ -179,14 +219,18 @@ def num_candidates(
 def steer(instance: Instance, window: Window, goal: Goal, random: Stream) -> tuple[Array, Array]:
     """The excess of each phase `(P, K, R)`, drawn towards a goal, and the log-weights `(R,)`."""
     family, means = instance.problem.task.family, instance.means
-    among, needed, levels, targets, is_above, tries = goal
+    among, needed, levels, groups, is_above, tries, most_tries = goal
     empty, column = empty_history(family, means, among.shape[1]), means[:, None]
     random = random.fold(jnp.cumsum(instance.problem.mask[:, None], axis=0, dtype=jnp.int32))
     odds = random.hold(odds_above(family, means, window.total, levels)[0])
     boost = jnp.where(needed > 0, log_boost(odds, among, needed), 0)
-    below = jnp.minimum(levels, targets) > column
-    lifted = jnp.where(among & below & (boost > 0), targets, column)
-    tilt = tilt_between(family, column, lifted, dispersions(family, means)[:, None])
+    targets = levels if groups is None else groups.own(groups.targets.means)[None]
+    lifts = among & (jnp.minimum(levels, targets) > column) & (boost > 0)
+    lifted = jnp.where(lifts, targets, column)
+    if groups is None:
+        tilt = tilt_between(family, column, lifted, dispersions(family, means)[:, None])
+    else:
+        tilt = Tilt(*(jnp.where(lifts, groups.own(part), 0) for part in groups.targets.tilt))
     # Either choice keeps a little of the other, so that no rough guess can hide a way to err.
     most = 1 - 0.1 / jnp.maximum(needed, 1).astype(means.dtype)
     chances = jnp.clip(jax.nn.sigmoid(odds + boost), 1e-3, most)
@@ -196,12 +240,14 @@ def steer(instance: Instance, window: Window, goal: Goal, random: Stream) -> tup
 
     def consider(index: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         kept, kept_boost, total = carry
-        stream, open_ = random.fold(index), among & (index < tries)
+        stream, open_ = kept_in_loop(random.fold(index)), among & (index < tries)
         source = jnp.where(stream.fold(0).uniform(means.dtype) <= chances, lifted, column)
-        if window.groups is None:
+        if groups is None:
             table, drawn = window.draw(family, source, open_, empty, stream.fold(1))
         else:
-            table, drawn = window.draw_by_group(family, source, means, open_, empty, stream.fold(1))
+            table, drawn = window.draw_by_group(
+                family, groups, source, means, open_, empty, stream.fold(1)
+            )
         ratio = tilt.log_ratio(drawn.counts, drawn.surplus(column))
         own_boost = jnp.where(is_above(drawn), boost, 0)
         weight = own_boost - jnp.logaddexp(log_chances[0], log_chances[1] + ratio)
@@ -212,6 +258,6 @@ def steer(instance: Instance, window: Window, goal: Goal, random: Stream) -> tup
 
     table = jnp.zeros((len(window.pulls), *among.shape), empty.excess.dtype)
     first = (table, jnp.zeros_like(odds), jnp.full_like(odds, -jnp.inf))
-    table, kept_boost, total = lax.fori_loop(jnp.int32(0), tries.max(), consider, first)
+    table, kept_boost, total = lax.fori_loop(jnp.int32(0), most_tries, consider, first)
     log_weights = total - kept_boost - jnp.log(tries.astype(means.dtype))
-    return table, arm_sum(jnp.where(among, log_weights, 0))
+    return table, jnp.sum(jnp.where(among, log_weights, 0), axis=0)

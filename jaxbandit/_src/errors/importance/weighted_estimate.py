@@ -21,14 +21,19 @@ from jaxbandit._src.core.axes import unflatten
 from jaxbandit._src.core.capabilities import certificate, keeps, tilts
 from jaxbandit._src.core.status import Status
 from jaxbandit._src.errors.error_estimate import ErrorEstimate
-from jaxbandit._src.errors.importance.elimination import sample_eliminations
-from jaxbandit._src.errors.importance.levels import PhaseTilts, plan_phase_tilts
+from jaxbandit._src.errors.importance.brief import run_briefly
+from jaxbandit._src.errors.importance.elimination import (
+    Eliminations,
+    plan_eliminations,
+    sample_eliminations,
+)
 from jaxbandit._src.errors.importance.mixture import Mixture, plan_mixture
 from jaxbandit._src.errors.importance.positivity import multiply_tails, tail_log_weights
 from jaxbandit._src.errors.importance.turning import Turns, plan_turns, turns_cover
 from jaxbandit._src.errors.importance.weights import (
     Tally,
     WeightedRuns,
+    kept_in_loop,
     merge_tallies,
     tally_runs,
     tilt_between,
@@ -41,8 +46,9 @@ from jaxbandit._src.experiment.step import PROPOSE
 from jaxbandit._src.families.family import differs_only_in_dispersion, dispersions
 from jaxbandit._src.families.rewards import replaces_its_sampler
 from jaxbandit._src.numerics.elementary import epsilon
+from jaxbandit._src.numerics.streams import Stream
 from jaxbandit._src.simulation.arguments import Arguments, Instance, instances_of
-from jaxbandit._src.simulation.runs import over_runs, stream_of
+from jaxbandit._src.simulation.runs import over_runs
 from jaxbandit._src.tasks.best_arm import BestArm
 from jaxbandit._src.tasks.positivity import Positivity
 from jaxbandit._src.tasks.task import asks
@@ -58,11 +64,11 @@ _LEAST_EXPECTED_ERRORS = 12
 # The most that the float type's rounding may add to the relative error.
 _MOST_ROUNDING = 0.05
 _TAILS = PROPOSE + 1  # A use of the random stream that `play` does not make.
-_Proposal = Mixture | PhaseTilts | Turns
+_Proposal = Mixture | Eliminations | Turns
 
 
 class _Job(NamedTuple):
-    key: Array
+    seed: tuple[Array, Array]
     num_runs: Array
     proposals: _Proposal
 
@@ -107,16 +113,26 @@ def sample_errors(
     """Estimate by importance sampling. Algorithms of no known kind need their mean pulls."""
     eliminates = known_tilts(arguments) in (Tilts.REJECTS, Tilts.HALVING)
     unequal = eliminates and varies_by_arm(arguments.task.family.dispersion, arguments.mask)
-    job: Any = _Job(key, np.uint32(num_runs), _plan(arguments, pilot_counts, unequal))  # type: ignore[arg-type]
+    # Listing the errors of unequal arms is real work, whatever the runs.
+    beside, inputs = 0 if unequal else num_runs, (key, np.uint32(num_runs), pilot_counts)
+    job = run_briefly(_prepare, beside, arguments, *inputs, unequal=unequal)
     tallies = over_runs(_tally, job, arguments, first_run, num_runs, chunk_size, progress)
-    return _judge(job, arguments, tallies)
+    return run_briefly(_judge, num_runs, arguments, job, tallies)
 
 
-@functools.partial(jax.jit, static_argnames="unequal")
+def _prepare(
+    arguments: Arguments, key: Array, num_runs: Array, pilot_counts: Array | None, *, unequal: bool
+) -> _Job:
+    """All that the runs share, since their own program is far dearer to compile."""
+    # Other numbers than those of the plain runs, which "auto" looks at first.
+    seed = Stream.from_key(jax.random.fold_in(key, 1), num_runs).seed
+    return _Job(seed, num_runs, _plan(arguments, pilot_counts, unequal))
+
+
 def _plan(arguments: Arguments, pilot_counts: Array | None, unequal: bool) -> _Proposal:
     batch = instances_of(arguments)
     if known_tilts(arguments) in (Tilts.REJECTS, Tilts.HALVING):
-        return jax.vmap(functools.partial(plan_phase_tilts, unequal=unequal))(batch)
+        return jax.vmap(functools.partial(plan_eliminations, unequal=unequal))(batch)
     if known_tilts(arguments) is Tilts.TURNS:
         return jax.vmap(plan_turns)(batch)
     if pilot_counts is not None:
@@ -149,13 +165,14 @@ def _tally(
     chunk_size: int,
 ) -> Tally:
     def sample(instance: Instance, proposal: _Proposal, runs: Array) -> WeightedRuns:
-        # Other numbers than those of the plain runs, which "auto" looks at first.
-        random = stream_of(jax.random.fold_in(job.key, 1), first_run, runs)
-        if isinstance(proposal, PhaseTilts):
+        random = Stream(job.seed, first_run + runs, jnp.uint32(0))
+        random, proposal, means = kept_in_loop((random, proposal, instance.means))
+        instance = instance._replace(means=means)
+        if isinstance(proposal, Eliminations):
             # The phases are dealt out in order, so that a chunk seldom holds more than one.
             dtype = instance.means.dtype
             places = (random.runs % job.num_runs).astype(dtype) + random.fold(0).uniform(dtype)
-            positions = jnp.minimum(places / job.num_runs.astype(dtype), 1)
+            positions = random.hold(jnp.minimum(places / job.num_runs.astype(dtype), 1))
             return sample_eliminations(instance, proposal, positions, random.fold(1))
         whole = proposal.sample(instance, random)
         if not (isinstance(proposal, Mixture) and _has_tails(arguments)):
@@ -164,14 +181,14 @@ def _tally(
         return whole._replace(log_weights=jnp.vstack([whole.log_weights, tails]))
 
     def chunk(planned: tuple[Instance, _Proposal], runs: Array, wanted: Array) -> Tally:
-        return tally_runs(sample(*planned, runs), wanted & (runs < num_wanted))
+        ranges = known_tilts(arguments) is None
+        return tally_runs(sample(*planned, runs), wanted & (runs < num_wanted), ranges=ranges)
 
     batch = (instances_of(arguments), job.proposals)
     return merge_tallies(summarise_runs(chunk, batch, num_runs, chunk_size))
 
 
-@jax.jit
-def _judge(job: _Job, arguments: Arguments, tallies: list[Tally]) -> ErrorEstimate:
+def _judge(arguments: Arguments, job: _Job, tallies: list[Tally]) -> ErrorEstimate:
     batch, dtype = instances_of(arguments), arguments.means.dtype
     tally = merge_tallies(jax.tree.map(lambda *parts: jnp.stack(parts, axis=1), *tallies))
     total = job.num_runs.astype(dtype)
@@ -197,7 +214,7 @@ def _judge(job: _Job, arguments: Arguments, tallies: list[Tally]) -> ErrorEstima
     high = jnp.where(seen, jnp.minimum(log_probability + _NORMAL_QUANTILE * error, 0), ceiling)
 
     covered = job.proposals.complete
-    if known_tilts(arguments) is None:
+    if tally.fewest is not None and tally.most is not None:
         # The tilts are the right ones if it always pulls alike and gives the empirical answer.
         one = jax.tree.map(lambda leaf: leaf[0], batch)
         covered &= keeps(type(one.algorithm), Algorithm, ["recommend"])
@@ -233,10 +250,10 @@ def _judge(job: _Job, arguments: Arguments, tallies: list[Tally]) -> ErrorEstima
 def _magnitude(instance: Instance, proposal: _Proposal) -> Array:
     """The size of the terms of a typical log-weight."""
     problem, means = instance.problem, instance.means
-    if not isinstance(proposal, PhaseTilts):
+    if not isinstance(proposal, Eliminations):
         return proposal.magnitude * (problem.budget / problem.num_arms).astype(means.dtype)
-    family, best = problem.task.family, problem.task.answer(means, problem.mask)
-    phase = jnp.argmax(jnp.diff(proposal.phases, prepend=0.0))
-    level = proposal.anchors[phase]
+    family, best = problem.task.family, proposal.best
+    phase = jnp.argmax(jnp.diff(proposal.plan.phases, prepend=0.0))
+    level = proposal.plan.anchors[phase]
     tilt = tilt_between(family, means[best], level, dispersions(family, means)[best])
-    return proposal.pulls[phase].astype(means.dtype) * tilt.price
+    return proposal.plan.pulls[phase].astype(means.dtype) * tilt.price

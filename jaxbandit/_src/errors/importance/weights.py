@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,8 @@ from jax import Array, lax
 
 from jaxbandit._src.families.family import Family
 from jaxbandit._src.numerics.streams import Stream
+
+T = TypeVar("T")
 
 #: The powers of the weights that are summed: for the mean, its variance, and that one's variance.
 POWERS = (1, 2, 4)
@@ -92,6 +94,15 @@ def log_shares_of(cumulative: Array) -> Array:
     return jnp.log(jnp.diff(cumulative, prepend=jnp.zeros_like(cumulative[..., :1])))
 
 
+def kept_in_loop(values: T) -> T:
+    """The values, unchanged. If one of them varies in a loop, XLA takes them all to vary.
+
+    It would otherwise lift each small step on the others, such as a seed's, out of the loop, and
+    compile each apart at the price of a large one.
+    """
+    return lax.optimization_barrier(values)
+
+
 def pick_row(log_shares: Array, random: Stream) -> Array:
     """A row of `(G, R)` for each run, drawn with these log-probabilities."""
     draw = random.uniform(log_shares.dtype)
@@ -133,31 +144,35 @@ class Tally(NamedTuple):
         moments: `(3,)` or `(F, 3)`, the sums of the `POWERS` of weight / largest weight.
         flags: `(4,)`, the untilted runs, the wrong and the capped ones of those, and illegal runs.
         pulls: `(K,)`, those of the untilted runs.
-        fewest: `(K,)`, the fewest pulls of each arm in any run.
-        most: `(K,)`.
+        fewest: `(K,)`, the fewest pulls of each arm in any run, or None if not asked for.
+        most: likewise.
     """
 
     peak: Array
     moments: Array
     flags: Array
     pulls: Array
-    fewest: Array
-    most: Array
+    fewest: Array | None
+    most: Array | None
 
 
-def tally_runs(runs: WeightedRuns, wanted: Array) -> Tally:
-    """Sum the `wanted` runs. A NaN weight makes the sums NaN."""
+def tally_runs(runs: WeightedRuns, wanted: Array, *, ranges: bool) -> Tally:
+    """Sum the `wanted` runs, with the `ranges` of their pulls. A NaN weight makes the sums NaN."""
     logs = jnp.where(wanted, runs.log_weights, -jnp.inf)
     peak, plain = jnp.max(logs, axis=-1), runs.untilted & wanted
     scaled = jnp.exp(logs - jnp.where(peak > -jnp.inf, peak, 0)[..., None])
     flags = jnp.stack([plain, plain & runs.wrong, plain & runs.capped, wanted & runs.illegal])
+    fewest = most = None
+    if ranges:
+        fewest = jnp.min(runs.counts, axis=-1, where=wanted, initial=jnp.iinfo(jnp.int32).max)
+        most = jnp.max(runs.counts, axis=-1, where=wanted, initial=0)
     return Tally(
         peak=peak,
         moments=jnp.stack([jnp.sum(scaled**power, axis=-1) for power in POWERS], axis=-1),
         flags=jnp.sum(flags, axis=-1, dtype=jnp.int32),
         pulls=jnp.sum(jnp.where(plain, runs.counts, 0).astype(logs.dtype), axis=-1),
-        fewest=jnp.min(runs.counts, axis=-1, where=wanted, initial=jnp.iinfo(jnp.int32).max),
-        most=jnp.max(runs.counts, axis=-1, where=wanted, initial=0),
+        fewest=fewest,
+        most=most,
     )
 
 
@@ -172,6 +187,6 @@ def merge_tallies(parts: Tally) -> Tally:
         moments=jnp.sum(parts.moments * scales, axis=0),
         flags=jnp.sum(parts.flags, axis=0, dtype=jnp.int32),
         pulls=jnp.sum(parts.pulls, axis=0),
-        fewest=jnp.min(parts.fewest, axis=0),
-        most=jnp.max(parts.most, axis=0),
+        fewest=None if parts.fewest is None else jnp.min(parts.fewest, axis=0),
+        most=None if parts.most is None else jnp.max(parts.most, axis=0),
     )
