@@ -21,7 +21,7 @@ from jaxbandit._src.errors.importance.weighted_estimate import known_tilts, samp
 from jaxbandit._src.errors.intervals import log_binomial_interval
 from jaxbandit._src.errors.paths.batched_gradient import with_error_gradient
 from jaxbandit._src.execution.chunks import summarise_runs
-from jaxbandit._src.execution.cores import is_eager
+from jaxbandit._src.execution.cores import is_eager, runs_now_on_one_cpu
 from jaxbandit._src.numerics.elementary import without_derivative
 from jaxbandit._src.simulation.arguments import Arguments, Instance, check_arguments, instances_of
 from jaxbandit._src.simulation.play import play
@@ -132,17 +132,22 @@ def _estimate(
 
     passes = 2 if known or num_runs < LEAST_RUNS else 3
     counted = count(num_runs, meter.part(1 / passes))
-    rare = counted.effective_sample_size < min(_ENOUGH_ERRORS, _ENOUGH_SHARE * num_runs)
+    rare = _on_host(counted.effective_sample_size) < min(_ENOUGH_ERRORS, _ENOUGH_SHARE * num_runs)
     estimate = _where_needed(
         rare, lambda: _better(counted, weigh(counted, meter.part(1 / passes)), rare), counted
     )
-    unknown = rare & ~estimate.reliable
+    unknown = rare & ~_on_host(estimate.reliable)
     if passes == 3 and (is_traced(unknown) or np.any(unknown)):
         plan, best = plan_effort(arguments, budget, num_runs), estimate
         if isinstance(plan, Effort):
             estimate = _where_needed(unknown, lambda: improve(plan, best, unknown, 1 / 3), best)
     meter.finish()
     return estimate
+
+
+def _on_host(values: Array) -> Any:
+    """In NumPy where that is free, since JAX would compile each eager operation on them."""
+    return np.asarray(values) if runs_now_on_one_cpu(values) else values
 
 
 def _where_needed(

@@ -130,7 +130,7 @@ class Window(NamedTuple):
     ) -> tuple[Array, History]:
         def add_phase(phase: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             excess = draw_phase(phase)
-            return carry[0].at[phase].set(excess), carry[1] + excess
+            return lax.dynamic_update_index_in_dim(carry[0], excess, phase, 0), carry[1] + excess
 
         table = jnp.zeros((len(self.pulls), *empty.excess.shape), empty.excess.dtype)
         table, excess = lax.fori_loop(jnp.int32(0), self.depth, add_phase, (table, empty.excess))

@@ -68,8 +68,12 @@ _Proposal = Mixture | Eliminations | Turns
 
 
 class _Job(NamedTuple):
+    """What all runs share. `budgets` and `statuses` are those of the screened instances."""
+
     seed: tuple[Array, Array]
     num_runs: Array
+    budgets: Array
+    statuses: Array
     proposals: _Proposal
 
 
@@ -126,11 +130,20 @@ def _prepare(
     """All that the runs share, since their own program is far dearer to compile."""
     # Other numbers than those of the plain runs, which "auto" looks at first.
     seed = Stream.from_key(jax.random.fold_in(key, 1), num_runs).seed
-    return _Job(seed, num_runs, _plan(arguments, pilot_counts, unequal))
-
-
-def _plan(arguments: Arguments, pilot_counts: Array | None, unequal: bool) -> _Proposal:
     batch = instances_of(arguments)
+    proposals = _plan(arguments, batch, pilot_counts, unequal)
+    return _Job(seed, num_runs, batch.problem.budget, batch.status, proposals)
+
+
+def _screened(arguments: Arguments, job: _Job) -> Instance:
+    """The batch with the job's verdicts, so that the screening is compiled only once."""
+    batch = instances_of(arguments)
+    return batch._replace(problem=batch.problem._replace(budget=job.budgets), status=job.statuses)
+
+
+def _plan(
+    arguments: Arguments, batch: Instance, pilot_counts: Array | None, unequal: bool
+) -> _Proposal:
     if known_tilts(arguments) in (Tilts.REJECTS, Tilts.HALVING):
         return jax.vmap(functools.partial(plan_eliminations, unequal=unequal))(batch)
     if known_tilts(arguments) is Tilts.TURNS:
@@ -184,13 +197,12 @@ def _tally(
         ranges = known_tilts(arguments) is None
         return tally_runs(sample(*planned, runs), wanted & (runs < num_wanted), ranges=ranges)
 
-    batch = (instances_of(arguments), job.proposals)
-    return merge_tallies(summarise_runs(chunk, batch, num_runs, chunk_size))
+    return summarise_runs(chunk, (_screened(arguments, job), job.proposals), num_runs, chunk_size)
 
 
 def _judge(arguments: Arguments, job: _Job, tallies: list[Tally]) -> ErrorEstimate:
-    batch, dtype = instances_of(arguments), arguments.means.dtype
-    tally = merge_tallies(jax.tree.map(lambda *parts: jnp.stack(parts, axis=1), *tallies))
+    batch, dtype = _screened(arguments, job), arguments.means.dtype
+    tally = merge_tallies(jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=1), *tallies))
     total = job.num_runs.astype(dtype)
     if isinstance(job.proposals, Mixture) and _has_tails(arguments):
         joint = jnp.asarray(job.proposals.joint)
