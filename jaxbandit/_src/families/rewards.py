@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxbandit._src.core.axes import take_arms
 from jaxbandit._src.core.capabilities import defining_class, keeps, sampler
+from jaxbandit._src.core.tracing import for_a_kernel
 from jaxbandit._src.families.bernoulli import Bernoulli
 from jaxbandit._src.families.exponential import Exponential
 from jaxbandit._src.families.family import Family, dispersions
@@ -86,7 +87,8 @@ def draw_sums(
     they cannot if there is a single run.
     """
     kind, dtype = sampler_of(family), means.dtype
-    shared = pulls.shape[1:] == means.shape[1:] == (1,) if shared is None else shared
+    if shared is None:
+        shared = pulls.shape[1:] == means.shape[1:] == (1,) and not for_a_kernel.value
     counts = jnp.where(arms, pulls, 0)
     size = pulls.astype(dtype)
     if kind is Bernoulli:

@@ -12,11 +12,10 @@ from jaxbandit._src.core.status import Status
 from jaxbandit._src.experiment.step import DRAW, PROPOSE, Player, Progress
 from jaxbandit._src.families.history import History
 from jaxbandit._src.families.rewards import draw_pull, draw_sums, empty_history
-from jaxbandit._src.kernels.choice import within_a_run
 from jaxbandit._src.numerics.streams import Stream
 from jaxbandit._src.simulation.arguments import Instance
 from jaxbandit._src.simulation.index_runs import index_history, is_index_rule
-from jaxbandit._src.simulation.run_kernels import kernel_of_runs
+from jaxbandit._src.simulation.run_kernels import by_either_path, why_plain_draws_faster
 
 
 class Proposal(Node, abc.ABC):
@@ -58,32 +57,25 @@ class Outcome(NamedTuple):
     proposal: Any
 
 
+_RUN_AXES = Outcome(0, 0, -1, 0, 0, -1)  # type: ignore[arg-type]
+
+
 def play(instance: Instance, random: Stream, proposal: Proposal | None = None) -> Outcome:
     """Run the algorithm on one instance, once for each of the R runs of `random`."""
-    if (kernel := kernel_of_runs(play_plainly, instance, random, proposal)) is None:
-        return play_plainly(instance, random, proposal)
-    each = kernel(instance, random, proposal)
-    first = each._replace(history=None, proposal=None)
-    first = jax.tree.map(lambda leaf: leaf[:, 0], first)
-    history, tracked = jax.tree.map(_runs_last, (each.history, each.proposal))
-    history = history._replace(
-        origin=empty_history(instance.problem.task.family, instance.means, 1).origin
-    )
-    return first._replace(history=history, proposal=tracked)
+    unprofitable = None if proposal else why_plain_draws_faster(instance)
+    options = {"num_arms": instance.means.size, "out_axes": _RUN_AXES, "unprofitable": unprofitable}
+    outcome = by_either_path(_of_runs, (instance, random.seed, proposal), random.runs, **options)
+    origin = empty_history(instance.problem.task.family, instance.means, 1).origin
+    return outcome._replace(history=outcome.history._replace(origin=origin))
 
 
-def _runs_last(leaf: Array) -> Array:
-    """From `(R, ..., 1)`. What has no such last axis is the same in all runs."""
-    return jnp.moveaxis(leaf[..., 0], 0, -1) if leaf.shape[1:][-1:] == (1,) else leaf[0]
+def _of_runs(shared: Any, runs: Array) -> Outcome:
+    instance, seed, proposal = shared
+    return play_plainly(instance, Stream(seed, runs, jnp.uint32(0)), proposal)
 
 
 def play_plainly(instance: Instance, random: Stream, proposal: Proposal | None = None) -> Outcome:
     """`play` in plain JAX. Without a proposal an index rule takes a faster way to the same runs."""
-    with within_a_run(True):
-        return _play(instance, random, proposal)
-
-
-def _play(instance: Instance, random: Stream, proposal: Proposal | None) -> Outcome:
     problem, means, algorithm, status = instance
     family = problem.task.family
     empty = empty_history(family, means, random.runs.size)

@@ -11,7 +11,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
+from jaxbandit._src.algorithms.algorithm import Problem
 from jaxbandit._src.core.tracing import for_an_accelerator
 from jaxbandit._src.experiment.step import Player
 from jaxbandit._src.families.bernoulli import Bernoulli
@@ -26,49 +28,78 @@ _TABLES = "the runs share each phase's table of a discrete law, which a kernel w
 
 
 def kernel_of_runs(
-    function: Callable[..., Any],
-    instance: Instance,
-    random: Stream,
-    proposal: Any,
+    function: Callable[[Any, Any], Any],
+    shared: Any,
+    runs: Any,
     *,
+    num_arms: int,
+    out_axes: Any,
     fused: bool | None = None,
-) -> Callable[..., Any] | None:
-    """A kernel for `function(instance, random, proposal)`, if there can and should be one.
+    unprofitable: str | None = None,
+) -> Callable[[Any, Any], Any] | None:
+    """A kernel that gives `function(shared, runs)`, if there can and should be one.
 
-    It calls the function on each run alone, and stacks the results along a new first axis.
+    Args:
+        function: it works on any number of runs, and keeps them apart.
+        shared: what all runs share, or just its types.
+        runs: arrays with a first axis of runs.
+        num_arms: see `may_compile`.
+        out_axes: where the results have their axis of runs, as `vmap` takes it.
+        fused: see `may_compile`.
+        unprofitable: see `may_compile`.
     """
-    tabled = fused is None and proposal is None and _shares_tables(instance)
-    if not may_compile(fused, instance.means.size, _TABLES if tabled else None):
+    if not may_compile(fused, num_arms, unprofitable):
         return None
-    one = random._replace(runs=jax.ShapeDtypeStruct((), jnp.uint32))
-    kernel = _compiler(function).compiled(instance, one, proposal, fused=fused)
-    return kernel and jax.vmap(kernel, (None, Stream(None, 0, None), None))  # type: ignore[arg-type]
+    one = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), runs)
+    kernel = _compiler(function, out_axes).compiled(shared, one, fused=fused)
+    return kernel and jax.vmap(kernel, (None, 0), out_axes)
 
 
-def _shares_tables(instance: Instance) -> bool:
-    """Whether a CPU's plain path draws thousands of runs from one table of a discrete law."""
-    if for_an_accelerator() or sampler_of(instance.problem.task.family) not in (Bernoulli, Poisson):
-        return False
+def by_either_path(
+    function: Callable[[Any, Any], Any], shared: Any, runs: Any, **options: Any
+) -> Any:
+    """`function(shared, runs)`, by `kernel_of_runs` if that gives one."""
+    if kernel := kernel_of_runs(function, shared, runs, **options):
+        return kernel(shared, runs)
+    with within_a_run(True):
+        return function(shared, runs)
 
-    def form(instance: Instance) -> Any:
+
+def why_plain_draws_faster(instance: Instance) -> str | None:
+    """A CPU's plain path draws thousands of runs of a phase from one table of a discrete law."""
+    discrete = sampler_of(instance.problem.task.family) in (Bernoulli, Poisson)
+    if for_an_accelerator() or not (discrete and instance.algorithm.vectorised):
+        return None
+
+    def form(instance: Instance) -> dict[str, None]:
         random = Stream.from_key(jax.random.key(0), jnp.arange(1))
-        player = Player(instance.algorithm, instance.problem, random, instance.means.dtype)
-        return {player.form: None}
+        return {
+            Player(instance.algorithm, instance.problem, random, instance.means.dtype).form: None
+        }
 
     with within_a_run(True):
-        return instance.algorithm.vectorised and "phase" in jax.eval_shape(form, instance)
+        return _TABLES if "phase" in jax.eval_shape(form, instance) else None
 
 
 @functools.cache
-def _compiler(function: Callable[..., Any]) -> Compiler[Any]:
-    def alone(instance: Instance, random: Stream, proposal: Any) -> Any:
-        return function(instance, random._replace(runs=random.runs[None]), proposal)
+def _compiler(function: Callable[[Any, Any], Any], out_axes: Any) -> Compiler[Any]:
+    def squeezed(axis: int, tree: Any) -> Any:
+        return jax.tree.map(lambda leaf: jnp.squeeze(leaf, axis), tree)
+
+    def alone(shared: Any, run: Any) -> Any:
+        results = function(shared, jax.tree.map(lambda leaf: leaf[None], run))
+        return jax.tree.map(squeezed, out_axes, results)
 
     return Compiler(alone, fuse_products=False, for_trial=_for_trial)
 
 
-def _for_trial(instance: Instance, *others: Any) -> tuple[Any, ...]:
-    problem = instance.problem
-    budget = np.full_like(problem.budget, _TRIAL_PULLS)
-    problem = problem._replace(budget=budget, plan=np.cumsum(problem.plan, -1, problem.plan.dtype))
-    return instance._replace(problem=problem, status=0 * instance.status), *others
+def _for_trial(*arguments: Any) -> tuple[Any, ...]:
+    """A budget that makes many steps, and phases that grow."""
+
+    def suited(node: Any) -> Any:
+        if not isinstance(node, Problem):
+            return node
+        plan: Array = np.cumsum(node.plan, -1, node.plan.dtype)  # type: ignore[assignment]
+        return node._replace(budget=np.full_like(node.budget, _TRIAL_PULLS), plan=plan)
+
+    return jax.tree.map(suited, arguments, is_leaf=lambda node: isinstance(node, Problem))

@@ -21,7 +21,7 @@ from jaxbandit._src.execution.chunks import default_chunk_size, fills_a_chunk, m
 from jaxbandit._src.execution.cores import is_eager, over_cores
 from jaxbandit._src.execution.reductions import arm_max, arm_sum
 from jaxbandit._src.experiment.step import blank_answers, raise_if_illegal
-from jaxbandit._src.kernels.choice import check_fused, run_compiled
+from jaxbandit._src.kernels.choice import check_fused, run_compiled, within_a_run
 from jaxbandit._src.kernels.cpu import stopped_by_ctrl_c
 from jaxbandit._src.numerics.elementary import without_derivative
 from jaxbandit._src.numerics.streams import Stream
@@ -33,7 +33,7 @@ from jaxbandit._src.simulation.arguments import (
     instances_of,
 )
 from jaxbandit._src.simulation.play import play_plainly
-from jaxbandit._src.simulation.run_kernels import kernel_of_runs
+from jaxbandit._src.simulation.run_kernels import kernel_of_runs, why_plain_draws_faster
 from jaxbandit._src.tasks.task import Task
 
 _FEWEST_RUNS_A_CORE = 64
@@ -197,7 +197,9 @@ def _simulate(
     key: Array, arguments: Arguments, first_run: Array, _: Array, num_runs: int, chunk_size: int
 ) -> Runs:
     def chunk(instance: Instance, runs: Array) -> tuple[Array, ...]:
-        return _fields(instance, stream_of(key, first_run, runs))
+        random = stream_of(key, first_run, runs)
+        with within_a_run(True):
+            return _fields((instance, random.seed), random.runs)
 
     batch = instances_of(arguments)
     return _gathered(map_runs(chunk, batch, num_runs, chunk_size), batch, arguments.shape)
@@ -208,15 +210,20 @@ def _simulate_in_kernel(inputs: Any, num_runs: int, fused: bool | None) -> Runs 
     batch = instances_of(arguments)
     one = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), batch)
     random = stream_of(key, first_run, jnp.arange(num_runs, dtype=jnp.uint32))
-    if (kernel := kernel_of_runs(_fields, one, random, None, fused=fused)) is None:
+    unprofitable = why_plain_draws_faster(one) if fused is None else None
+    options: Any = {"num_arms": one.means.size, "fused": fused, "unprofitable": unprofitable}
+    kernel = kernel_of_runs(_fields, (one, random.seed), random.runs, out_axes=0, **options)
+    if kernel is None:
         return None
-    fields = jax.vmap(kernel, (0, None, None))(batch, random, None)
-    return _gathered([field[:, :, 0] for field in fields], batch, arguments.shape)
+    fields = jax.vmap(kernel, ((0, None), None))((batch, random.seed), random.runs)
+    return _gathered(fields, batch, arguments.shape)
 
 
-def _fields(instance: Instance, random: Stream, proposal: None = None) -> tuple[Array, ...]:
-    """Those of `Runs` but the status, for some runs of one instance."""
-    answers, correct, history, capped, illegal, _ = play_plainly(instance, random, proposal)
+def _fields(shared: tuple[Instance, Any], runs: Array) -> tuple[Array, ...]:
+    """Those of `Runs` but the status, for some runs of an instance with a seed."""
+    instance, seed = shared
+    outcome = play_plainly(instance, Stream(seed, runs, jnp.uint32(0)))
+    answers, correct, history, capped, illegal, _ = outcome
     means, was_run = instance.means, instance.problem.budget > 0
     gaps = arm_max(means, instance.problem.mask) - means
     regret = arm_sum(history.counts.astype(means.dtype) * gaps[:, None])

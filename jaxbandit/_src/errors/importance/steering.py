@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxbandit._src.core.tracing import for_a_kernel
 from jaxbandit._src.errors.importance.weights import (
     Tilt,
     kept_in_loop,
@@ -242,7 +243,7 @@ def steer(instance: Instance, window: Window, goal: Goal, random: Stream) -> tup
         kept, kept_boost, total = carry
         stream, open_ = kept_in_loop(random.fold(index)), among & (index < tries)
         source = jnp.where(stream.fold(0).uniform(means.dtype) <= chances, lifted, column)
-        if groups is None:
+        if groups is None or for_a_kernel.value:  # A kernel's runs share no work.
             table, drawn = window.draw(family, source, open_, empty, stream.fold(1))
         else:
             table, drawn = window.draw_by_group(

@@ -48,6 +48,7 @@ from jaxbandit._src.families.rewards import replaces_its_sampler
 from jaxbandit._src.numerics.elementary import epsilon
 from jaxbandit._src.numerics.streams import Stream
 from jaxbandit._src.simulation.arguments import Arguments, Instance, instances_of
+from jaxbandit._src.simulation.run_kernels import by_either_path
 from jaxbandit._src.simulation.runs import over_runs
 from jaxbandit._src.tasks.best_arm import BestArm
 from jaxbandit._src.tasks.positivity import Positivity
@@ -177,27 +178,35 @@ def _tally(
     num_runs: int,
     chunk_size: int,
 ) -> Tally:
-    def sample(instance: Instance, proposal: _Proposal, runs: Array) -> WeightedRuns:
-        random = Stream(job.seed, first_run + runs, jnp.uint32(0))
-        random, proposal, means = kept_in_loop((random, proposal, instance.means))
-        instance = instance._replace(means=means)
-        if isinstance(proposal, Eliminations):
-            # The phases are dealt out in order, so that a chunk seldom holds more than one.
-            dtype = instance.means.dtype
-            places = (random.runs % job.num_runs).astype(dtype) + random.fold(0).uniform(dtype)
-            positions = random.hold(jnp.minimum(places / job.num_runs.astype(dtype), 1))
-            return sample_eliminations(instance, proposal, positions, random.fold(1))
-        whole = proposal.sample(instance, random)
-        if not (isinstance(proposal, Mixture) and _has_tails(arguments)):
-            return whole
-        tails = tail_log_weights(instance, jnp.asarray(proposal.joint), random.fold(_TAILS))
-        return whole._replace(log_weights=jnp.vstack([whole.log_weights, tails]))
+    sample = _sample_with_tails if _has_tails(arguments) else _sample
 
     def chunk(planned: tuple[Instance, _Proposal], runs: Array, wanted: Array) -> Tally:
+        shared, num_arms = (*planned, job.seed, job.num_runs), arguments.means.shape[-1]
+        found = by_either_path(sample, shared, first_run + runs, num_arms=num_arms, out_axes=-1)
         ranges = known_tilts(arguments) is None
-        return tally_runs(sample(*planned, runs), wanted & (runs < num_wanted), ranges=ranges)
+        return tally_runs(found, wanted & (runs < num_wanted), ranges=ranges)
 
     return summarise_runs(chunk, (_screened(arguments, job), job.proposals), num_runs, chunk_size)
+
+
+def _sample(shared: tuple[Instance, _Proposal, Any, Array], runs: Array) -> WeightedRuns:
+    instance, proposal, seed, num_runs = shared
+    random = Stream(seed, runs, jnp.uint32(0))
+    random, proposal, means = kept_in_loop((random, proposal, instance.means))
+    instance, dtype = instance._replace(means=means), means.dtype
+    if not isinstance(proposal, Eliminations):
+        return proposal.sample(instance, random)
+    # The phases are dealt out in order, so that neighbouring runs seldom aim at different ones.
+    places = (random.runs % num_runs).astype(dtype) + random.fold(0).uniform(dtype)
+    positions = random.hold(jnp.minimum(places / num_runs.astype(dtype), 1))
+    return sample_eliminations(instance, proposal, positions, random.fold(1))
+
+
+def _sample_with_tails(shared: tuple[Instance, Any, Any, Array], runs: Array) -> WeightedRuns:
+    (instance, mixture, seed, _), whole = shared, _sample(shared, runs)
+    random = Stream(seed, runs, jnp.uint32(0)).fold(_TAILS)
+    tails = tail_log_weights(instance, jnp.asarray(mixture.joint), random)
+    return whole._replace(log_weights=jnp.vstack([whole.log_weights, tails]))
 
 
 def _judge(arguments: Arguments, job: _Job, tallies: list[Tally]) -> ErrorEstimate:

@@ -12,6 +12,7 @@ from jaxbandit._src.core.pytree import Node, static_field
 from jaxbandit._src.errors.paths.replay import Replayed, Replayer, has_whole_sums
 from jaxbandit._src.families.family import variances_of
 from jaxbandit._src.numerics.elementary import epsilon
+from jaxbandit._src.simulation.run_kernels import by_either_path
 
 #: The stretches of an arm's own pulls, where they are not the algorithm's steps.
 _FREE_STRETCHES = 3
@@ -84,6 +85,9 @@ class Judged(NamedTuple):
     replayed: Replayed
 
 
+_RUN_AXES = Judged(0, 0, 0, 0, 0, Replayed(-1, -1, 0, 0, 0))  # type: ignore[arg-type]
+
+
 class Arena(Node):
     """An algorithm, and the paths on which it is tried.
 
@@ -122,7 +126,12 @@ class Arena(Node):
 
     def judge(self, genomes: Genome, fixed: Any) -> Judged:
         """Replay R candidates, each with what is fixed on its island."""
-        means, difficulties = self.ground.locate(genomes.place, fixed)
+        located = self.ground.locate(genomes.place, fixed)
+        options = {"num_arms": self.problem.mask.size, "out_axes": _RUN_AXES}
+        return by_either_path(Arena._judge, self, (genomes, *located), **options)
+
+    def _judge(self, candidates: tuple[Genome, Array, Array]) -> Judged:
+        genomes, means, difficulties = candidates
         problem, dtype = self.problem, means.dtype
         usable = (difficulties > 0) & (difficulties < jnp.inf)
         difficulties = jnp.where(usable, difficulties, 1)
