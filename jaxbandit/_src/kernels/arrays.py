@@ -1,4 +1,4 @@
-"""Small arrays with a node for each entry, and the operations that arrange, reduce and sort them."""
+"""Small arrays with a node for each entry, and the operations that move, reduce and sort them."""
 
 import functools
 import itertools
@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxbandit._src.kernels.graph import BOOL, INT32, Graph, Node
-from jaxbandit._src.kernels.scalars import ELEMENTWISE, bitcast, convert, is_nan
+from jaxbandit._src.kernels.graph import INT32, Graph, Node
+from jaxbandit._src.kernels.scalars import ELEMENTWISE, convert, is_nan, total_order
 
 #: A NumPy array of `Node` objects.
 Entries = np.ndarray
@@ -30,7 +30,7 @@ def each(function: Callable[..., Node], *arrays: Entries) -> Entries:
     return shaped(itertools.starmap(function, together), together.shape)
 
 
-def _rows(array: Entries, axes: Sequence[int]) -> Entries:
+def rows_of(array: Entries, axes: Sequence[int]) -> Entries:
     """A matrix with these axes merged into its second, and the others into its first."""
     moved = np.moveaxis(array, axes, range(-len(axes), 0))
     cut = array.ndim - len(axes)
@@ -40,22 +40,37 @@ def _rows(array: Entries, axes: Sequence[int]) -> Entries:
 
 
 def _along(axis: int, like: Entries, rows: Iterable[Iterable[Node]], length: int) -> Entries:
-    """Put rows of this length back along the axis that `_rows` took them from."""
+    """Put rows of this length back along the axis that `rows_of` took them from."""
     shape = (*np.delete(like.shape, axis).astype(int), length)
     return np.moveaxis(shaped(itertools.chain.from_iterable(rows), shape), -1, axis)
 
 
 def _reduce(op: str, graph: Graph, output: Any, array: Entries, *, axes: Any, **_: Any) -> Entries:
     """In turn, so that the zeros of masked arms change no rounding."""
-    pair, rows = functools.partial(ELEMENTWISE[op], graph), _rows(array, axes)
-    if not rows.shape[1]:  # JAX itself refuses the other reductions of nothing.
-        return constants(graph, np.full(output.shape, op in ("mul", "and"), output.dtype))
+    pair, rows = functools.partial(ELEMENTWISE[op], graph), rows_of(array, axes)
+    if not rows.shape[1]:
+        return constants(graph, np.full(output.shape, _neutral(op, output.dtype), output.dtype))
     return shaped((functools.reduce(pair, row) for row in rows), output.shape)
 
 
-def _accumulate(op: str, graph: Graph, _: Any, array: Entries, *, axis: int, reverse: bool) -> Any:
-    pair, order = functools.partial(ELEMENTWISE[op], graph), slice(None, None, -1 if reverse else 1)
-    rows = (list(itertools.accumulate(row[order], pair))[order] for row in _rows(array, [axis]))
+def _neutral(op: str, dtype: np.dtype) -> Any:
+    """The reduction of nothing."""
+    if op not in ("max", "min"):
+        return np.array({"mul": 1, "and": -1}.get(op, 0)).astype(dtype)
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).max if op == "min" else np.iinfo(dtype).min
+    low, high = (-np.inf, np.inf) if dtype.kind == "f" else (False, True)
+    return high if op == "min" else low
+
+
+def _accumulate(op: str, graph: Graph, _: Any, array: Entries, **options: Any) -> Entries:
+    return accumulated(functools.partial(ELEMENTWISE[op], graph), array, **options)
+
+
+def accumulated(pair: Callable[..., Node], array: Entries, *, axis: int, reverse: bool) -> Entries:
+    """The running totals under `pair`."""
+    order = slice(None, None, -1 if reverse else 1)
+    rows = (list(itertools.accumulate(row[order], pair))[order] for row in rows_of(array, [axis]))
     return _along(axis, array, rows, array.shape[axis])
 
 
@@ -71,7 +86,7 @@ def first_extreme(graph: Graph, row: Sequence[Node], dtype: np.dtype, *, largest
 
 def _arg(largest: bool, graph: Graph, output: Any, array: Entries, *, axes: Any, **_: Any) -> Any:
     places = (
-        first_extreme(graph, row, output.dtype, largest=largest) for row in _rows(array, axes)
+        first_extreme(graph, row, output.dtype, largest=largest) for row in rows_of(array, axes)
     )
     return shaped(places, output.shape)
 
@@ -87,15 +102,11 @@ def _exchanges(length: int) -> Iterator[tuple[int, int]]:
         part >>= 1
 
 
-def _sort_key(graph: Graph, x: Node, *, merge_zeros: bool) -> Node:
-    """An integer in the same order. `sort` takes 0 and -0 as equal, and every NaN as the last."""
-    if x.dtype.kind != "f":
-        return convert(graph, x, INT32) if x.dtype == BOOL else x
-    if merge_zeros:
+def _sort_key(graph: Graph, x: Node) -> Node:
+    """`sort` takes 0 and -0 as equal, and every NaN as the last."""
+    if x.dtype.kind == "f":
         x = graph.select(is_nan(graph, x), np.nan, graph.select(graph.binary("eq", x, 0), 0, x))
-    bits = bitcast(graph, x, np.dtype(f"i{x.dtype.itemsize}"))
-    flipped = graph.binary("xor", bits, np.iinfo(bits.dtype).max)
-    return graph.select(graph.binary("lt", bits, 0), flipped, bits)
+    return total_order(graph, x)
 
 
 def _sorted(graph: Graph, keys: Sequence[Sequence[Node]], *rows: Sequence[Node]) -> list[Any]:
@@ -117,8 +128,8 @@ def _sort(
     graph: Graph, _: Any, *arrays: Entries, dimension: int, num_keys: int, **__: Any
 ) -> list[Entries]:
     found = []
-    for rows in zip(*(_rows(array, [dimension]) for array in arrays), strict=True):
-        keys = [[_sort_key(graph, x, merge_zeros=True) for x in row] for row in rows[:num_keys]]
+    for rows in zip(*(rows_of(array, [dimension]) for array in arrays), strict=True):
+        keys = [[_sort_key(graph, x) for x in row] for row in rows[:num_keys]]
         found.append(_sorted(graph, keys, *rows))
     return [
         _along(dimension, array, (rows[k] for rows in found), array.shape[dimension])
@@ -128,8 +139,8 @@ def _sort(
 
 def _top_k(graph: Graph, _: Any, array: Entries, *, k: int, axis: int, **__: Any) -> list[Entries]:
     found = [
-        _sorted(graph, [[graph.invert(_sort_key(graph, x, merge_zeros=False)) for x in row]], row)
-        for row in _rows(array, [axis])
+        _sorted(graph, [[graph.invert(total_order(graph, x)) for x in row]], row)
+        for row in rows_of(array, [axis])
     ]
     return [_along(axis, array, (rows[part][:k] for rows in found), k) for part in (0, 1)]
 
@@ -139,16 +150,17 @@ def _dot(
 ) -> Entries:
     def blocks(array: Entries, summed: Any, batch: Any) -> Entries:
         typed = each(lambda x: convert(graph, x, output.dtype), array)
-        rows = _rows(np.moveaxis(typed, [*batch, *summed], _ends(batch, summed)), _ends((), summed))
+        rows = rows_of(
+            np.moveaxis(typed, [*batch, *summed], _ends(batch, summed)), _ends((), summed)
+        )
         return rows.reshape(np.prod([array.shape[k] for k in batch], dtype=int), -1, rows.shape[1])
 
     def inner(row: Entries, column: Entries) -> Node:
-        plus, times = ("or", "and") if output.dtype == BOOL else ("add", "mul")
-        terms = map(functools.partial(graph.binary, times), row, column)
-        return functools.reduce(functools.partial(graph.binary, plus), terms)
+        terms = map(functools.partial(ELEMENTWISE["mul"], graph), row, column)
+        return functools.reduce(functools.partial(ELEMENTWISE["add"], graph), terms)
 
     if not (left.size and right.size):
-        return constants(graph, np.zeros(output.shape, output.dtype))
+        return _zeros(graph, output)
     summed, batch = dimension_numbers
     pairs = zip(*map(blocks, (left, right), summed, batch), strict=True)
     return shaped((inner(r, c) for rows, cols in pairs for r in rows for c in cols), output.shape)
@@ -187,6 +199,11 @@ def _pad(_: Graph, output: Any, array: Entries, filler: Entries, *, padding_conf
     return padded
 
 
+def _zeros(graph: Graph, output: Any, **_: Any) -> Entries:
+    dtype = output.dtype if isinstance(output.dtype, np.dtype) else np.uint64  # That holds a key.
+    return constants(graph, np.zeros(output.shape, dtype))
+
+
 def _iota(graph: Graph, output: Any, *, dimension: int, **_: Any) -> Entries:
     return constants(graph, np.indices(output.shape, output.dtype)[dimension])
 
@@ -210,6 +227,8 @@ WHOLE_ARRAY: dict[str, Callable[..., Any]] = {
     "slice": _slice,
     "pad": _pad,
     "iota": _iota,
+    "empty": _zeros,
+    "empty2": _zeros,
     "squeeze": lambda _, output, array, **__: array.reshape(output.shape),
     "transpose": lambda _, __, array, permutation: array.transpose(permutation),
     "rev": lambda _, __, array, dimensions: np.flip(array, dimensions) if dimensions else array,

@@ -34,6 +34,8 @@ _FOLDS: dict[str, Callable[..., Any]] = {
     "roundeven": np.rint,
     "div": lambda a, b: a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b,
     "rem": np.fmod,
+    "ctpop": lambda x: _unsigned(x).bit_count(),
+    "ctlz": lambda x: 8 * x.itemsize - _unsigned(x).bit_length(),
 }
 _SYMMETRIC = {"add", "mul", "and", "or", "xor", "eq", "ne"}
 #: The right operands that leave the left one as it is.
@@ -147,7 +149,9 @@ class Graph:
 
     def select(self, test: Node, chosen: Node | float, otherwise: Node | float) -> Node:
         """`where`. One of the two values may be a Python number."""
-        dtype = chosen.dtype if isinstance(chosen, Node) else otherwise.dtype  # type: ignore[union-attr]
+        typed = chosen if isinstance(chosen, Node) else otherwise
+        assert isinstance(typed, Node)
+        dtype = typed.dtype
         chosen = chosen if isinstance(chosen, Node) else self.constant(chosen, dtype)
         otherwise = otherwise if isinstance(otherwise, Node) else self.constant(otherwise, dtype)
         if test.value is not None or chosen is otherwise:
@@ -173,9 +177,8 @@ class Graph:
         if x.dtype == dtype:
             return x
         if x.value is not None:
-            return self.constant(
-                (x.value.view if op == "bitcast" else x.value.astype)(dtype), dtype
-            )
+            value = x.value.view(dtype) if op == "bitcast" else _flushed(x.value).astype(dtype)
+            return self.constant(value if op == "bitcast" else _flushed(value), dtype)
         return self._step(op, dtype, (x,))
 
     def table(self, entries: Sequence[Node], *, writable: bool = False) -> Node:
@@ -240,11 +243,8 @@ class Graph:
             if arg.scope.depth > scope.depth:
                 scope = arg.scope
         if constant:
-            values = [arg.value for arg in args]
-            # A processor may flush what NumPy keeps, and folding must change no bit.
-            if not any(map(_is_denormal, (*values, folded := _FOLDS[op](*values)))):
-                node = self._known[key] = self.constant(folded, dtype)
-                return node
+            node = self._known[key] = self.constant(_folded(op, dtype, args), dtype)
+            return node
         span = None if dtype.kind == "f" else _span(op, dtype, args)
         if span and span[0] == span[1]:
             node = self._known[key] = self.constant(span[0], dtype)
@@ -258,6 +258,21 @@ class Graph:
         if self._count > self._most:
             raise Unsupported(f"too much state: one item takes over {self._most:,} operations")
         return Node(op, dtype, args, detail, scope, self._count)
+
+
+def _folded(op: str, dtype: np.dtype, args: tuple[Node, ...]) -> Any:
+    """A step on constants. Arithmetic takes denormals for zero, as it does in a running kernel."""
+    if op in ("neg", "abs"):
+        return _FOLDS[op](args[0].value)
+    return _flushed(dtype.type(_FOLDS[op](*(_flushed(arg.value) for arg in args))))
+
+
+def _flushed(value: Any) -> Any:
+    return value * value.dtype.type(0) if _is_denormal(value) else value
+
+
+def _unsigned(value: Any) -> int:
+    return int(value) % (1 << 8 * value.itemsize)
 
 
 def _span(op: str, dtype: np.dtype, args: tuple[Node, ...]) -> tuple[int, int] | None:

@@ -9,6 +9,7 @@ from jax import lax
 
 from jaxbandit._src.kernels.arrays import Entries, shaped
 from jaxbandit._src.kernels.graph import BOOL, INT32, Graph, Node
+from jaxbandit._src.kernels.keys import is_key
 from jaxbandit._src.kernels.scalars import MOST_SELECTED, clamp_index, convert, pick, reach_of
 
 Combine = Callable[[Node, Node], Node]
@@ -114,6 +115,8 @@ def _gather(
     found = [_read(graph, flat, place) for place in places]
     if mode == lax.GatherScatterMode.FILL_OR_DROP:
         fill = options["fill_value"]
+        if is_key(output.dtype):  # Its value is that of each of the key's two words.
+            fill = int(fill) << 32 | int(fill)
         found = [graph.select(at.inside, x, fill) for at, x in zip(places, found, strict=True)]
     window = [output.shape[axis] for axis in offsets]
     found_array = shaped(found, (*indices.shape[:-1], *window))

@@ -35,6 +35,13 @@ def scalar_type(dtype: np.dtype) -> str:
     return "i1" if dtype.kind == "b" else f"i{8 * dtype.itemsize}"
 
 
+def _literal(constant: Node) -> str:
+    """LLVM reads a float of either width from the bits of a double."""
+    if constant.dtype.kind == "f":
+        return f"0x{struct.pack('>d', constant.value).hex()}"
+    return str(int(constant.value))
+
+
 class Writer:
     """Writes the body of one function. Only the nodes in `varying` are vectors.
 
@@ -81,7 +88,7 @@ class Writer:
     def allocate(self, element: str, count: int) -> str:
         """Room on the stack, for as long as the function runs."""
         name = f"%{self.fresh()}"
-        self.allocations.append(f"{name} = alloca [{count} x {element}], align 64")
+        self.allocations.append(f"{name} = alloca [{count} x {element}]")
         return name
 
     def type_of(self, dtype: np.dtype, vector: bool) -> str:
@@ -138,13 +145,9 @@ class Writer:
         return self.type_of(np.dtype(np.uint8) if dtype == BOOL else dtype, vector)
 
     def _constant(self, node: Node, vector: bool) -> str:
-        element = scalar_type(node.dtype)
-        if node.dtype.kind == "f":
-            text = f"0x{struct.pack('>d', node.value).hex()}"
-        elif node.dtype == BOOL:
+        element, text = scalar_type(node.dtype), _literal(node)
+        if node.dtype == BOOL:
             element, text = f"i{self.lanes.mask_bits}", str(-int(node.value))
-        else:
-            text = str(int(node.value))
         literal = f"splat ({element} {text})" if vector else text
         if not (vector and node.dtype.kind == "f" and node.value and self.lanes.mask_bits > 1):
             return literal
@@ -239,6 +242,8 @@ class Writer:
     def _access(self, node: Node, vector: bool) -> str:
         """A table's name is its address. It has a vector an entry only if it varies."""
         element, own = self.stored(node.dtype), self.stored(node.dtype, vector)
+        if node.op == "table" and not node.detail and all(x.value is not None for x in node.args):
+            return self._constant_table(node)
         if node.op == "table":
             start = self.allocate(own, len(node.args))
             for index, entry in enumerate(node.args):
@@ -267,6 +272,14 @@ class Writer:
                 one = self.add(f"load {element}, ptr {place}")
                 found = self.add(f"insertelement {own} {found}, {element} {one}, i32 {lane}")
         return start if values else self.from_memory(node.dtype, found, True)
+
+    def _constant_table(self, table: Node) -> str:
+        """It is part of the code, so that no item spends time on filling it."""
+        element, name = self.stored(table.dtype), f"@table{table.number}"
+        entries = ", ".join(f"{element} {_literal(entry)}" for entry in table.args)
+        own = f"[{len(table.args)} x {element}]"
+        self.declarations[f"{name} = private constant {own} [{entries}]"] = None
+        return name
 
     def _among_active(self, test: Node, active: str | None) -> str:
         own = self.value(test, True)
@@ -312,6 +325,8 @@ class Writer:
         self.begin(head)
         self.lines.append("")
         phis = len(self.lines) - 1
+        if apart:  # The test may hold a loop, which need not end for a lane that has left.
+            self._active = f"%{running}"
         self.write([scope.test])
         if apart:
             active = self._active = self._among_active(scope.test, f"%{running}")

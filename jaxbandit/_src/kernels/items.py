@@ -93,7 +93,8 @@ class Items:
                 self._store(writer.stored(node.dtype, True), values[node], rows[node], 0)
 
         def scatter(item: str, lane: str) -> None:
-            for array, buffer in zip(self.outputs, self.buffers[-len(self.outputs) :], strict=True):
+            results = self.buffers[1 + len(self.layout.operands) :]
+            for array, buffer in zip(self.outputs, results, strict=True):
                 if not array.size:
                     continue
                 start = self._row(array.flat[0].dtype, array.size, buffer, item)

@@ -1,4 +1,4 @@
-"""`jax.random` in a kernel. A key is held as one 64-bit integer, and gives the bits that JAX does."""
+"""`jax.random` in a kernel. A key is one 64-bit integer, and gives the bits that JAX does."""
 
 import functools
 from collections.abc import Callable

@@ -36,6 +36,17 @@ def _lu(graph: Graph, matrix: Entries) -> list[Entries]:
     return [rows[:, :-1], shaped(pivots, (len(pivots),)), rows[:, -1]]
 
 
+def _permutation(graph: Graph, output: Any, pivots: Entries, **_: Any) -> Entries:
+    """The order of the rows after the swaps that `_lu` lists."""
+    orders = constants(graph, np.indices(output.shape, np.int32)[-1])
+    for *batch, k in np.ndindex(pivots.shape):
+        order = orders[tuple(batch)]
+        for other in range(len(order)):
+            choose = functools.partial(graph.select, graph.binary("eq", pivots[*batch, k], other))
+            order[k], order[other] = choose(order[other], order[k]), choose(order[k], order[other])
+    return orders
+
+
 def _cholesky(graph: Graph, matrix: Entries) -> list[Entries]:
     """The lower factor, which is all NaN unless the matrix is positive definite."""
     factor = matrix.copy()
@@ -77,6 +88,7 @@ def _over_batch(
 #: As `arrays.WHOLE_ARRAY`.
 MATRICES: dict[str, Callable[..., Any]] = {
     "lu": functools.partial(_over_batch, _lu),
+    "lu_pivots_to_permutation": _permutation,
     "cholesky": functools.partial(_over_batch, _cholesky),
     "triangular_solve": functools.partial(_over_batch, _triangular_solve),
 }

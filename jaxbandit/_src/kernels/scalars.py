@@ -38,7 +38,11 @@ def extreme(graph: Graph, left: Node, right: Node, *, largest: bool) -> Node:
         return graph.binary("or" if largest else "and", left, right)
     if right.value is not None:
         left, right = right, left
-    wins = graph.binary("lt", *((right, left) if largest else (left, right)))
+    # A constant 0 must beat -0, or 1 / maximum(x, 0) could be -inf.
+    breaks_tie = left.dtype.kind == "f" and left.value == 0 and np.signbit(left.value) != largest
+    wins = graph.binary(
+        "le" if breaks_tie else "lt", *((right, left) if largest else (left, right))
+    )
     return graph.select(is_nan(graph, left), left, graph.select(wins, left, right))
 
 
@@ -82,15 +86,44 @@ def _divide(op: str, graph: Graph, left: Node, right: Node) -> Node:
     """The processor traps on what XLA defines: x / 0 is all ones, and x % 0 is x."""
     dtype = left.dtype
     if dtype.kind == "f":
-        if op == "rem":
-            raise Unsupported("a kernel cannot hold the operation `rem` on floats")
-        return graph.binary(op, left, right)
+        return _remainder(graph, left, right) if op == "rem" else graph.binary(op, left, right)
     by_zero = unsafe = graph.binary("eq", right, 0)
     if dtype.kind == "i":
         wraps = graph.binary("eq", left, np.iinfo(dtype).min), graph.binary("eq", right, -1)
         unsafe = graph.binary("or", by_zero, graph.binary("and", *wraps))
     result = graph.binary(op, left, graph.select(unsafe, 1, right))
     return graph.select(by_zero, ~dtype.type(0) if op == "div" else left, result)
+
+
+def _remainder(graph: Graph, x: Node, divisor: Node) -> Node:
+    """C's `fmod`, by long division. Each pass is exact, and takes at least one bit off."""
+    if x.value is not None and divisor.value is not None:
+        return graph.binary("rem", x, divisor)
+    info, unsigned = np.finfo(x.dtype), np.dtype(f"u{x.dtype.itemsize}")
+    size, unit = graph.unary("abs", x), graph.unary("abs", divisor)
+
+    def part(number: Node, mask: int) -> Node:
+        return graph.binary("and", bitcast(graph, number, unsigned), mask)
+
+    def joined(left: Node, right: Node) -> Node:
+        return bitcast(graph, graph.binary("or", left, right), x.dtype)
+
+    def take_off(state: Sequence[Node]) -> list[Node]:
+        exponent = part(state[0], ((1 << info.nexp) - 1) << info.nmant)
+        scaled = joined(exponent, part(unit, (1 << info.nmant) - 1))
+        fits = graph.binary("le", scaled, state[0])
+        multiple = graph.select(fits, scaled, graph.binary("mul", scaled, 0.5))
+        return [graph.binary("sub", state[0], multiple)]
+
+    if unit.value is not None and unit.value >= 1 and np.frexp(unit.value)[0] == 0.5:
+        whole = graph.unary("trunc", graph.binary("div", size, unit))
+        rest = graph.binary("sub", size, graph.binary("mul", whole, unit))
+    else:
+        usable = graph.binary("le", graph.constant(info.tiny, x.dtype), unit)
+        defined = graph.binary("and", usable, graph.binary("lt", size, np.inf))
+        first = [graph.select(defined, size, np.nan)]
+        (rest,) = graph.loop(first, lambda state: graph.binary("le", unit, state[0]), take_off)
+    return joined(bitcast(graph, rest, unsigned), part(x, 1 << (info.bits - 1)))
 
 
 def _shift(op: str, kind: str, graph: Graph, x: Node, places: Node) -> Node:
@@ -140,6 +173,11 @@ def _integer_power(graph: Graph, x: Node, *, y: int) -> Node:
     return product if y >= 0 else _divide("div", graph, one, product)
 
 
+def _one_minus_square(graph: Graph, x: Node) -> Node:
+    one = graph.constant(1, x.dtype)
+    return graph.binary("mul", graph.binary("add", one, x), graph.binary("sub", one, x))
+
+
 def _reduce_precision(graph: Graph, x: Node, *, exponent_bits: int, mantissa_bits: int) -> Node:
     info, unsigned = np.finfo(x.dtype), np.dtype(f"u{x.dtype.itemsize}")
     if exponent_bits < info.nexp:
@@ -158,8 +196,25 @@ def _compare(op: str, swapped: bool, graph: Graph, left: Node, right: Node) -> N
     return graph.binary(op, *(pair[::-1] if swapped else pair))
 
 
+def total_order(graph: Graph, x: Node) -> Node:
+    """An integer in the order -NaN < -inf < -0 < 0 < inf < NaN."""
+    if x.dtype.kind != "f":
+        return convert(graph, x, INT32) if x.dtype == BOOL else x
+    bits = bitcast(graph, x, np.dtype(f"i{x.dtype.itemsize}"))
+    flipped = graph.binary("xor", bits, np.iinfo(bits.dtype).max)
+    return graph.select(graph.binary("lt", bits, 0), flipped, bits)
+
+
+def _compare_totally(op: str, graph: Graph, left: Node, right: Node) -> Node:
+    return graph.binary(op, total_order(graph, left), total_order(graph, right))
+
+
 def _binary(op: str) -> Callable[..., Node]:
-    return lambda graph, left, right: graph.binary(op, left, right)
+    """Scatters and matrix products also add and multiply booleans."""
+    logical = {"add": "or", "mul": "and"}.get(op, op)
+    return lambda graph, left, right: graph.binary(
+        logical if left.dtype == BOOL else op, left, right
+    )
 
 
 def _unary(op: str) -> Callable[..., Node]:
@@ -172,6 +227,7 @@ ELEMENTWISE: dict[str, Callable[..., Node]] = {
     **{op: _unary(op) for op in ("sqrt", "floor", "ceil")},
     **{op: functools.partial(_divide, op) for op in ("div", "rem")},
     **{op: functools.partial(_compare, op, False) for op in ("eq", "ne", "lt", "le")},
+    **{f"{op}_to": functools.partial(_compare_totally, op) for op in ("eq", "lt", "le")},
     "gt": functools.partial(_compare, "lt", True),
     "ge": functools.partial(_compare, "le", True),
     "add_any": _binary("add"),
@@ -184,6 +240,7 @@ ELEMENTWISE: dict[str, Callable[..., Node]] = {
     "clamp": lambda graph, low, x, high: minimum(graph, maximum(graph, x, low), high),
     "round": _round,
     "square": lambda graph, x: graph.binary("mul", x, x),
+    "one_minus_square": _one_minus_square,
     "integer_pow": _integer_power,
     "rsqrt": lambda graph, x: _integer_power(graph, graph.unary("sqrt", x), y=-1),
     "is_finite": lambda graph, x: graph.binary("lt", graph.unary("abs", x), np.inf),

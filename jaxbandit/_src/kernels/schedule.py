@@ -93,20 +93,25 @@ class Schedule:
     def in_order(self, wanted: Iterable[Node], done: set[Node]) -> list[Node]:
         """The nodes that `wanted` still needs, each after its own. They are added to `done`.
 
-        Depth first, so that an arm's intermediate values are used up before the next arm's are made.
+        Depth first, so that one arm's intermediate values are used up before the next arm begins.
         """
-        order, path = [], [(None, iter(wanted))]
-        while path:
-            for source in path[-1][1]:
+        order: list[Node] = []
+        path: list[Node] = []
+        pending = [iter(wanted)]
+        while pending:
+            for source in pending[-1]:
                 if source not in done and source.value is None:
                     done.add(source)
                     needs = self._needs(source.detail) if source.op == "region" else source.args
-                    path.append((source, iter(needs)))  # type: ignore[arg-type]
+                    path.append(source)
+                    pending.append(iter(needs))
                     break
             else:
-                order.append(path.pop()[0])
-        runs = itertools.groupby(order[:-1], lambda node: node.op in _IN_PLACE)  # type: ignore[union-attr]
-        return [x for fixed, run in runs for x in (run if fixed else _interleaved(list(run)))]  # type: ignore[arg-type,misc]
+                pending.pop()
+                if path:
+                    order.append(path.pop())
+        runs = itertools.groupby(order, lambda node: node.op in _IN_PLACE)
+        return [x for fixed, run in runs for x in (run if fixed else _interleaved(list(run)))]
 
     def _needs(self, scope: Scope) -> list[Node]:
         return sorted(self._outside[scope], key=lambda node: node.number)

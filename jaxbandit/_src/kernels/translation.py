@@ -8,11 +8,21 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxbandit._src.execution.programs import Equation, evaluate
 from jaxbandit._src.kernels import keys
-from jaxbandit._src.kernels.arrays import WHOLE_ARRAY, Entries, constants, each, shaped
+from jaxbandit._src.kernels.arrays import (
+    WHOLE_ARRAY,
+    Entries,
+    accumulated,
+    constants,
+    each,
+    rows_of,
+    shaped,
+)
 from jaxbandit._src.kernels.elementary import FUNCTIONS
 from jaxbandit._src.kernels.graph import INT32, Graph, Node, Unsupported
 from jaxbandit._src.kernels.indexing import INDEXING, scatter
@@ -24,10 +34,19 @@ from jaxbandit._src.numerics.streams import threefry
 MOST_ENTRIES = 1 << 13
 _ARRAYS = WHOLE_ARRAY | INDEXING | MATRICES | keys.KEYS
 _UNCHANGED = {
-    *("stop_gradient", "optimization_barrier", "copy", "name", "random_clone"),
+    *("stop_gradient", "optimization_barrier", "copy", "name", "random_clone", "stage"),
     *("device_put", "reshard", "sharding_constraint", "pvary"),
 }
 _SCATTERS = {"add", "sub", "mul", "min", "max"}
+_FUNCTIONS: dict[str, Callable[..., Any]] = FUNCTIONS | {
+    "log2": lambda x: lax.log(x) * math.log2(math.e),
+    "asin": lambda x: lax.atan2(x, lax.sqrt((1 - x) * (1 + x))),
+    "acos": lambda x: lax.atan2(lax.sqrt((1 - x) * (1 + x)), x),
+}
+#: The primitives that only call another program, and the parameter that holds it.
+_CALLS = {"jit": "jaxpr", "custom_vmap_call": "call"} | dict.fromkeys(
+    ("closed_call", "eval_jaxpr", "custom_jvp_call", "custom_vjp_call"), "call_jaxpr"
+)
 #: The powers that one or two correctly rounded steps give.
 _SIMPLE_POWERS = (-2, -1, -0.5, 0.5, 1, 2)
 
@@ -80,27 +99,30 @@ def _like(nodes: Sequence[Node], arrays: Sequence[Any]) -> list[Entries]:
     return [shaped(itertools.islice(rest, array.size), array.shape) for array in arrays]
 
 
+class _EveryName(frozenset[str]):
+    """Makes `evaluate` follow no call by itself."""
+
+    def __contains__(self, _: object) -> bool:
+        return True
+
+
 class _Translator:
+    """Jaxprs may share variables, so `uses` and `factors` serve one pass through one jaxpr."""
+
     def __init__(self, graph: Graph, fuse_products: bool) -> None:
         self.graph, self.fuse_products = graph, fuse_products
-        self.uses: collections.Counter[Any] = collections.Counter()
-        self.counted: dict[int, Any] = {}
-        self.factors: dict[Any, list[Entries]] = {}
+        self.uses: collections.Counter[int] = collections.Counter()
+        self.factors: dict[int, list[Entries]] = {}
 
     def run(self, program: Any, operands: Sequence[Entries]) -> list[Entries]:
+        inner, jaxpr = _Translator(self.graph, self.fuse_products), program.jaxpr
         if self.fuse_products:
-            self._count_uses(program.jaxpr)
-        return evaluate(program, operands, self._step, self._constant)
+            inner.uses.update(id(each) for step in jaxpr.eqns for each in step.invars)
+            inner.uses.update(map(id, jaxpr.outvars))
+        return evaluate(program, operands, inner._step, self._constant, _EveryName())
 
-    def _count_uses(self, jaxpr: Any) -> None:
-        from jax.extend.core import subjaxprs
-
-        if id(jaxpr) not in self.counted:
-            self.counted[id(jaxpr)] = jaxpr  # Held, so that its variables keep their ids.
-            self.uses.update(id(each) for step in jaxpr.eqns for each in step.invars)
-            self.uses.update(map(id, jaxpr.outvars))
-            for inner in subjaxprs(jaxpr):
-                self._count_uses(inner)
+    def _on_nodes(self, program: Any, *nodes: Node) -> list[Node]:
+        return _flat(self.run(program, [shaped([node], ()) for node in nodes]))
 
     def _constant(self, value: Any) -> Entries:
         if isinstance(value, jax.core.Tracer):
@@ -114,8 +136,10 @@ class _Translator:
 
     def _step(self, equation: Equation, operands: list[Entries]) -> Sequence[Entries]:
         graph, name, options = self.graph, equation.primitive.name, equation.params
-        if equation.effects and name not in ("while", "scan", "cond"):
-            raise Unsupported(f"a kernel cannot hold the operation `{name}`")
+        if name in _CALLS:
+            return self.run(options[_CALLS[name]], operands)
+        if equation.effects and name not in ("while", "scan", "cond", "remat2"):
+            raise Unsupported(f"a kernel cannot hold the operation `{name}`, which has an effect")
         outputs = [variable.aval for variable in equation.outvars]
         dtypes = list(map(_held_as, outputs))
         if name in _UNCHANGED:
@@ -124,7 +148,7 @@ class _Translator:
             return [np.empty(output.shape, object) for output in outputs]
         if name in ELEMENTWISE:
             return [self._elementwise(equation, operands, dtypes[0])]
-        if name in FUNCTIONS:
+        if name in _FUNCTIONS:
             return [self._function(name, operands, dtypes[0])]
         if name in _ARRAYS:
             found = _ARRAYS[name](graph, outputs[0], *operands, **options)
@@ -161,10 +185,10 @@ class _Translator:
         """A program on scalars serves for whole arrays too, since its steps broadcast."""
         graph = self.graph
         operands = [each(lambda x: convert(graph, x, dtype), array) for array in operands]
-        powers = {node.value for node in operands[-1].flat} if name == "pow" else ()
-        if len(powers) == 1 and (power := powers.pop()) in _SIMPLE_POWERS:  # type: ignore[union-attr]
+        powers = {node.value for node in operands[-1].flat} if name == "pow" else set()
+        if len(powers) == 1 and (power := powers.pop()) in _SIMPLE_POWERS:
             return each(lambda x, _: _simple_power(graph, x, float(power)), *operands)
-        program = _on_scalars(FUNCTIONS[name], *[dtype] * len(operands))
+        program = _on_scalars(_FUNCTIONS[name], *[dtype] * len(operands))
         return _Translator(graph, True).run(program, np.broadcast_arrays(*operands))[0]
 
     def _combination(self, name: str, options: dict[str, Any]) -> Callable[[Node, Node], Node]:
@@ -175,7 +199,7 @@ class _Translator:
         if options["update_jaxpr"] is None:
             return lambda _, new: new
         program = ClosedJaxpr(options["update_jaxpr"], options["update_consts"])
-        return lambda *pair: self.run(program, [shaped([x], ()) for x in pair])[0].item()
+        return lambda *pair: self._on_nodes(program, *pair)[0]
 
     def _on_words(self, equation: Equation, operands: list[Entries]) -> Entries:
         operands, types = list(np.broadcast_arrays(*operands)), []
@@ -191,6 +215,27 @@ class _Translator:
             if keys.is_key(equation.outvars[0].aval.dtype)
             else words
         )
+
+    def _reduce(self, equation: Equation, operands: list[Entries]) -> list[Entries]:
+        """With the caller's own function, over several arrays at once."""
+        count, options = len(equation.outvars), equation.params
+        found = []
+        for rows in zip(
+            *(rows_of(x, options["dimensions"]) for x in operands[:count]), strict=True
+        ):
+            totals = _flat(operands[count:])
+            for entries in zip(*rows, strict=True):
+                totals = self._on_nodes(options["jaxpr"], *totals, *entries)
+            found.append(totals)
+        return [shaped(nodes, equation.outvars[0].aval.shape) for nodes in zip(*found, strict=True)]
+
+    def _cumlogsumexp(self, equation: Equation, operands: list[Entries]) -> list[Entries]:
+        program = _on_scalars(jnp.logaddexp, *[equation.outvars[0].aval.dtype] * 2)
+        return [
+            accumulated(
+                lambda *pair: self._on_nodes(program, *pair)[0], *operands, **equation.params
+            )
+        ]
 
     def _as_implemented(self, equation: Equation, operands: list[Entries]) -> list[Entries]:
         """A primitive whose implementation is itself a JAX program."""
@@ -218,13 +263,12 @@ class _Translator:
         index = clamp_index(graph, operands[0].item(), len(branches) - 1)
         if index.value is not None:
             return self.run(branches[index.value], operands[1:])
-        outcomes = [
-            graph.branch(
-                graph.binary("eq", index, case),
-                lambda branch=branch: _flat(self.run(branch, operands[1:])),  # type: ignore[misc]
-            )
-            for case, branch in enumerate(branches)
-        ]
+
+        def outcome(case: int) -> list[Node]:
+            taken = graph.binary("eq", index, case)
+            return graph.branch(taken, lambda: _flat(self.run(branches[case], operands[1:])))
+
+        outcomes = map(outcome, range(len(branches)))
         chosen = [pick(graph, index, cases) for cases in zip(*outcomes, strict=True)]
         return _like(chosen, branches[0].out_avals)
 
@@ -268,7 +312,8 @@ class _Translator:
                 made = self.run(body, [*shared, *state, *(array[k, ...] for array in scanned)])
                 state, rows = made[:carried], [*rows, made[carried:]]
             stacks = [np.stack(parts)[order] for parts in zip(*rows, strict=True)]
-            return state + (stacks or [np.empty(x.aval.shape) for x in equation.outvars[carried:]])
+            empty = (np.empty(x.aval.shape, object) for x in equation.outvars[carried:])
+            return [*state, *(stacks or empty)]
 
         def advance(state: Sequence[Node]) -> list[Node]:
             columns = (array.reshape(length, math.prod(array.shape[1:])).T for array in scanned)
@@ -293,6 +338,8 @@ _PROGRAMS: dict[str, Callable[..., list[Entries]]] = {
     "cond": _Translator._cond,
     "while": _Translator._while,
     "scan": _Translator._scan,
+    "reduce": _Translator._reduce,
+    "cumlogsumexp": _Translator._cumlogsumexp,
     "remat2": _Translator._checkpoint,
     "custom_linear_solve": _Translator._linear_solve,
     "platform_index": _Translator._platform,
