@@ -1,7 +1,8 @@
 """Making XLA store a value that it would otherwise work out again in each of its uses."""
 
+import math
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -40,6 +41,35 @@ def largest_in_batch(count: Array) -> Array:
 @largest_in_batch.def_vmap
 def _largest_of(_size: int, _batched: list[bool], counts: Array) -> tuple[Array, bool]:
     return largest_in_batch(jnp.max(counts, initial=0)), False
+
+
+def where_wanted(function: Callable[..., Array], *operands: Any) -> Array:
+    """An elementwise function, whose result means nothing unless its last operand is true.
+
+    A kernel then has its code once, and not once an entry, and skips what is not wanted.
+    """
+    shape = jnp.broadcast_shapes(*map(jnp.shape, jax.tree.leaves(operands)))
+    if not for_a_kernel.value or (count := math.prod(shape)) == 1:
+        return function(*operands)
+
+    def entries(index: Array) -> Any:
+        def own(leaf: Array) -> Array:
+            if leaf.size == 1:
+                return leaf.reshape(())
+            return lax.dynamic_index_in_dim(jnp.broadcast_to(leaf, shape).ravel(), index, 0, False)
+
+        return jax.tree.map(own, operands)
+
+    traced_once = jax.jit(function)
+    zero = jnp.zeros_like(traced_once.eval_shape(*entries(jnp.int32(0))))
+
+    def fill(index: Array, results: Array) -> Array:
+        own = entries(index)
+        found = lax.cond(own[-1], traced_once, lambda *_: zero, *own)
+        return lax.dynamic_update_index_in_dim(results, found, index, 0)
+
+    results = lax.fori_loop(jnp.int32(0), jnp.int32(count), fill, jnp.zeros(count, zero.dtype))
+    return results.reshape(shape)
 
 
 def unfolded(tree: T) -> T:

@@ -33,8 +33,8 @@ _MOST_OPERATIONS, _MOST_IF_INSISTED = 120_000, 600_000
 _WASTE = 3
 #: Set while runs are traced. What an algorithm calls then takes the same path as the run itself.
 within_a_run = jax.make_user_context(False)
-#: So that `jit` does not answer with what it traced under another value of the variable.
-_with_setting = jax.make_user_context("")
+#: Takes the place of the variable. It is part of what `jit` remembers a trace by.
+_held_setting = jax.make_user_context(None)
 _kernels: weakref.WeakKeyDictionary[Any, dict[Any, Kernel | str]] = weakref.WeakKeyDictionary()
 
 
@@ -44,11 +44,17 @@ def check_fused(fused: Any) -> None:
         raise TypeError(f"fused must be None, True or False, got {fused!r}")
 
 
-def _setting() -> str:
-    setting = os.environ.get(VARIABLE, "")
+def current_setting() -> str:
+    """One of "0" for the plain path, "1" for kernels without a trial, or "" to let the library choose."""
+    setting = os.environ.get(VARIABLE, "") if _held_setting.value is None else _held_setting.value
     if setting not in ("", "0", "1"):
         raise ValueError(f"{VARIABLE} must be 0, 1 or unset, got {setting!r}")
     return setting
+
+
+def with_setting(setting: str) -> Any:
+    """A context in which this thread has this `current_setting`, whatever the variable says."""
+    return _held_setting(setting)
 
 
 def may_compile(fused: bool | None, num_arms: int, unprofitable: str | None = None) -> bool:
@@ -63,14 +69,14 @@ def may_compile(fused: bool | None, num_arms: int, unprofitable: str | None = No
         return False
     if fused is not None:
         reason = None if fused else "fused=False asks for it"
-    elif _setting() == "0":
+    elif current_setting() == "0":
         reason = f"{VARIABLE}=0 asks for it"
     elif not _has_a_target():
         reason = "code is generated only for CPUs and NVIDIA's GPUs"
     elif num_arms > MOST_ARMS:
         reason = f"too much state: {num_arms} arms, where a kernel holds {MOST_ARMS}"
     else:
-        reason = None if _setting() else unprofitable
+        reason = None if current_setting() else unprofitable
     if reason:
         note(ExecutionPath(False, reason))
     return not reason
@@ -79,7 +85,7 @@ def may_compile(fused: bool | None, num_arms: int, unprofitable: str | None = No
 def run_compiled(program: Callable[..., R | None], inputs: Any, *static: Any) -> R | None:
     """`program(inputs, *static)` under `jit`. It gives None if it finds that there is no kernel."""
     compiled = jitted(with_path(program), tuple(range(1, 1 + len(static))), one_core=False)
-    with _with_setting(_setting()):
+    with with_setting(current_setting()):
         if jax.default_backend() != "cpu" or not is_eager(inputs):
             return noted(compiled(inputs, *static))
         with stopped_by_ctrl_c():
@@ -106,6 +112,11 @@ class Compiler(Generic[R]):
     fuse_products: bool
     for_trial: Callable[..., tuple[Any, ...]] = lambda *arguments: arguments
 
+    def __call__(self, *arguments: Any, num_arms: int) -> R:
+        """The function's result, by a kernel if there can be one."""
+        kernel = self.compiled(*arguments) if may_compile(None, num_arms) else None
+        return (kernel or self.function)(*arguments)
+
     def compiled(self, *example: Any, fused: bool | None = None) -> Callable[..., R] | None:
         """The function as a kernel for arguments like these, or None. Either way, note why.
 
@@ -123,7 +134,7 @@ class Compiler(Generic[R]):
             suited = jax.tree.leaves(self.for_trial(*tree.unflatten(own[:end])))
             return [*operands[: len(captured)], *suited, *own[end:]]
 
-        recipe = _Recipe(self.fuse_products, bool(fused or _setting()), bool(fused), adjust)
+        recipe = _Recipe(self.fuse_products, bool(fused or current_setting()), bool(fused), adjust)
         known = _kernels.setdefault(program.jaxpr, {})
         if (key := (recipe.trusted, recipe.insisted)) not in known:
             known[key] = recipe.kernel_of(_with_captured_as_operands(program))

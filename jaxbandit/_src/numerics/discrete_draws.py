@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbandit._src.core.tracing import for_a_kernel
+from jaxbandit._src.execution.hints import where_wanted
 from jaxbandit._src.numerics.continuous_draws import log, normal, until_accepted
 from jaxbandit._src.numerics.exact_counts import split_product
 from jaxbandit._src.numerics.log_mass import log_poisson
@@ -89,18 +90,26 @@ def binomial(random: Stream, trials: Array, chance: Array, wanted: Array, *, sha
 
     `shared` says that the parameters are the same for all runs.
     """
-    flipped = chance > 0.5
-    chance = jnp.where(flipped, 1 - chance, chance)
-    law = _Law(*split_product(trials, chance, jnp.int32), trials, chance)
-    rare = _draw(random, law, wanted, shared)
-    return jnp.where(flipped, trials - rare, rare)
+
+    def draw(random: Stream, trials: Array, chance: Array, wanted: Array) -> Array:
+        flipped = chance > 0.5
+        chance = jnp.where(flipped, 1 - chance, chance)
+        law = _Law(*split_product(trials, chance, jnp.int32), trials, chance)
+        rare = _draw(random, law, wanted, shared)
+        return jnp.where(flipped, trials - rare, rare)
+
+    return where_wanted(draw, random, trials, chance, wanted)
 
 
 def poisson(
     random: Stream, counts: Array, rate: Array, wanted: Array, integer: Any, *, shared: bool
 ) -> Array:
     """The sum of `counts` Poisson draws, of type `integer`. Otherwise as `binomial`."""
-    return _draw(random, _Law(*split_product(counts, rate, integer), None, 0.0), wanted, shared)
+
+    def draw(random: Stream, counts: Array, rate: Array, wanted: Array) -> Array:
+        return _draw(random, _Law(*split_product(counts, rate, integer), None, 0.0), wanted, shared)
+
+    return where_wanted(draw, random, counts, rate, wanted)
 
 
 def _draw(random: Stream, law: _Law, wanted: Array, shared: bool) -> Array:

@@ -14,6 +14,7 @@ import numpy as np
 
 from jaxbandit._src.core.progress import progress_bar
 from jaxbandit._src.core.validation import check_count
+from jaxbandit._src.kernels.choice import current_setting, with_setting
 from jaxbandit._src.sweeps import folder as folders
 from jaxbandit._src.sweeps.finished_rows import SweepResults
 from jaxbandit._src.sweeps.folder import MAX_CHUNKS, Manifest, SweepError
@@ -85,6 +86,8 @@ def sweep(
             share = range(jax.process_index(), manifest.num_chunks, jax.process_count())
             missing = _missing(path, manifest, share, shown=progress is True)
         total, left = (sum(len(manifest.rows(c)) for c in chunks) for chunks in (share, missing))
+        # The paths round differently, so a sweep ends on the one that it began on.
+        stack.enter_context(with_setting(manifest.versions.get("fused", "0")))
         with together(), _reporter(progress, total - left, total) as advance:
             _write_all(path, _chunks(blocks, manifest, missing, text, advance))
     return SweepResults(path, manifest, range(manifest.num_chunks))
@@ -171,7 +174,7 @@ def _plan(
         block_size=blocks.block_size,
         fields={name: folders.layout(column) for name, column in layouts.items()},
         settings=settings,
-        versions={"jax": jax.__version__, "numpy": np.__version__},
+        versions={"jax": jax.__version__, "numpy": np.__version__, "fused": current_setting()},
     )
 
 

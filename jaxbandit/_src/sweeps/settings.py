@@ -12,6 +12,7 @@ import numpy as np
 import optax
 
 from jaxbandit._src.core.pytree import Node
+from jaxbandit._src.kernels.choice import with_setting
 
 Settings = dict[str, Any]
 
@@ -71,7 +72,8 @@ def array_digest(read: Callable[[slice], np.ndarray], size: int) -> str:
 def program_digest(function: Callable[[Any], Any], argument: Any) -> str:
     """Identifies what a function computes, with the numbers that it closes over."""
     # Each platform has its own lowering, so one is fixed. It needs no device of that kind.
-    traced = jax.jit(lambda x: function(x)).trace(argument)
+    with with_setting("0"):  # A kernel's name would depend on the processor.
+        traced = jax.jit(lambda x: function(x)).trace(argument)
     text = traced.lower(lowering_platforms=("cpu",)).as_text()
     return f"function {_sha256([text.encode()])}"
 

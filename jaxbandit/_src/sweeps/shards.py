@@ -18,6 +18,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxbandit._src.core.axes import Axes
 from jaxbandit._src.core.validation import check_count
+from jaxbandit._src.kernels.choice import current_setting, with_setting
+from jaxbandit._src.kernels.cpu import stopped_by_ctrl_c
 from jaxbandit._src.sweeps.jobs import InstanceJob, SearchJob
 from jaxbandit._src.sweeps.settings import Settings, describe
 from jaxbandit._src.sweeps.sources import MAX_ROWS, RandomMeans, StoredMeans, read_means
@@ -84,7 +86,8 @@ class ShardedBlocks:
         inputs = jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
         inputs = jax.device_put(inputs, NamedSharding(self.mesh, PartitionSpec("rows")))
         shared = jax.device_put(self.shared, NamedSharding(self.mesh, PartitionSpec()))
-        results = jax.device_get(_sharded(shared, inputs, self.mesh, tuple(sorted(fields))))
+        with stopped_by_ctrl_c():
+            results = jax.device_get(_sharded(shared, inputs, self.mesh, tuple(sorted(fields))))
         return [
             {name: values[at * size : (at + 1) * size] for name, values in results.items()}
             for at in range(len(blocks))
@@ -141,10 +144,11 @@ class SearchBlocks:
 
     def compute(self, blocks: Sequence[int], size: int, fields: Sequence[str]) -> list[Columns]:
         """These searches, at most one a device."""
-        x64 = bool(self.like.dtype == np.float64)
+        x64, setting = bool(self.like.dtype == np.float64), current_setting()
 
         def search(index: int, device: Any) -> Columns:
-            with jax.enable_x64(x64), jax.default_device(device):  # Both are settings of a thread.
+            # All three are settings of a thread.
+            with jax.enable_x64(x64), jax.default_device(device), with_setting(setting):
                 row = self.job.run(index)
             return {name: row[name] for name in fields}
 

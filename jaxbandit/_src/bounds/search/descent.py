@@ -34,7 +34,7 @@ from jaxbandit._src.games.projected_gradient import (
     PENALTY,
     STEP_SIZE,
 )
-from jaxbandit._src.kernels.choice import Compiler, may_compile
+from jaxbandit._src.kernels.choice import Compiler
 from jaxbandit._src.numerics.elementary import by_precision, tiny
 from jaxbandit._src.oracle.allocation_game import make_game
 from jaxbandit._src.tasks.task import Task
@@ -68,9 +68,8 @@ def descend(
 
     `moves_boundary` says whether the boundary point may move.
     """
-    compiler, given = _compiler(moves_boundary), (problem, start, rate, num_steps)
-    kernel = may_compile(None, start.arm_multipliers.size) and compiler.compiled(*given)
-    return (kernel or compiler.function)(*given)
+    num_arms = start.arm_multipliers.size
+    return _compiler(moves_boundary)(problem, start, rate, num_steps, num_arms=num_arms)
 
 
 @functools.cache

@@ -22,6 +22,8 @@ from jaxbandit._src.bounds.spelling import check_features
 from jaxbandit._src.core.axes import batch_shape, one_instance
 from jaxbandit._src.core.status import Status
 from jaxbandit._src.core.validation import ENABLE_FLOAT64, check_count, float_type
+from jaxbandit._src.execution.paths import note
+from jaxbandit._src.kernels.cpu import stopped_by_ctrl_c
 from jaxbandit._src.tasks.good_arm import GoodArm
 from jaxbandit._src.tasks.instances import checked, is_well_posed
 from jaxbandit._src.tasks.linear import Linear
@@ -99,7 +101,9 @@ def find_hard_instance(
     for index in range(num_rounds):
         is_last = index == num_rounds - 1
         round_key = jax.random.fold_in(key, index)
-        population = run_round(round_key, problem, population, num_steps, is_last)
+        with stopped_by_ctrl_c():
+            moved = run_round(round_key, problem, population, num_steps, is_last)
+            population, path = jax.block_until_ready(moved)
         leader = jax.tree.map(lambda leaf: np.asarray(leaf)[0], population.candidates)
         if leader.bound > record:
             record, found = leader.bound, _proved(_polished(leader, problem, name))
@@ -111,6 +115,7 @@ def find_hard_instance(
             "the search found no two instances with different answers and finite difficulties: "
             "check that the boundary between the answers runs through mean_range"
         )
+    note(path)  # That of the descent, and not of the solves after it.
     return best
 
 

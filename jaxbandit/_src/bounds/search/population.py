@@ -25,6 +25,8 @@ from jaxbandit._src.bounds.search.variables import (
     instance_of,
     no_candidate,
 )
+from jaxbandit._src.execution.paths import with_path
+from jaxbandit._src.kernels.choice import Compiler
 
 T = TypeVar("T")
 
@@ -59,6 +61,7 @@ def empty_population(problem: Problem, num_arms: int, num_starts: int) -> Popula
 
 
 @jax.jit
+@with_path
 def run_round(
     key: Array, problem: Problem, population: Population, num_steps: Any, is_last: Any
 ) -> Population:
@@ -77,33 +80,53 @@ def run_round(
         parent = jnp.where(mutates, (uniform[0, 0] ** 2 * num_starts / 2).astype(rank.dtype), rank)
         start, candidate = jax.tree.map(lambda leaf: leaf[parent], population)
         restarts = ((2 * rank >= num_starts) & ~mutates & ~is_last) | ~(candidate.bound > 0)
-        spread_out = restarts & ((rank == 0) | (uniform[0, 1] < _SPREAD_OUT_CHANCE))
-
-        # Moving an arm's gap far lets it change its rank.
-        jumping = (
-            mutates & (uniform[0, 2] < _JUMP_CHANCE) & (uniform[2, :num_arms] < _ARM_JUMP_CHANCE)
-        )
-        jumps = jnp.where(jumping, 4 * normal[1, :num_arms], 0)
-        placement = start.placement._replace(log_gaps=start.placement.log_gaps + jumps)
-        draw = draw_placement if problem.span is None else draw_linear_placement
-        drawn = draw(keys[1], problem, num_arms, spread_out)
-        placement = confine(problem, _choose(restarts, drawn, placement))
-        fresh = draw_alternatives(keys[2], problem, instance_of(problem, placement), spread_out)
-        dropped = mutates & (normal[2] > 0.6)  # About a quarter of them.
-        alternatives = _renew(start.alternatives, (_is_idle(candidate) | dropped) & ~is_last, fresh)
-        start = Start(
-            placement,
-            _choose(restarts, fresh, alternatives),
-            jnp.where(restarts, 0, start.arm_multipliers),
-        )
-        careful = is_last | (rank == 0)
-        boldness = jnp.where(restarts, 0.65, jnp.where(careful, 0.3, 1) * uniform[0, 3])
-        rate = _GENTLE_RATE * (_BOLD_RATE / _GENTLE_RATE) ** boldness
+        fate = _Fate(mutates, restarts, rank == 0, is_last, keys[1:], uniform, normal)
+        start, rate = _RENEWAL(problem, start, candidate, fate, num_arms=num_arms)
         return Population(*descend(problem, start, rate, num_steps, moves_boundary))
 
     moved = jax.vmap(advance)(jax.random.split(key, num_starts), jnp.arange(num_starts))
     ranking = jnp.argsort(-moved.candidates.bound)
     return jax.tree.map(lambda leaf: leaf[ranking], moved)
+
+
+class _Fate(NamedTuple):
+    """What becomes of a start in a round, and the random numbers for that."""
+
+    mutates: Array
+    restarts: Array
+    leads: Array
+    is_last: Array
+    keys: Array
+    uniform: Array
+    normal: Array
+
+
+def _renewed(problem: Problem, start: Start, candidate: Candidate, fate: _Fate) -> tuple[Start, Array]:
+    """The start from which to descend, and its learning rate."""
+    mutates, restarts, leads, is_last, keys, uniform, normal = fate
+    num_arms = candidate.means.size
+    spread_out = restarts & (leads | (uniform[0, 1] < _SPREAD_OUT_CHANCE))
+
+    # Moving an arm's gap far lets it change its rank.
+    jumping = mutates & (uniform[0, 2] < _JUMP_CHANCE) & (uniform[2, :num_arms] < _ARM_JUMP_CHANCE)
+    jumps = jnp.where(jumping, 4 * normal[1, :num_arms], 0)
+    placement = start.placement._replace(log_gaps=start.placement.log_gaps + jumps)
+    draw = draw_placement if problem.span is None else draw_linear_placement
+    drawn = draw(keys[0], problem, num_arms, spread_out)
+    placement = confine(problem, _choose(restarts, drawn, placement))
+    fresh = draw_alternatives(keys[1], problem, instance_of(problem, placement), spread_out)
+    dropped = mutates & (normal[2] > 0.6)  # About a quarter of them.
+    alternatives = _renew(start.alternatives, (_is_idle(candidate) | dropped) & ~is_last, fresh)
+    start = Start(
+        placement,
+        _choose(restarts, fresh, alternatives),
+        jnp.where(restarts, 0, start.arm_multipliers),
+    )
+    boldness = jnp.where(restarts, 0.65, jnp.where(is_last | leads, 0.3, 1) * uniform[0, 3])
+    return start, _GENTLE_RATE * (_BOLD_RATE / _GENTLE_RATE) ** boldness
+
+
+_RENEWAL = Compiler(_renewed, fuse_products=True)
 
 
 def find_alternatives(problem: Problem, means: Array) -> tuple[Array, Array]:
