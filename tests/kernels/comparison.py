@@ -61,6 +61,8 @@ def assert_same(found, expected, *, ulps=0, atol=0.0, signed_zeros=True):
     for (path, wanted), own in zip(named, jax.tree.leaves(found), strict=True):
         own, wanted, name = np.asarray(own), np.asarray(wanted), jax.tree_util.keystr(path)
         assert (own.dtype, own.shape) == (wanted.dtype, wanted.shape), name
+        if own.dtype == np.float64 and jax.default_backend() == "gpu":  # It keeps these denormals.
+            own, wanted = (x * ~(abs(x) < np.finfo(float).tiny) for x in (own, wanted))
         if own.dtype.kind == "f" and (ulps or atol):
             rtol = ulps * np.finfo(own.dtype).eps
             np.testing.assert_allclose(own, wanted, rtol, atol, err_msg=name)

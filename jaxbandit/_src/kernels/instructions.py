@@ -246,8 +246,8 @@ class Writer:
             return self._constant_table(node)
         if node.op == "table":
             start = self.allocate(own, len(node.args))
-            for index, entry in enumerate(node.args):
-                place = self.add(f"getelementptr {own}, ptr {start}, i32 {index}")
+            for at, entry in enumerate(node.args):
+                place = self.add(f"getelementptr {own}, ptr {start}, i32 {at}")
                 self.lines.append(f"store {own} {self.to_memory(entry, vector)}, ptr {place}")
             return start
         table, index, *written = node.args

@@ -90,6 +90,10 @@ def _threefry(*words: Any) -> Any:
     return threefry(words[:2], words[2:])
 
 
+def _log_of_sum(left: Any, right: Any) -> Any:
+    return jnp.logaddexp(left, right)
+
+
 def _flat(arrays: Sequence[Entries]) -> list[Node]:
     return [node for array in arrays for node in array.flat]
 
@@ -230,7 +234,7 @@ class _Translator:
         return [shaped(nodes, equation.outvars[0].aval.shape) for nodes in zip(*found, strict=True)]
 
     def _cumlogsumexp(self, equation: Equation, operands: list[Entries]) -> list[Entries]:
-        program = _on_scalars(jnp.logaddexp, *[equation.outvars[0].aval.dtype] * 2)
+        program = _on_scalars(_log_of_sum, *[equation.outvars[0].aval.dtype] * 2)
         return [
             accumulated(
                 lambda *pair: self._on_nodes(program, *pair)[0], *operands, **equation.params
@@ -307,10 +311,12 @@ class _Translator:
         order = slice(None, None, -1 if equation.params["reverse"] else 1)
         scanned = [array[order] for array in operands[kept:]]
         if carried < len(equation.outvars) or length <= 1:
-            state, rows = first, []
+            state = first
+            rows: list[list[Entries]] = []
             for k in range(length):
                 made = self.run(body, [*shared, *state, *(array[k, ...] for array in scanned)])
-                state, rows = made[:carried], [*rows, made[carried:]]
+                state = made[:carried]
+                rows.append(made[carried:])
             stacks = [np.stack(parts)[order] for parts in zip(*rows, strict=True)]
             empty = (np.empty(x.aval.shape, object) for x in equation.outvars[carried:])
             return [*state, *(stacks or empty)]
