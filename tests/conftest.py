@@ -12,6 +12,8 @@ os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 import jax
 import pytest
 
+from jaxbandit._src.kernels.choice import with_setting
+
 jax.config.update("jax_enable_x64", True)
 # Tracing makes many objects and few cycles, and Python's default collects after every 700.
 gc.set_threshold(50_000)
@@ -52,9 +54,14 @@ def release_compiled_programs():
 
 
 @pytest.fixture
-def plain_path(monkeypatch):
-    """No kernel is made, and nothing that is traced here is used later."""
-    monkeypatch.setenv("JAXBANDIT_FUSED", "0")
-    jax.clear_caches()
-    yield
-    jax.clear_caches()
+def plain_path():
+    """No kernel is made."""
+    with with_setting("0"):
+        yield
+
+
+@pytest.fixture(params=["default", pytest.param("plain", marks=pytest.mark.full)])
+def either_path(request):
+    """The test runs as a user's call would, and under --full also without kernels."""
+    if request.param == "plain":
+        request.getfixturevalue("plain_path")

@@ -20,7 +20,7 @@ def full(*values):
 
 
 @pytest.fixture
-def as_accelerator(monkeypatch):
+def as_accelerator(monkeypatch, plain_path):
     """Trace what an accelerator would. No trace is shared with the tests that see a CPU."""
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     # A setting that changes nothing here, but is part of every cache's key.

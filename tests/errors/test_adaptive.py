@@ -209,6 +209,7 @@ def test_a_late_lucky_streak_is_found(name, means, budget, exploration, num_runs
 
 
 @full
+@pytest.mark.usefixtures("either_path")
 def test_the_reference_cases(x64_off):
     close = []
     for case in CASES:

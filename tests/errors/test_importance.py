@@ -80,12 +80,14 @@ def gaussian(means, algorithm, budget, variances=None, **options):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("index", [13, 20, 27, 84, 111, 132, 133])
+@pytest.mark.usefixtures("either_path")
 def test_some_reference_cases(index):
     assert_finds(solve_case(CASES[index]), CASES[index]["log_error"])
 
 
 @full
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.usefixtures("either_path")
 def test_all_reference_cases(dtype):
     errors, scores = [], []
     with jax.enable_x64(dtype is np.float64):

@@ -26,6 +26,7 @@ TIERS = dict.fromkeys((0, 18, 30), ()) | dict.fromkeys((3, 9, 42, 55), slow)
     ],
     ids=lambda value: value["id"] if isinstance(value, dict) else value.__name__,
 )
+@pytest.mark.usefixtures("either_path")
 def test_the_reference_cases(case, dtype):
     options = {name: case.get(name) for name in ("setting", "costs", "floors")}
     result = jb.oracle(task_of(case), np.array(case["means"], dtype), **options)

@@ -9,6 +9,7 @@ from tests.helpers import reference
 from tests.oracle.cases import batches, random_batch, solve_all
 
 CASES = reference("oracle")["cases"]
+pytestmark = pytest.mark.usefixtures("either_path")
 FAMILY_NAMES = ("gaussian", "bernoulli", "poisson", "exponential")
 TASK_NAMES = ("best_arm", "top_m", "thresholding", "positivity", "half_space")
 

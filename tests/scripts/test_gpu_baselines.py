@@ -16,7 +16,6 @@ import pytest
 
 import jaxbandit as jb
 from scripts.benchmarks import gpu, gpu_baselines, measure, oracle, simulation
-from tests.gpu import interpret_without_a_gpu
 from tests.helpers import ROOT
 
 CUDA_ON_THE_HOST = """
@@ -130,15 +129,16 @@ def test_the_kernels_compile_for_hopper_without_local_memory(tmp_path, source, n
 
 
 @pytest.mark.full
-def test_the_whole_benchmark_at_a_small_size(host_cupy, fresh_process, monkeypatch, capsys):
+def test_the_whole_benchmark_at_a_small_size(host_cupy, monkeypatch, capsys):
     pytest.importorskip("numba")
-    interpret_without_a_gpu(monkeypatch)
-    # The interpreter's calls back to Python are slow, so there is one round of timing.
+    # The host stands in for the device. It can run no PTX, so there is no trial.
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setenv("JAXBANDIT_FUSED", "1")
     monkeypatch.setattr(gpu, "best_seconds", lambda sides, _: measure.best_seconds(sides, 1))
     gpu.main(instances=500, num_runs=500, tests=False)
     printed = capsys.readouterr().out
-    assert printed.count("CUDA, same answers") == printed.count("Compiling") == 6
-    assert "Every run is the same" in printed
+    assert printed.count("CUDA, same answers") == printed.count("Compiling") == 8
+    assert printed.count("x the plain path") == 7
 
 
 def test_a_failed_part_stops_no_other_and_a_missing_library_is_named(monkeypatch, capsys):
@@ -147,14 +147,15 @@ def test_a_failed_part_stops_no_other_and_a_missing_library_is_named(monkeypatch
 
     monkeypatch.setitem(sys.modules, "cupy", None)
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    monkeypatch.setattr(gpu, "check_defaults", lambda: None)
-    monkeypatch.setattr(gpu, "race_successive_rejects", lambda _: 1 / 0)
+    for name in ("check_the_host_agrees", "other_solves", "other_runs"):
+        monkeypatch.setattr(gpu, name, lambda *_: None)
+    monkeypatch.setattr(gpu, "race_successive_rejects", lambda _, fused: fused is None and 1 / 0)
     for name in ("race_oracle", "race_apt"):
         monkeypatch.setattr(gpu, name, double)
-    with pytest.raises(SystemExit, match=r"FAILED: Successive Rejects$"):
+    with pytest.raises(SystemExit, match=r"FAILED: Successive Rejects, by default$"):
         gpu.main(tests=False)
     printed = capsys.readouterr().out
-    assert printed.count("cupy is not installed") == printed.count("5e+10 MISSED") == 5
+    assert printed.count("cupy is not installed") == printed.count("5e+10 MISSED") == 6
 
 
 def test_the_reference_tests_that_it_names_exist():

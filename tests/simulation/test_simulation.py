@@ -99,6 +99,7 @@ def test_the_table_of_khair_and_komiyama(x64_off, schedule, errors):
 
 
 @full
+@pytest.mark.usefixtures("either_path")
 def test_the_exact_errors_above_one_in_a_thousand():
     cases = [case for case in reference("error")["cases"] if case["log_error"] > math.log(1e-3)]
     assert len(cases) == 40
@@ -429,7 +430,7 @@ def test_a_proposal_reaches_a_rare_error():
     assert value / stats.norm.sf(10) == pytest.approx(1, abs=0.05)
 
 
-def test_the_program_does_not_grow_with_the_arms_or_the_budget():
+def test_the_plain_program_does_not_grow_with_the_arms_or_the_budget(plain_path):
     def operations(num_arms, budget):
         def run(means):
             return simulate(KEY, GAUSSIAN, means, SuccessiveRejects(), budget=budget, num_runs=8)

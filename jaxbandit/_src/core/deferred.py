@@ -54,7 +54,7 @@ def _jvp(primals: Any, tangents: Any, **options: Any) -> Any:
         operands = dict(enumerate(primals)) | dict(zip(moving, values, strict=True))
         return _evaluate(*operands.values(), **options)
 
-    change = jax.jvp(moved, *([each[k] for k in moving] for each in (primals, tangents)))[1]
+    change = jax.jvp(moved, [primals[k] for k in moving], [tangents[k] for k in moving])[1]
     return _deferred.bind(*primals, **options), change
 
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbandit._src.execution.cores import is_split_by_xla
+from jaxbandit._src.execution.meshes import by_device
 
 # Arms times runs in a chunk: what stays in a CPU's cache, and what fills an accelerator.
 _CPU_ENTRIES, _ACCELERATOR_ENTRIES = 2**16, 2**24
@@ -44,7 +45,8 @@ def map_runs(
         start = jnp.minimum(index * width, num_runs - width)
         return start, start + jnp.arange(width, dtype=jnp.int32)
 
-    return _fill(function, batch, place, count, num_runs, max(chunk_size // width, 1))
+    plan = place, count, num_runs, max(chunk_size // width, 1)
+    return by_device(lambda own: _fill(function, own, *plan), batch)
 
 
 def summarise_runs(
@@ -62,7 +64,8 @@ def summarise_runs(
     def summary(instance: Any, runs: Array) -> Any:
         return jax.tree.map(lambda leaf: leaf[None], function(instance, runs, runs < num_runs))
 
-    return _fill(summary, batch, place, count, count, max(chunk_size // width, 1))
+    plan = place, count, count, max(chunk_size // width, 1)
+    return by_device(lambda own: _fill(summary, own, *plan), batch)
 
 
 def _split(total: int, most: int) -> tuple[int, int]:

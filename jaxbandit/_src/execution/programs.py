@@ -1,38 +1,28 @@
 """Running a traced program step by step, with other meanings for its steps."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import numpy as np
+from jax.extend.core import Literal, jaxprs_in_params
 
 #: The steps that only call another program, and the parameter that holds it.
-_CALLS = {
-    "jit": "jaxpr",
-    "closed_call": "call_jaxpr",
-    "custom_jvp_call": "call_jaxpr",
-    "custom_vjp_call": "call_jaxpr",
-    "custom_vmap_call": "call",
-}
+CALLS = {"jit": "jaxpr", "custom_vmap_call": "call"} | dict.fromkeys(
+    ("closed_call", "eval_jaxpr", "custom_jvp_call", "custom_vjp_call"), "call_jaxpr"
+)
 
-#: A `JaxprEqn`. Its module takes long to import, so that waits until a program is looked at.
+#: A `JaxprEqn`.
 Equation = Any
 Step = Callable[[Equation, list[Any]], Sequence[Any]]
 
 
 def evaluate(
-    program: Any,
-    arguments: Sequence[Any],
-    step: Step,
-    constant: Callable[[Any], Any],
-    whole: Collection[str] = (),
+    program: Any, arguments: Sequence[Any], step: Step, constant: Callable[[Any], Any]
 ) -> list[Any]:
     """The outputs of a closed jaxpr, with `step(equation, operands)` for each step that they need.
 
-    Calls are followed, but for those of the functions named in `whole`. `constant` is applied to
-    the program's own numbers.
+    `constant` is applied to the program's own numbers.
     """
-    from jax.extend.core import Literal
-
     jaxpr = program.jaxpr
     known = dict(zip(jaxpr.constvars, map(constant, program.consts), strict=True))
     known.update(zip(jaxpr.invars, arguments, strict=True))
@@ -46,14 +36,7 @@ def evaluate(
         ]
 
     for equation in _needed(jaxpr):
-        operands = read(equation.invars)
-        called = _CALLS.get(equation.primitive.name)
-        if called and equation.params.get("name") not in whole:
-            results: Sequence[Any] = evaluate(
-                equation.params[called], operands, step, constant, whole
-            )
-        else:
-            results = step(equation, operands)
+        results = step(equation, read(equation.invars))
         known.update(zip(equation.outvars, results, strict=True))
     return read(jaxpr.outvars)
 
@@ -66,8 +49,6 @@ def as_written(equation: Equation, operands: Sequence[Any]) -> Sequence[Any]:
 
 def operations(jaxpr: Any) -> set[str]:
     """The names of a jaxpr's steps, with those inside its calls, loops and branches."""
-    from jax.extend.core import jaxprs_in_params
-
     inner = (operations(each) for step in jaxpr.eqns for each in jaxprs_in_params(step.params))
     return {step.primitive.name for step in jaxpr.eqns}.union(*inner)
 

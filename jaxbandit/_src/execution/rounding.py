@@ -13,12 +13,12 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbandit._src.core.tracing import for_an_accelerator
-from jaxbandit._src.execution.programs import Equation, as_written, evaluate
+from jaxbandit._src.execution.programs import CALLS, Equation, as_written, evaluate
 
 R = TypeVar("R")
 
 #: The compiled functions below, by which a traced program shows what is mended already.
-MENDED = ("_exact_quotient", "_exact_root")
+_MENDED = ("_exact_quotient", "_exact_root")
 #: Below this the parts of a product may be flushed to 0.
 _SMALLEST = 2.0**-80
 _POWERS = {"sqrt": 0.5, "rsqrt": -0.5, "integer_pow": None, "pow": None}
@@ -29,7 +29,7 @@ def correctly_rounded(function: Callable[[], R]) -> R:
     if not for_an_accelerator():
         return function()
     program, shapes = jax.make_jaxpr(function, return_shape=True)()
-    results = evaluate(program, [], _mended_step, lambda constant: constant, MENDED)
+    results = evaluate(program, [], _mended_step, _as_it_is)
     return jax.tree.unflatten(jax.tree.structure(shapes), map(jnp.asarray, results))
 
 
@@ -54,8 +54,14 @@ def mended_root(guess: Array, square: Array) -> Array:
     return _improved(guess, _remainder(square, guess, guess) / (guess + guess), square)
 
 
+def _as_it_is(constant: Any) -> Any:
+    return constant
+
+
 def _mended_step(equation: Equation, operands: list[Any]) -> Sequence[Any]:
     name = equation.primitive.name
+    if name in CALLS and equation.params.get("name") not in _MENDED:
+        return evaluate(equation.params[CALLS[name]], operands, _mended_step, _as_it_is)
     if name not in ("div", *_POWERS) or operands[0].dtype != jnp.float32:
         return as_written(equation, operands)
     if name == "div":

@@ -67,8 +67,8 @@ def _saddle_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
 
     def push(known: Sequence[Array], given: Sequence[Array]) -> tuple[Array, Array]:
         every = dict(enumerate(still)) | dict(zip(moving, given, strict=True))
-        game, (weights, mixture) = tree.unflatten(known)
-        return _saddle_change(game, weights, mixture, game_tree.unflatten(every.values()))
+        game, (weights, mixture) = jax.tree.unflatten(tree, known)
+        return _saddle_change(game, weights, mixture, jax.tree.unflatten(game_tree, every.values()))
 
     given = [changes[k] for k in moving]
     if captures_tracers(lambda game, weights: game.respond(weights), primals[0], point[0]):

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import os
 import warnings
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
@@ -27,15 +26,14 @@ R = TypeVar("R")
 VARIABLE = "JAXBANDIT_FUSED"
 #: Every arm's arithmetic is compiled on its own.
 MOST_ARMS = 64
-#: The operations that take about ten seconds to compile, and the most for one who insists.
-_MOST_OPERATIONS, _MOST_IF_INSISTED = 120_000, 600_000
+#: The operations that take about twenty seconds to compile, and the most for one who insists.
+_MOST_OPERATIONS, _MOST_IF_INSISTED = 80_000, 600_000
 #: Translation makes up to so many times the nodes that are needed in the end.
 _WASTE = 3
 #: Set while runs are traced. What an algorithm calls then takes the same path as the run itself.
 within_a_run = jax.make_user_context(False)
 #: Takes the place of the variable. It is part of what `jit` remembers a trace by.
 _held_setting = jax.make_user_context(None)
-_kernels: weakref.WeakKeyDictionary[Any, dict[Any, Kernel | str]] = weakref.WeakKeyDictionary()
 
 
 def check_fused(fused: Any) -> None:
@@ -45,7 +43,7 @@ def check_fused(fused: Any) -> None:
 
 
 def current_setting() -> str:
-    """One of "0" for the plain path, "1" for kernels without a trial, or "" to let the library choose."""
+    """The variable's value: 0 for the plain path, 1 for kernels without a trial, or empty."""
     setting = os.environ.get(VARIABLE, "") if _held_setting.value is None else _held_setting.value
     if setting not in ("", "0", "1"):
         raise ValueError(f"{VARIABLE} must be 0, 1 or unset, got {setting!r}")
@@ -122,23 +120,18 @@ class Compiler(Generic[R]):
 
         Call the kernel under `vmap`, whose axes become its lanes or threads.
         """
+        tree: Any
         leaves, tree = jax.tree.flatten(example)
         types = tuple(_Type.of(leaf) for leaf in leaves)
         with for_a_kernel(True):
             flat = _flattened(self.function, tree, types)
+            program: Any
             program, shapes = jax.make_jaxpr(flat, return_shape=True)(*(x.raw for x in types))
         captured = [each for each in program.consts if isinstance(each, jax.core.Tracer)]
-
-        def adjust(operands: list[Any]) -> list[Any]:
-            own, end = operands[len(captured) :], len(leaves)
-            suited = jax.tree.leaves(self.for_trial(*tree.unflatten(own[:end])))
-            return [*operands[: len(captured)], *suited, *own[end:]]
-
-        recipe = _Recipe(self.fuse_products, bool(fused or current_setting()), bool(fused), adjust)
-        known = _kernels.setdefault(program.jaxpr, {})
-        if (key := (recipe.trusted, recipe.insisted)) not in known:
-            known[key] = recipe.kernel_of(_with_captured_as_operands(program))
-        if isinstance(kernel := known[key], str):
+        trusted = bool(fused or current_setting())
+        recipe = _Recipe(self, tree, len(captured), trusted, insisted=bool(fused))
+        closed = _with_captured_as_operands(program)
+        if isinstance(kernel := _kernel_of(recipe, _Traced(closed.jaxpr, closed)), str):
             if fused:
                 raise ValueError(f"fused=True cannot be met, since {kernel}. Leave it out")
             note(ExecutionPath(False, kernel))
@@ -148,7 +141,9 @@ class Compiler(Generic[R]):
 
         def run(*arguments: Any) -> R:
             operands = map(_Type.unwrap, types, tree.flatten_up_to(arguments))
-            return jax.tree.structure(shapes).unflatten(call(kernel, [*captured, *operands]))
+            return jax.tree.unflatten(
+                jax.tree.structure(shapes), call(kernel, [*captured, *operands])
+            )
 
         return run
 
@@ -203,18 +198,27 @@ def _with_captured_as_operands(program: Any) -> Any:
 class _Recipe:
     """How a kernel is made, and so its derivatives' too."""
 
-    fuse_products: bool
+    compiler: Compiler[Any]
+    arguments: Any  # their tree
+    num_captured: int
     trusted: bool
     insisted: bool
-    adjust: trial.Adjust
+
+    def adjust(self, operands: list[Any]) -> list[Any]:
+        """Apply `for_trial` to those of a kernel's operands that are the function's arguments."""
+        own = slice(self.num_captured, self.num_captured + self.arguments.num_leaves)
+        operands[own] = jax.tree.leaves(
+            self.compiler.for_trial(*self.arguments.unflatten(operands[own]))
+        )
+        return operands
 
     def kernel_of(self, program: Any) -> Kernel | str:
         """The kernel, or why there is none."""
         most = _MOST_IF_INSISTED if self.insisted else _MOST_OPERATIONS
         try:
-            outputs = translate(program, _WASTE * most, fuse_products=self.fuse_products)
-        except Unsupported as reason:
-            return str(reason)
+            outputs = translate(program, _WASTE * most, fuse_products=self.compiler.fuse_products)
+        except Unsupported as refusal:
+            return str(refusal)
         kernel = Kernel(program, outputs, self.derive, trusted=self.trusted)
         if kernel.size > most:
             return f"too much state: one item takes over {most:,} operations"
@@ -239,3 +243,16 @@ class _Recipe:
             return kernel
         note(ExecutionPath(False, f"for the derivative, {kernel}"))
         return Kernel(program, None, self.derive, trusted=False)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Traced:
+    """JAX returns the same jaxpr for the same trace, but closes it anew each time."""
+
+    jaxpr: Any
+    closed: Any = dataclasses.field(compare=False)
+
+
+@functools.lru_cache(maxsize=128)
+def _kernel_of(recipe: _Recipe, traced: _Traced) -> Kernel | str:
+    return recipe.kernel_of(traced.closed)

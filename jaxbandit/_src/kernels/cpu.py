@@ -27,6 +27,8 @@ _TURNS = 64
 _FEWEST_VECTORS_A_ROW = 4
 #: A short loop waits on its own steps. With many items, a second vector fills the gaps.
 _SHORT_LOOP, _MANY_ITEMS = 800, 1 << 12
+#: Half of the stack that XLA gives its threads.
+_MOST_STACK_BYTES = 4 << 20
 _GOES_ON = ("%{0} = load volatile i32, ptr %interrupts", "icmp eq i32 %{0}, %before")
 _lock = threading.Lock()
 _registered: set[str] = set()
@@ -41,6 +43,8 @@ def vector_layout(
     if 0 < schedule.longest_loop < _SHORT_LOOP and items >= _MANY_ITEMS:
         width *= 2
     width = min(width, 1 << (-(-items // num_cores()) - 1).bit_length())
+    while width > 1 and 8 * width * schedule.most_held > _MOST_STACK_BYTES:
+        width //= 2
     lane_axes = next(
         count
         for count in range(len(grid) + 1)
@@ -78,10 +82,11 @@ def module(outputs: Sequence[Entries], schedule: Schedule, layout: Layout) -> st
         'i32 %before) nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" '
         '"probe-stack"="inline-asm"'
     )
+    count = len(items.buffers)
     return f"""{kernel}
 declare ptr @jaxbandit_run(ptr, ptr, i64, i64)
 define ptr @handler(ptr %frame) nounwind {{
-%error = call ptr @jaxbandit_run(ptr %frame, ptr @kernel, i64 {layout.rank}, i64 {len(items.buffers)})
+%error = call ptr @jaxbandit_run(ptr %frame, ptr @kernel, i64 {layout.rank}, i64 {count})
 ret ptr %error
 }}"""
 

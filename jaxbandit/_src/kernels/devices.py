@@ -19,7 +19,7 @@ def output_types(
     items: Sequence[Any], operands: Sequence[Any], grid: tuple[int, ...], axes: Sequence[Axes]
 ) -> list[Any]:
     """The outputs' types, given one item's. They are sharded and vary as the operands do."""
-    like = max(operands, key=lambda aval: aval.sharding.mesh.size)
+    like = max([*operands, *items], key=lambda aval: aval.sharding.mesh.size)
     names = _explicit_names(operands, grid, axes)
     varying = frozenset().union(*(aval.manual_axis_type.varying for aval in operands))
     return [

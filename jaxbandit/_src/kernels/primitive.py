@@ -24,8 +24,8 @@ def call(
     grid: tuple[int, ...] = (),
     axes: tuple[Axes, ...] | None = None,
 ) -> list[Array]:
-    """The outputs for a grid of items. Each operand has its `axes` of the grid first; all, if None."""
-    axes = ((True,) * len(grid),) * len(operands) if axes is None else axes
+    """The outputs for a grid of items. Each operand begins with its `axes` of the grid."""
+    axes = ((),) * len(operands) if axes is None else axes
     return kernel_p.bind(*operands, kernel=kernel, grid=grid, axes=axes)
 
 

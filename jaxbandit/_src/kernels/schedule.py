@@ -63,6 +63,12 @@ class Schedule:
         """The operations of a pass through its largest loop, without those of inner ones."""
         return max((len(own) for scope, own in self.members.items() if scope.is_loop), default=0)
 
+    @functools.cached_property
+    def most_held(self) -> int:
+        """A generous count of the values that lie on the stack at once."""
+        tables = sum(len(node.args) for node in self.nodes if node.op == "table")
+        return tables + len(self.outputs) + len(self.nodes) // 4
+
     def carried(self, scope: Scope) -> list[Node]:
         """The part of a loop's state that matters."""
         return [node for node in scope.carried if node in self._live]

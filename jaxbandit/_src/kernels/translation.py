@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxbandit._src.execution.programs import Equation, evaluate
+from jaxbandit._src.execution.programs import CALLS, Equation, evaluate
 from jaxbandit._src.kernels import keys
 from jaxbandit._src.kernels.arrays import (
     WHOLE_ARRAY,
@@ -43,12 +43,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = FUNCTIONS | {
     "asin": lambda x: lax.atan2(x, lax.sqrt((1 - x) * (1 + x))),
     "acos": lambda x: lax.atan2(lax.sqrt((1 - x) * (1 + x)), x),
 }
-#: The primitives that only call another program, and the parameter that holds it.
-_CALLS = {"jit": "jaxpr", "custom_vmap_call": "call"} | dict.fromkeys(
-    ("closed_call", "eval_jaxpr", "custom_jvp_call", "custom_vjp_call"), "call_jaxpr"
-)
-#: The powers that one or two correctly rounded steps give.
-_SIMPLE_POWERS = (-2, -1, -0.5, 0.5, 1, 2)
+#: The powers that one correctly rounded step gives.
+_SIMPLE_POWERS = (-1, 0.5, 1, 2)
 
 
 def translate(program: Any, most_nodes: int, *, fuse_products: bool) -> list[Entries]:
@@ -103,13 +99,6 @@ def _like(nodes: Sequence[Node], arrays: Sequence[Any]) -> list[Entries]:
     return [shaped(itertools.islice(rest, array.size), array.shape) for array in arrays]
 
 
-class _EveryName(frozenset[str]):
-    """Makes `evaluate` follow no call by itself."""
-
-    def __contains__(self, _: object) -> bool:
-        return True
-
-
 class _Translator:
     """Jaxprs may share variables, so `uses` and `factors` serve one pass through one jaxpr."""
 
@@ -123,7 +112,7 @@ class _Translator:
         if self.fuse_products:
             inner.uses.update(id(each) for step in jaxpr.eqns for each in step.invars)
             inner.uses.update(map(id, jaxpr.outvars))
-        return evaluate(program, operands, inner._step, self._constant, _EveryName())
+        return evaluate(program, operands, inner._step, self._constant)
 
     def _on_nodes(self, program: Any, *nodes: Node) -> list[Node]:
         return _flat(self.run(program, [shaped([node], ()) for node in nodes]))
@@ -140,8 +129,8 @@ class _Translator:
 
     def _step(self, equation: Equation, operands: list[Entries]) -> Sequence[Entries]:
         graph, name, options = self.graph, equation.primitive.name, equation.params
-        if name in _CALLS:
-            return self.run(options[_CALLS[name]], operands)
+        if name in CALLS:
+            return self.run(options[CALLS[name]], operands)
         if equation.effects and name not in ("while", "scan", "cond", "remat2"):
             raise Unsupported(f"a kernel cannot hold the operation `{name}`, which has an effect")
         outputs = [variable.aval for variable in equation.outvars]
@@ -333,7 +322,7 @@ class _Translator:
 
 
 def _simple_power(graph: Graph, x: Node, power: float) -> Node:
-    if abs(power) == 0.5:
+    if power == 0.5:
         root = graph.unary("abs", graph.unary("sqrt", x))
         x, power = graph.select(graph.binary("eq", x, -np.inf), np.inf, root), 2 * power
     return ELEMENTWISE["integer_pow"](graph, x, y=int(power))

@@ -15,7 +15,7 @@ ITEMS = 300
 #: compiler or driver spoils far more.
 _LEAST_AGREEING, _TOLERANCE = 0.8, 0.01
 
-#: From a generator and operands `(ITEMS, ...)` drawn at random, to ones that suit the function.
+#: From operands `(ITEMS, ...)` drawn at random, to ones that suit the function.
 Adjust = Callable[[list[np.ndarray]], list[np.ndarray]]
 
 
@@ -24,7 +24,9 @@ def failure_of(kernel: Kernel, adjust: Adjust) -> str | None:
     # A thread of its own is outside every trace that the caller is in.
     with ThreadPoolExecutor(1) as pool:
         error = pool.submit(_try, kernel, adjust, jax.config.values["jax_enable_x64"]).exception()
-    return error and (str(error).strip().partition("\n")[0] or type(error).__name__)
+    if error is None:
+        return None
+    return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
 def _try(kernel: Kernel, adjust: Adjust, x64: bool) -> None:

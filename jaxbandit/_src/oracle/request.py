@@ -32,6 +32,9 @@ from jaxbandit._src.tasks.task import Task
 Solve = Callable[["Request", Setting], Any]
 
 _FEWEST_ARMS_A_CORE = 1 << 14
+#: Up to so many arms a kernel also compiles sooner than the plain path. Beyond, work must repay it.
+_FEW_ARMS, _MANY_INSTANCES = 16, 512
+_LITTLE_WORK = f"too little work: under {_MANY_INSTANCES} instances of over {_FEW_ARMS} arms"
 
 
 class Request(NamedTuple):
@@ -58,7 +61,7 @@ class Request(NamedTuple):
         return batch_shape(self.task, self.means, **by_arm)
 
     def map(self, own: Callable[[Any, Axes], Any], shared: Callable[[Any], Any]) -> "Request":
-        """Replace each array by `own(array, its named axes)` if it has batch axes, or else `shared`."""
+        """Apply `own(array, its named axes)` where there are batch axes, and else `shared`."""
 
         def replaced(value: Any, axes: Axes = (ARM,)) -> Any:
             if value is None:
@@ -76,7 +79,7 @@ class Request(NamedTuple):
             replaced(self.costs),
         )
 
-    def flattened(self, change: Callable[[Array], Array] = lambda flat: flat) -> "Request":
+    def flattened(self, change: Callable[[Array], Any] = lambda flat: flat) -> "Request":
         """With one batch axis, and `change` made to what has it. What all share is not copied."""
         layout = self.shape, None, self.means.shape[-1]
         return self.map(lambda x, axes: change(flatten_with_axes(x, axes, *layout)), lambda x: x)
@@ -103,11 +106,12 @@ def _by_fast_methods(solve: Solve) -> Solve:
 
 def _by_either_path(solve: Solve, request: Request, setting: Setting, fused: bool | None) -> Any:
     shape, num_arms = request.shape, request.means.shape[-1]
-    if may_compile(fused, num_arms):
+    size = math.prod(shape)
+    little = num_arms > _FEW_ARMS and size < _MANY_INSTANCES and is_eager(request)
+    if may_compile(fused, num_arms, _LITTLE_WORK if little else None):
         result = run_compiled(_in_kernel, request, solve, setting, fused)
         if result is not None:
             return result
-    size = math.prod(shape)
     parts = min(size, size * num_arms // _FEWEST_ARMS_A_CORE)
     if parts and not is_eager(()):
         request = unfolded(request)

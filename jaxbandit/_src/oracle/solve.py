@@ -11,6 +11,7 @@ from jaxbandit._src.core.axes import unflatten
 from jaxbandit._src.core.pytree import detach_unless
 from jaxbandit._src.core.results import Result
 from jaxbandit._src.core.status import Status, raise_unless_converged
+from jaxbandit._src.execution.meshes import with_automatic_axes
 from jaxbandit._src.execution.reductions import arm_sum
 from jaxbandit._src.families.family import Setting
 from jaxbandit._src.games.derivatives import envelope, saddle
@@ -119,7 +120,8 @@ def oracle(
     request = Request(task, means, mask, min_weight, solver, floors, costs)
     check_constraints(request)
     check_fused(fused)
-    return solve_request(_oracle, request, setting, fused)
+    solve = functools.partial(solve_request, _oracle, setting=setting, fused=fused)
+    return with_automatic_axes(solve, request, means, len(request.shape))
 
 
 def _oracle(request: Request, setting: Setting) -> OracleResult:

@@ -11,7 +11,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from jaxbandit._src.algorithms.algorithm import Problem
 from jaxbandit._src.core.tracing import for_an_accelerator
@@ -99,7 +98,8 @@ def _for_trial(*arguments: Any) -> tuple[Any, ...]:
     def suited(node: Any) -> Any:
         if not isinstance(node, Problem):
             return node
-        plan: Array = np.cumsum(node.plan, -1, node.plan.dtype)  # type: ignore[assignment]
-        return node._replace(budget=np.full_like(node.budget, _TRIAL_PULLS), plan=plan)
+        budget: Any = np.full_like(node.budget, _TRIAL_PULLS)
+        plan: Any = np.cumsum(node.plan, -1, node.plan.dtype)
+        return node._replace(budget=budget, plan=plan)
 
     return jax.tree.map(suited, arguments, is_leaf=lambda node: isinstance(node, Problem))

@@ -19,6 +19,7 @@ from jaxbandit._src.core.validation import check_count, is_traced
 from jaxbandit._src.execution.batches import in_turn_under_vmap
 from jaxbandit._src.execution.chunks import default_chunk_size, fills_a_chunk, map_runs
 from jaxbandit._src.execution.cores import is_eager, over_cores
+from jaxbandit._src.execution.meshes import with_automatic_axes
 from jaxbandit._src.execution.reductions import arm_max, arm_sum
 from jaxbandit._src.experiment.step import blank_answers, raise_if_illegal
 from jaxbandit._src.kernels.choice import check_fused, run_compiled, within_a_run
@@ -120,10 +121,15 @@ def simulate(
     arguments = check_arguments(task, means, algorithm, budget, mask)
     num_runs, first_run, chunk_size = check_runs(arguments, num_runs, first_run, chunk_size)
     check_fused(fused)
-    runs = run_compiled(_simulate_in_kernel, (key, arguments, first_run), num_runs, fused)
-    if runs is None:
-        parts = over_runs(_simulate, key, arguments, first_run, num_runs, chunk_size)
-        runs = parts[0] if len(parts) == 1 else _join(parts, num_runs)
+
+    def by_either_path(inputs: tuple[Array, Arguments, Any]) -> Runs:
+        if (runs := run_compiled(_simulate_in_kernel, inputs, num_runs, fused)) is not None:
+            return runs
+        parts = over_runs(_simulate, *inputs, num_runs, chunk_size)
+        return parts[0] if len(parts) == 1 else _join(parts, num_runs)
+
+    inputs, rank = (key, arguments, first_run), len(arguments.shape)
+    runs = with_automatic_axes(by_either_path, inputs, arguments.means, rank)
     if not is_traced(arguments):
         return runs
     return runs.replace(regret=_warn_of_derivative(without_derivative(runs.regret, arguments)))

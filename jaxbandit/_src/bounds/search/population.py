@@ -101,9 +101,12 @@ class _Fate(NamedTuple):
     normal: Array
 
 
-def _renewed(problem: Problem, start: Start, candidate: Candidate, fate: _Fate) -> tuple[Start, Array]:
+def _renewed(
+    problem: Problem, start: Start, candidate: Candidate, fate: _Fate
+) -> tuple[Start, Array]:
     """The start from which to descend, and its learning rate."""
     mutates, restarts, leads, is_last, keys, uniform, normal = fate
+    assert isinstance(start.placement, Placement)
     num_arms = candidate.means.size
     spread_out = restarts & (leads | (uniform[0, 1] < _SPREAD_OUT_CHANCE))
 
