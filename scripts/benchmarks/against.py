@@ -1,7 +1,7 @@
-"""This checkout beside an earlier commit: `python -m scripts.benchmarks.against COMMIT [WORD]`.
+"""This checkout beside an earlier commit: `python -m scripts.benchmarks.against COMMIT [WORD ...]`.
 
-It times jaxbandit's side of every benchmark, or of those with WORD in their name, in two processes
-that take turns. The exit code is 1 if any is over 10% slower than at that commit.
+It times jaxbandit's side of every benchmark, or of those with a WORD in their name, in two
+processes that take turns. The exit code is 1 if any is over 10% slower than at that commit.
 """
 
 import argparse
@@ -19,7 +19,7 @@ import numpy as np
 
 import jaxbandit as jb
 from jaxbandit.sweeps import OracleJob, UniformMeans, sweep
-from scripts.benchmarks import oracle, rare_events, search, simulation
+from scripts.benchmarks import first_calls, oracle, rare_events, search, simulation
 from scripts.benchmarks.measure import timed
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -27,6 +27,7 @@ MOST_RATIO = 1.1
 #: Each side is timed at least this often, and for this long, and its best time counts.
 LEAST_TURNS, LEAST_SECONDS = 5, 2.0
 KEY = jax.random.key(0)
+_MAPPED = jax.jit(jax.vmap(oracle.solve))
 
 
 def solves(size, dtype=jnp.float64, num_arms=10, solve=oracle.solve):
@@ -78,20 +79,18 @@ def workloads():
         "oracle, float64": (True, solves, 1 << 18),
         "oracle, float32": (True, solves, 1 << 18, jnp.float32),
         "oracle under jit": (True, solves, 1 << 18, jnp.float64, 10, jax.jit(oracle.solve)),
+        "oracle, float32 under jit(vmap)": (False, solves, 1 << 18, jnp.float32, 10, _MAPPED),
         "oracle with gradient, float64": (True, gradient, jnp.float64),
         "oracle with gradient, float32": (True, gradient, jnp.float32),
         "oracle, one solve a call": (True, single_solves),
         "oracle, 1e5 arms": (True, solves, 16, jnp.float64, 10**5),
     }
-    for name, solve in oracle.OTHER_SOLVERS.items():
-        work[f"oracle, {name}"] = True, solves, 1 << 12, jnp.float64, 10, solve
-    four, above = np.float32([0.5, 0.45, 0.43, 0.4]), jb.Thresholding(jb.Bernoulli(), 0.5)
-    for task, means, algorithm, *sizes in (
-        (oracle.TASK, simulation.TWENTY_ARMS, jb.SuccessiveRejects(), 2000, 200_000),
-        (above, simulation.TEN_ARMS, jb.APT(), 1000, 50_000),
-        (oracle.TASK, four, jb.TrackAndStop(0.1), 100_000, 128),
-    ):
-        work[f"simulate, {algorithm.name}"] = False, runs, task, means, algorithm, *sizes
+    for name, solve in oracle.OTHER_TASKS.items():
+        work[f"oracle, {name}"] = True, solves, 1 << 16, jnp.float64, 10, solve
+    descend = functools.partial(jb.oracle, oracle.TASK, solver=jb.ProjectedGradient())
+    work["oracle, ProjectedGradient"] = True, solves, 1 << 13, jnp.float64, 10, descend
+    for name, case in simulation.RUNS.items():
+        work[f"simulate, {name}"] = False, runs, *case
     for name, case in rare_events.CASES.items():
         for method in ("plain", "importance"):
             work[f"{method}, {name}"] = False, estimates, *case, method
@@ -99,6 +98,7 @@ def workloads():
         work[f"exact error, {family.name}"] = False, exact_error, family
     for name, problem in search.PROBLEMS.items():
         work[f"search, {name}"] = True, searches, *problem
+    work["search, five Gaussian arms"] = True, searches, jb.Gaussian(), 5, None
     return work | {"ratio_lower_bound": (True, search.ratio_bounds), "sweep": (False, sweeps)}
 
 
@@ -119,10 +119,17 @@ def take_turn(server, name):
     return float(server.stdout.readline())
 
 
+def report(name, turns):
+    """Print the two sides' best times, and return the new one over the old."""
+    before, now = 1e3 * np.min(turns, axis=0)
+    print(f"| {name} | {before:.5g} | {now:.5g} | {before / now:.2f} |", flush=True)
+    return now / before
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("commit")
-    parser.add_argument("word", nargs="?", default="")
+    parser.add_argument("words", nargs="*", default=[""], metavar="WORD")
     options = parser.parse_args()
     archive = subprocess.check_output(["git", "archive", options.commit, "jaxbandit"], cwd=ROOT)
     with tempfile.TemporaryDirectory() as earlier, contextlib.ExitStack() as stack:
@@ -135,17 +142,19 @@ def main():
             stack.enter_context(subprocess.Popen(command, cwd=at, **pipes))
             for at in (earlier, ROOT)
         ]
-        print("| Work | Before, ms | Now, ms | Ratio | First call before, s | Now, s |")
-        print("|---|--:|--:|--:|--:|--:|")
+        print("| Work | Before, ms | Now, ms | Times as fast |\n|---|--:|--:|--:|")
         worst = 0.0
-        for name in (name for name in workloads() if options.word in name):
-            first, turns = [take_turn(server, name) for server in servers], []
-            while len(turns) < LEAST_TURNS or np.sum(turns) < 2 * LEAST_SECONDS:
+        for name in (name for name in workloads() if any(x in name for x in options.words)):
+            turns = [[take_turn(server, name) for server in servers]]  # These compile.
+            while len(turns) <= LEAST_TURNS or np.sum(turns[1:]) < 2 * LEAST_SECONDS:
                 turns.append([take_turn(server, name) for server in servers])
-            before, now = 1e3 * np.min(turns, axis=0)
-            worst = max(worst, now / before)
-            times = f"{before:.4g} | {now:.4g} | {now / before:.2f}"
-            print(f"| {name} | {times} | {first[0]:.1f} | {first[1]:.1f} |", flush=True)
+            worst = max(worst, report(name, turns[1:]))
+        for name, call in first_calls.CALLS.items():
+            if any(word in f"first call, {name}" for word in options.words):
+                turns = [
+                    [first_calls.time_cold(call, at) for at in (earlier, ROOT)] for _ in range(2)
+                ]
+                worst = max(worst, report(f"first call, {name}", turns))
     return int(worst > MOST_RATIO)
 
 

@@ -82,6 +82,13 @@ def time_call(call):
         return [float(run_python(arguments, folder, **cache)[1]) for _ in range(2)]
 
 
+def time_cold(call, checkout):
+    """The seconds of the call alone with an empty cache, on the package in this folder."""
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = ["-c", _TIMED_CALL.format(call)]
+        return float(run_python(arguments, folder, PYTHONPATH=str(checkout))[1])
+
+
 def main(commands=COMMANDS, calls=CALLS):
     with tempfile.TemporaryDirectory() as folder:
         run_python(["-m", "jaxbandit", "--help"], folder)  # For the bytecode and the disk's cache.

@@ -9,7 +9,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxbandit.algorithms import APT, Algorithm, LeastSum, SuccessiveRejects
+from jaxbandit.algorithms import (
+    APT,
+    UCB,
+    Algorithm,
+    LeastSum,
+    RankShares,
+    SuccessiveRejects,
+    TopTwo,
+    TrackAndStop,
+)
 from jaxbandit.families import Bernoulli, Gaussian
 from jaxbandit.simulation import simulate
 from jaxbandit.tasks import BestArm, Thresholding
@@ -36,6 +45,20 @@ class Chaser(Algorithm):
         rival = jnp.argmin(costs)
         chosen = jnp.where(counts[leader] < counts[rival], leader, rival)
         return jnp.where(counts.min() == 0, jnp.argmin(counts), chosen)
+
+
+_BEST, _SIDES = BestArm(Bernoulli()), Thresholding(Bernoulli(), 0.5)
+#: By name: the task, the means, the algorithm, the budget and the runs.
+RUNS = {
+    "Successive Rejects": (_BEST, TWENTY_ARMS, SuccessiveRejects(), 2000, 200_000),
+    "the same, Gaussian": (BestArm(Gaussian()), TWENTY_ARMS, SuccessiveRejects(), 2000, 200_000),
+    "APT": (_SIDES, TEN_ARMS, APT(), 1000, 50_000),
+    "UCB": (_BEST, TEN_ARMS, UCB(), 1000, 20_000),
+    "TopTwo": (_BEST, TEN_ARMS, TopTwo(0.1), 1000, 4096),
+    "TrackAndStop": (_BEST, TEN_ARMS, TrackAndStop(0.1), 1000, 512),
+    "RankShares": (_BEST, TEN_ARMS, RankShares(), 1000, 16_384),
+    "a user's own select": (_BEST, TEN_ARMS, Chaser(), 1000, 16_384),
+}
 
 
 def run_best_arm(means, algorithm, budget, num_runs):

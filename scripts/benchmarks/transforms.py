@@ -9,7 +9,7 @@ import numpy as np
 import jaxbandit as jb
 from scripts.benchmarks import oracle
 from scripts.benchmarks.measure import best_seconds
-from scripts.benchmarks.simulation import TEN_ARMS, TWENTY_ARMS
+from scripts.benchmarks.simulation import RUNS
 
 
 def compare(name, function, means, field):
@@ -36,10 +36,9 @@ def main():
         for name in oracle.OTHER_TASKS:
             compare(f"{name}, float64", oracle.OTHER_TASKS[name], means[: 1 << 16], "difficulty")
     compare("Best arm, float32", oracle.solve, jnp.float32(oracle.instances(1 << 18)), "difficulty")
-    sides, best = jb.Thresholding(jb.Bernoulli(), 0.5), jb.BestArm(jb.Bernoulli())
-    for count in (1, 8):
-        apt = simulator(sides, jb.APT(), 1000, 50_000 // count)
-        rejects = simulator(best, jb.SuccessiveRejects(), 2000, 200_000 // count)
-        compare(f"APT, {count} instances", apt, jnp.tile(TEN_ARMS, (count, 1)), "counts")
-        means = jnp.tile(TWENTY_ARMS, (count, 1))
-        compare(f"Successive Rejects, {count} instances", rejects, means, "counts")
+    with jax.enable_x64(True):
+        descend = functools.partial(jb.oracle, oracle.TASK, solver=jb.ProjectedGradient())
+        compare("ProjectedGradient, float64", descend, means[: 1 << 13], "difficulty")
+    for name, (task, row, algorithm, budget, num_runs) in RUNS.items():
+        run = simulator(task, algorithm, budget, num_runs // 4)
+        compare(f"{name}, 4 instances", run, jnp.tile(row, (4, 1)), "counts")

@@ -15,11 +15,13 @@ from jaxbandit._src.algorithms.thresholds import Threshold, heuristic_threshold
 from jaxbandit._src.core.axes import parameters_of
 from jaxbandit._src.core.capabilities import centred
 from jaxbandit._src.core.pytree import ARM, static_field
+from jaxbandit._src.core.tracing import with_fused_products
 from jaxbandit._src.execution.reductions import arm_max
 from jaxbandit._src.families.history import History, run_by_run
 from jaxbandit._src.numerics.choice import pick_largest
 from jaxbandit._src.numerics.streams import Stream
 from jaxbandit._src.oracle.solve import oracle
+from jaxbandit._src.tasks.task import Task
 
 #: An empirical mean at an end of the range is moved this far inside it, for the oracle.
 _INSET = 1e-6
@@ -65,8 +67,7 @@ class TrackAndStop(FixedConfidence):
         task = problem.task
         if task.has_several_answers:
             task = jax.vmap(task.defending)(judged_answers(problem, history, random.fold(2)))
-        solved = oracle(task, unsolved, setting="fixed_confidence", mask=problem.mask)
-        weights = solved.weights.T
+        weights = _best_weights(task, unsolved, problem.mask).T
         weights = jnp.where(jnp.all(jnp.isfinite(weights) | ~real, axis=0), weights, 1 / num_arms)
         counts = history.counts.astype(means.dtype)
         least = -arm_max(-counts, real)
@@ -94,6 +95,11 @@ class TrackAndStop(FixedConfidence):
 
     def finished(self, problem: Problem, state: Array, history: History) -> Array:
         return state
+
+
+@with_fused_products
+def _best_weights(task: Task, means: Array, mask: Array) -> Array:
+    return oracle(task, means, setting="fixed_confidence", mask=mask).weights
 
 
 def _inside(problem: Problem, history: History) -> Array:

@@ -35,9 +35,10 @@ def _jvp(
     changes: list[Any] = [ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results]
     spread = [jnp.expand_dims(tangents[k], _absent(axes[k])) for k in moving]
     for index in numbers:
+        unit = lax.stop_gradient(next(slopes))
         terms = (absorbing_product(next(slopes), tangent) for tangent in spread)
         total = functools.reduce(lax.add, (x.sum(range(len(grid), x.ndim)) for x in terms))
-        changes[index] = total * _unit(results[index])
+        changes[index] = total * unit
 
     def forward(known: Sequence[Array], given: Sequence[Array]) -> list[Array]:
         pushed = kernel.once(("forward", moving), lambda: _forward(kernel, moving, arrays))
@@ -80,13 +81,15 @@ def _partial(kernel: Kernel, operands: Sequence[Array], moving: Indices, wanted:
 
 
 def _with_slopes(kernel: Kernel, moving: Indices, wanted: Indices) -> Kernel:
+    """The outputs, and then for each that is wanted its unit and its slopes."""
+
     def function(*operands: Array) -> list[Array]:
         partial, *point = _partial(kernel, operands, moving, wanted)
         values, linear, results = jax.linearize(partial, *point, has_aux=True)
         # One at a time, so that no cotangent of 0 meets another output's infinite slope.
         for index, value in enumerate(values):
             pull = jax.linear_transpose(lambda *x, index=index: linear(*x)[index], *point)
-            results = [*results, *pull(1 / _unit(value))]
+            results = [*results, unit := _unit(value), *pull(1 / unit)]
         return results
 
     return kernel.derive(function, kernel.program.in_avals) if wanted else kernel

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxbandit._src.core.tracing import FUSED_PRODUCTS
 from jaxbandit._src.execution.programs import CALLS, Equation, evaluate
 from jaxbandit._src.kernels import keys
 from jaxbandit._src.kernels.arrays import (
@@ -130,7 +131,8 @@ class _Translator:
     def _step(self, equation: Equation, operands: list[Entries]) -> Sequence[Entries]:
         graph, name, options = self.graph, equation.primitive.name, equation.params
         if name in CALLS:
-            return self.run(options[CALLS[name]], operands)
+            own = _Translator(graph, True) if options.get("name") == FUSED_PRODUCTS else self
+            return own.run(options[CALLS[name]], operands)
         if equation.effects and name not in ("while", "scan", "cond", "remat2"):
             raise Unsupported(f"a kernel cannot hold the operation `{name}`, which has an effect")
         outputs = [variable.aval for variable in equation.outvars]

@@ -1,5 +1,6 @@
 """Elementary functions that keep their relative accuracy where the textbook forms cancel."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -7,8 +8,15 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from numpy.polynomial import Chebyshev, Polynomial
+
+from jaxbandit._src.core.tracing import with_fused_products
 
 T = TypeVar("T")
+
+#: Of (atanh(z) / z - 1) / z^2 in z^2, and of (exp(x) - 1) / x.
+_ATANH_SERIES = tuple(1 / (2 * term + 3) for term in range(16))
+_EXPM1_SERIES = tuple(1 / math.factorial(term + 1) for term in range(18))
 
 
 def epsilon(like: Any) -> float:
@@ -49,6 +57,16 @@ def polynomial(x: Array, coefficients: Sequence[float]) -> Array:
     return total
 
 
+@functools.cache
+def shortened(coefficients: tuple[float, ...], low: float, high: float, terms: int) -> list[float]:
+    """A polynomial of fewer terms that is nearly the best fit from `low` to `high`.
+
+    The constant term stays as it is. The others drop their highest Chebyshev polynomials.
+    """
+    rest = Polynomial(coefficients[1:]).convert([low, high], Chebyshev).truncate(terms - 1)
+    return [coefficients[0], *map(float, rest.convert(kind=Polynomial).coef)]
+
+
 def left_of_one(shares: T, total: Callable[[T], Array] = jnp.sum) -> Array:  # type: ignore[assignment]
     """1 - total(shares), with all its digits. What is only the shares' own rounding counts as 0."""
     eps = epsilon(jax.tree.leaves(shares)[0])
@@ -78,11 +96,12 @@ def _reduce_ratio(x: Array, y: Array, difference: Array) -> tuple[Array, Array, 
     patterns = x_bits, x_bits - apart + (octaves << digits), ~bits_of(x) & exponents
     x, y, scale = (lax.bitcast_convert_type(bits, info.dtype) for bits in patterns)
     z = jnp.where(octaves == 0, difference * scale, x - y) / (x + y)
-    series = [1 / (2 * term + 3) for term in range(by_precision(x, 5, 11))]
+    series = shortened(_ATANH_SERIES, 0, 0.21**2, by_precision(x, 4, 8))
     return octaves.astype(jnp.int32).astype(x.dtype), z, z * z * polynomial(z * z, series)
 
 
 @jax.custom_jvp
+@with_fused_products
 def log_ratio(x: Array, y: Array, difference: Array) -> Array:
     """log(x / y) for positive normal floats, given an accurate `difference` = x - y."""
     octaves, z, excess = _reduce_ratio(x, y, difference)
@@ -96,6 +115,7 @@ def _log_ratio_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 
 @jax.custom_jvp
+@with_fused_products
 def entropy_gap(x: Array, y: Array, difference: Array) -> Array:
     """x log(x / y) - x + y for positive normal floats, given an accurate `difference` = x - y.
 
@@ -115,6 +135,7 @@ def _entropy_gap_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 
 @jax.custom_jvp
+@with_fused_products
 def ratio_gap(x: Array, y: Array, difference: Array) -> Array:
     """x / y - 1 - log(x / y) for positive normal floats, given an accurate `difference` = x - y."""
     octaves, z, excess = _reduce_ratio(x, y, difference)
@@ -129,10 +150,11 @@ def _ratio_gap_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 
 @jax.custom_jvp
+@with_fused_products
 def exp_and_expm1(x: Array) -> tuple[Array, Array]:
     """exp(x) and exp(x) - 1, for the price of one exponential."""
     power = jnp.exp(x)
-    series = [1 / math.factorial(term + 1) for term in range(by_precision(x, 7, 13))]
+    series = shortened(_EXPM1_SERIES, -0.35, 0.35, by_precision(x, 6, 11))
     # Below 0.35 the series is exact to rounding, and above it the subtraction loses under 2 bits.
     return power, jnp.where(jnp.abs(x) < 0.35, x * polynomial(x, series), power - 1)
 

@@ -9,8 +9,11 @@ from jax import Array
 from jaxbandit._src.core.capabilities import law
 from jaxbandit._src.families.bernoulli import Bernoulli
 from jaxbandit._src.families.family import Family, Move, Setting
-from jaxbandit._src.numerics.elementary import by_precision, entropy_gap, polynomial
+from jaxbandit._src.numerics.elementary import by_precision, entropy_gap, polynomial, shortened
 from jaxbandit._src.tasks.pairs import Pair, meet, meeting_moves
+
+#: Of ((x - 1) exp(x) + 1) / x^2.
+_EXCESS_SERIES = tuple((n + 1) / math.factorial(n + 2) for n in range(24))
 
 
 class Prices(NamedTuple):
@@ -73,7 +76,7 @@ class BernoulliMeetings(Meetings):
         own_share = 1 / (1 + ratios)
         step = ratios * own_share * self.whole_step
         factor = jnp.exp(step)
-        series = [(n + 1) / math.factorial(n + 2) for n in range(by_precision(step, 10, 18))]
+        series = shortened(_EXCESS_SERIES, -1, 1, by_precision(step, 9, 15))
         small = jnp.abs(step) < 1
         excess = jnp.where(small, step**2 * polynomial(step, series), (step - 1) * factor + 1)
         mass = self.common + self.rare * factor
