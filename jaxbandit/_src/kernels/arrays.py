@@ -50,7 +50,19 @@ def _reduce(op: str, graph: Graph, output: Any, array: Entries, *, axes: Any, **
     pair, rows = functools.partial(ELEMENTWISE[op], graph), rows_of(array, axes)
     if not rows.shape[1]:
         return constants(graph, np.full(output.shape, _neutral(op, output.dtype), output.dtype))
+    if op in ("max", "min") and output.dtype.kind == "f":
+        return shaped((_float_extreme(graph, row, op == "max") for row in rows), output.shape)
     return shaped((functools.reduce(pair, row) for row in rows), output.shape)
+
+
+def _float_extreme(graph: Graph, row: Sequence[Node], largest: bool) -> Node:
+    """A processor's own maximum drops a NaN, so those are looked for once, on the side."""
+    best, spoilt = row[0], is_nan(graph, row[0])
+    for value in row[1:]:
+        beats = graph.binary("lt", *((best, value) if largest else (value, best)))
+        best = graph.select(beats, value, best)
+        spoilt = graph.binary("or", spoilt, is_nan(graph, value))
+    return graph.select(spoilt, np.nan, best)
 
 
 def _neutral(op: str, dtype: np.dtype) -> Any:

@@ -131,6 +131,8 @@ class Graph:
                 return right
             if op == "xor" and left.op == "xor" and left.args[1] is right:
                 return left.args[0]
+            if op == "mul" and value == 2:
+                return self.binary("add", left, left)
             if op == "div" and dtype.kind == "f" and _has_exact_inverse(value):
                 return self.binary("mul", left, 1 / value)
         return self._step(op, BOOL if op in ("eq", "ne", "lt", "le") else dtype, (left, right))

@@ -81,6 +81,17 @@ def bits_of(x: Array) -> Array:
     return lax.bitcast_convert_type(x, by_precision(x, jnp.int32, jnp.int64))
 
 
+def _leading_field(bits: Array, dtype: Any) -> Array:
+    """As a float, the signed integer in the bits that a float has for its sign and exponent."""
+    digits = jnp.finfo(dtype).nmant
+    if bits.dtype == jnp.int32:
+        return (bits >> digits).astype(dtype)
+    # Most vector units can neither shift a signed 64-bit integer nor convert one. Raised by 2^11,
+    # it is put into the last digits of 2^52.
+    raised = lax.shift_right_logical(bits, jnp.int64(digits)) ^ ((1075 << digits) | 2048)
+    return lax.bitcast_convert_type(raised, dtype) - (2.0**digits + 2048)
+
+
 def _reduce_ratio(x: Array, y: Array, difference: Array) -> tuple[Array, Array, Array]:
     """Return n, z and atanh(z) / z - 1, where x / y = 2^n (1 + z) / (1 - z) and |z| <= 0.21.
 
@@ -89,15 +100,16 @@ def _reduce_ratio(x: Array, y: Array, difference: Array) -> tuple[Array, Array, 
     """
     info = jnp.finfo(x.dtype)
     digits, exponents = info.nmant, (2 * info.maxexp - 1) << info.nmant
-    apart = bits_of(x) - bits_of(y)
-    octaves = (apart + (1 << (digits - 1))) >> digits
+    half = 1 << (digits - 1)
+    apart = (bits_of(x) + half) - bits_of(y)
+    octaves = _leading_field(apart, x.dtype)
     # All is scaled so that x lies in [2, 4): its sums then neither overflow nor are flushed.
     x_bits = (bits_of(x) & ~exponents) | (info.maxexp << digits)
-    patterns = x_bits, x_bits - apart + (octaves << digits), ~bits_of(x) & exponents
+    patterns = x_bits, (x_bits + half) - (apart & (2 * half - 1)), ~bits_of(x) & exponents
     x, y, scale = (lax.bitcast_convert_type(bits, info.dtype) for bits in patterns)
     z = jnp.where(octaves == 0, difference * scale, x - y) / (x + y)
     series = shortened(_ATANH_SERIES, 0, 0.21**2, by_precision(x, 4, 8))
-    return octaves.astype(jnp.int32).astype(x.dtype), z, z * z * polynomial(z * z, series)
+    return octaves, z, z * z * polynomial(z * z, series)
 
 
 @jax.custom_jvp
@@ -122,10 +134,10 @@ def entropy_gap(x: Array, y: Array, difference: Array) -> Array:
     The Bernoulli and Poisson divergences are made of it.
     """
     octaves, z, excess = _reduce_ratio(x, y, difference)
-    near = z * (difference + x * (2 * excess))
     # In halves, since x log(x / y) overflows before the result does.
-    far = 2 * (x * (octaves * (math.log(2) / 2) + (z + z * excess)) - (x - y) / 2)
-    return jnp.where(octaves == 0, near, far)
+    near = z * (difference / 2 + x * excess)
+    far = x * (octaves * (math.log(2) / 2) + (z + z * excess)) - (x - y) / 2
+    return 2 * jnp.where(octaves == 0, near, far)
 
 
 @entropy_gap.defjvp
