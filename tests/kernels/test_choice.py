@@ -36,7 +36,7 @@ def test_an_unknown_operation_runs_on_the_plain_path_and_is_named():
     [
         ((2,), {"fused": False}, "1", "fused=False asks for it"),
         ((2,), {}, "0", "JAXBANDIT_FUSED=0 asks for it"),
-        ((17,), {}, "", "too little work: under 512 instances of over 16 arms"),
+        ((33,), {}, "", "too little work: under 512 instances of over 32 arms"),
         ((512, 65), {}, "", "too much state: 65 arms, where a kernel holds 64"),
     ],
 )

@@ -9,6 +9,7 @@ from jax import Array, lax
 from jax.scipy.linalg import lu_factor, lu_solve
 
 from jaxbandit._src.core.fixed_order import sum_by_index
+from jaxbandit._src.core.tracing import for_a_kernel
 from jaxbandit._src.games.game import Game
 from jaxbandit._src.numerics.elementary import dot, epsilon
 
@@ -41,19 +42,25 @@ def linearise(game: Game, weights: Array, mixture: Array, scale: Array) -> Linea
     """Differentiate each row's prices along each of its S weights."""
     rows = game.row_weights(weights)
 
-    def along(direction: Array) -> tuple[Array, Array]:
-        return jax.jvp(lambda w: game.prices(w)[0] / scale, (rows,), (rows * direction,))
+    prices, linear = jax.linearize(lambda w: game.prices(w)[0] / scale, rows)
+
+    def along(direction: Array) -> Array:
+        return linear(rows * direction)
 
     directions = jnp.eye(rows.shape[-1], dtype=weights.dtype)
     held = jnp.where(game.pieces.exists[:, None], weights[game.pieces.arms], 0)
     if game.pieces.share_a_row:
 
         def bend(direction: Array) -> Array:
-            return -jnp.sum(mixture[:, None] * held * along(direction)[1], axis=0)
+            return -jnp.sum(mixture[:, None] * held * along(direction), axis=0)
 
-        curvature = lax.map(bend, directions, batch_size=max(_ENTRIES_AT_ONCE // held.size, 1))
-        return Linearisation(held * (game.prices(rows)[0] / scale), curvature.T[None])
-    prices, changes = jax.vmap(along, out_axes=(None, -1))(directions)
+        # A kernel then has the code for one direction, and not for each.
+        at_once = None if for_a_kernel.value else max(_ENTRIES_AT_ONCE // held.size, 1)
+        return Linearisation(held * prices, lax.map(bend, directions, batch_size=at_once).T[None])
+    if for_a_kernel.value and len(directions) > 2:
+        changes = jnp.moveaxis(lax.map(along, directions), 0, -1)
+    else:
+        changes = jax.vmap(along, out_axes=-1)(directions)
     return Linearisation(held * prices, -(mixture[:, None] * held)[..., None] * changes)
 
 

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from jaxbandit._src.kernels.graph import INT32, Graph, Node
-from jaxbandit._src.kernels.scalars import ELEMENTWISE, convert, is_nan, total_order
+from jaxbandit._src.kernels.scalars import ELEMENTWISE, convert, is_nan, pick, total_order
 
 #: A NumPy array of `Node` objects.
 Entries = np.ndarray
+#: A matrix product with so many terms is a loop over its rows.
+_FEWEST_TERMS_LOOPED = 2048
 
 
 def shaped(nodes: Iterable[Node], shape: tuple[int, ...]) -> Entries:
@@ -171,11 +173,22 @@ def _dot(
         terms = map(functools.partial(ELEMENTWISE["mul"], graph), row, column)
         return functools.reduce(functools.partial(ELEMENTWISE["add"], graph), terms)
 
+    def product(rows: Entries, columns: Entries) -> list[Node]:
+        if len(rows) < 4 or len(rows) * columns.size < _FEWEST_TERMS_LOOPED:
+            return [inner(row, column) for row in rows for column in columns]
+
+        def one_row(counter: Node, _: Sequence[Node]) -> list[Node]:
+            row = shaped((pick(graph, counter, tuple(cases)) for cases in rows.T), rows.shape[1:])
+            return [inner(row, column) for column in columns]
+
+        found = graph.scan(len(rows), [], one_row)[1]
+        return [column[at] for at in range(len(rows)) for column in found]
+
     if not (left.size and right.size):
         return _zeros(graph, output)
     summed, batch = dimension_numbers
     pairs = zip(*map(blocks, (left, right), summed, batch), strict=True)
-    return shaped((inner(r, c) for rows, cols in pairs for r in rows for c in cols), output.shape)
+    return shaped((node for pair in pairs for node in product(*pair)), output.shape)
 
 
 def _ends(leading: Sequence[int], trailing: Sequence[int]) -> list[int]:

@@ -27,7 +27,7 @@ VARIABLE = "JAXBANDIT_FUSED"
 #: Every arm's arithmetic is compiled on its own.
 MOST_ARMS = 64
 #: The operations that take about twenty seconds to compile, and the most for one who insists.
-_MOST_OPERATIONS, _MOST_IF_INSISTED = 80_000, 600_000
+_MOST_OPERATIONS, _MOST_IF_INSISTED = 100_000, 600_000
 #: Translation makes up to so many times the nodes that are needed in the end.
 _WASTE = 3
 #: Set while runs are traced. What an algorithm calls then takes the same path as the run itself.

@@ -54,9 +54,13 @@ class Scope:
             not branches, which are there to skip them.
         carried: a loop's state. `first` and `following` are its values before and after a pass.
         test: whether a loop goes on, or a branch is taken.
+        count: the passes of a loop whose first carried node counts them, or else None.
+        region: the node that stands for all of it, once it is closed.
     """
 
     test: "Node"
+    region: "Node"
+    count: int | None = None
 
     def __init__(self, parent: "Scope | None", *, is_loop: bool) -> None:
         self.parent, self.is_loop, self.is_open = parent, is_loop, True
@@ -94,6 +98,11 @@ class Graph:
         self.root = self._scope = Scope(None, is_loop=False)
         self._known: dict[Any, Node] = {}
         self._count, self._most = 0, most_nodes
+
+    @property
+    def floor(self) -> Scope:
+        """The outermost scope to which a new step may be lifted."""
+        return self._scope.floor
 
     def constant(self, value: Any, dtype: np.dtype) -> Node:
         """A number that is known now."""
@@ -187,7 +196,15 @@ class Graph:
         """The entries in memory. Each state of a `writable` one may be written to only once."""
         if writable:
             return self._new("table", entries[0].dtype, tuple(entries), True, self._scope)
+        source = entries[0].args[0] if entries[0].op == "read" else None
+        if source and source.op == "column" and tuple(entries) == self.entries(source):
+            return source
         return self._step("table", entries[0].dtype, tuple(entries))
+
+    def entries(self, column: Node) -> tuple[Node, ...]:
+        """All that a `column` holds."""
+        count = column.args[0].detail.count
+        return tuple(self.read(column, self.constant(at, INT32)) for at in range(count))
 
     def read(self, table: Node, index: Node) -> Node:
         """An entry of a table. The 32-bit index must lie within it."""
@@ -215,6 +232,50 @@ class Graph:
             for start, old, new in zip(first, scope.carried, scope.following, strict=True)
         ]
 
+    def open_count(self, count: int, parent: Scope) -> Scope:
+        """A loop of so many passes. It takes each step that depends on its counter, until closed."""
+        scope = Scope(parent, is_loop=True)
+        scope.count, counter = count, self._new("carried", INT32, (), 0, scope)
+        scope.carried, scope.first = [counter], [self.constant(0, INT32)]
+        scope.test, scope.following = (
+            self.binary("lt", counter, count),
+            [self.binary("add", counter, 1)],
+        )
+        return scope
+
+    def column(self, loop: Scope, value: Node) -> Node:
+        """The table of a node's values in the passes of a counted loop, which this closes."""
+        assert loop.parent is not None
+        if loop.is_open:
+            self._close(loop)
+        if (key := ("column", value)) not in self._known:
+            self._known[key] = self._new("column", value.dtype, (loop.region,), value, loop.parent)
+        return self._known[key]
+
+    def scan(
+        self,
+        count: int,
+        first: Sequence[Node],
+        body: Callable[[Node, Sequence[Node]], Sequence[Node]],
+    ) -> tuple[list[Node], list[Sequence[Node]]]:
+        """`body(counter, state)` gives the next state and then a row: the last, and each column."""
+        row: list[Node] = []
+        loops: list[Scope] = []
+
+        def advance(state: Sequence[Node]) -> list[Node]:
+            made = body(state[0], state[1:])
+            row.extend(made[len(first) :])
+            loops.append(self._scope)
+            self._scope.count = count
+            return [self.binary("add", state[0], 1), *made[: len(first)]]
+
+        start = [self.constant(0, INT32), *first]
+        last = self.loop(start, lambda state: self.binary("lt", state[0], count), advance)[1:]
+        (loop,) = loops
+        return last, [
+            self.entries(self.column(loop, x)) if x.scope is loop else [x] * count for x in row
+        ]
+
     def branch(self, test: Node, body: Callable[[], Sequence[Node]]) -> list[Node]:
         """The values of `body()`, which mean nothing unless `test` holds."""
         scope = self._enter(is_loop=False)
@@ -230,10 +291,14 @@ class Graph:
         return self._scope
 
     def _leave(self) -> Node:
-        scope = self._scope
+        region = self._close(self._scope)
+        self._scope = region.scope
+        return region
+
+    def _close(self, scope: Scope) -> Node:
         assert scope.parent is not None
-        scope.is_open, self._scope = False, scope.parent
-        return self._new("region", BOOL, (), scope, self._scope)
+        scope.is_open, scope.region = False, self._new("region", BOOL, (), scope, scope.parent)
+        return scope.region
 
     def _step(self, op: str, dtype: np.dtype, args: tuple[Node, ...]) -> Node:
         node = self._known.get(key := (op, dtype, args))

@@ -123,7 +123,7 @@ class Writer:
         for node in self.schedule.in_order(wanted, self._done):
             if node.op == "region":
                 (self._loop if node.detail.is_loop else self._branch)(node.detail)
-            elif node.op not in ("input", "carried", "result"):
+            elif node.op not in ("input", "carried", "result", "column"):
                 self.names[node] = self._instruction(node, node in self.varying)
 
     def to_memory(self, node: Node, vector: bool) -> str:
@@ -311,9 +311,18 @@ class Writer:
             own = self.type_of(result.dtype, result in self.varying)
             self.names[result] = self.add(f"phi {own} {sources}")
 
+    def _fill(self, column: Node, loop: Scope) -> None:
+        """Store this pass's entry."""
+        vector = column in self.varying
+        own = self.stored(column.dtype, vector)
+        start = self.names[column] = self.allocate(own, loop.count or 0)
+        place = self.add(f"getelementptr {own}, ptr {start}, i32 {self.names[loop.carried[0]]}")
+        self.lines.append(f"store {own} {self.to_memory(column.detail, vector)}, ptr {place}")
+
     def _loop(self, scope: Scope) -> None:
         """It goes on while any lane does. A lane that has left keeps what is used afterwards."""
         carried, outer = self.schedule.carried(scope), self._active
+        columns = self.schedule.columns[scope]
         apart, results = scope.test in self.varying, self.schedule.results[scope]
         # A counter stays a scalar within the loop, and each lane keeps its last value beside it.
         copies = [result for result in results if apart and result.detail not in self.varying]
@@ -331,13 +340,15 @@ class Writer:
         if apart:
             active = self._active = self._among_active(scope.test, f"%{running}")
         again = self._any(active) if apart else self.value(scope.test, False)
-        if self._goes_on:
+        if self._goes_on and not columns:
             prefix = self.fresh()
             self.lines += [line.format(prefix) for line in self._goes_on[:-1]]
             again = self.add(f"and i1 {again}, {self.add(self._goes_on[-1].format(prefix))}")
         self.lines.append(f"br i1 {again}, label %{body}, label %{after}")
         self.begin(body)
-        self.write(scope.following[node.detail] for node in carried)
+        self.write([*(x.detail for x in columns), *(scope.following[x.detail] for x in carried)])
+        for column in columns:
+            self._fill(column, scope)
         kept = {*copies, *(result.detail for result in results)} if apart else set()
         flags, lines = apart and self._narrowed(active), []
         for (node, index), start in zip(state, first, strict=True):

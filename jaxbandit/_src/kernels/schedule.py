@@ -13,6 +13,8 @@ _LATENCIES = {"div": 14, "sqrt": 18, "select": 1, "neg": 0, "abs": 1, "bitcast":
 _STEPS_A_CYCLE = 4
 #: These are moved past nothing, since they hold other steps or change memory.
 _IN_PLACE = ("region", "write")
+#: What is left of a loop or a branch. The `detail` of each is a node inside.
+_AFTERWARDS = ("result", "column")
 
 
 class Schedule:
@@ -22,12 +24,14 @@ class Schedule:
         nodes: in the order in which they were made.
         members: the same by scope.
         results: for each loop or branch, those that are used after it.
+        columns: for each counted loop, the tables that it fills.
     """
 
     def __init__(self, outputs: Sequence[Node]) -> None:
         self.outputs = outputs
         self.members: dict[Scope, list[Node]] = collections.defaultdict(list)
         self.results: dict[Scope, list[Node]] = collections.defaultdict(list)
+        self.columns: dict[Scope, list[Node]] = collections.defaultdict(list)
         self._live, pending = set(outputs), list(dict.fromkeys(outputs))
         self._outside: dict[Scope, dict[Node, None]] = collections.defaultdict(dict)
         while pending:
@@ -42,8 +46,9 @@ class Schedule:
         self.nodes = sorted(self._live, key=lambda node: node.number)
         for node in self.nodes:
             self.members[node.scope].append(node)
-            if node.op == "result":
-                self.results[node.args[0].detail].append(node)
+            if node.op in _AFTERWARDS:
+                found = self.results if node.op == "result" else self.columns
+                found[node.args[0].detail].append(node)
 
     @property
     def size(self) -> int:
@@ -67,6 +72,7 @@ class Schedule:
     def most_held(self) -> int:
         """A generous count of the values that lie on the stack at once."""
         tables = sum(len(node.args) for node in self.nodes if node.op == "table")
+        tables += sum((scope.count or 0) * len(own) for scope, own in self.columns.items())
         return tables + len(self.outputs) + len(self.nodes) // 4
 
     def carried(self, scope: Scope) -> list[Node]:
@@ -158,7 +164,7 @@ def _sources(node: Node) -> tuple[Scope, Sequence[Node]]:
         return node.scope, (node.scope.first[node.detail], node.scope.following[node.detail])
     if node.op == "region":
         return node.detail, (node.detail.test,)
-    return node.scope, (*node.args, node.detail) if node.op == "result" else node.args
+    return node.scope, (*node.args, node.detail) if node.op in _AFTERWARDS else node.args
 
 
 def _just_inside(outer: Scope, scope: Scope) -> Scope:

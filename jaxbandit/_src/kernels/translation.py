@@ -1,6 +1,7 @@
 """From the jaxpr of one item to a graph on single numbers."""
 
 import collections
+import dataclasses
 import functools
 import itertools
 import math
@@ -11,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.extend.core import ClosedJaxpr, subjaxprs
 
 from jaxbandit._src.core.tracing import FUSED_PRODUCTS
 from jaxbandit._src.execution.programs import CALLS, Equation, evaluate
@@ -25,9 +27,10 @@ from jaxbandit._src.kernels.arrays import (
     shaped,
 )
 from jaxbandit._src.kernels.elementary import FUNCTIONS
-from jaxbandit._src.kernels.graph import INT32, Graph, Node, Unsupported
+from jaxbandit._src.kernels.graph import Graph, Node, Unsupported
 from jaxbandit._src.kernels.indexing import INDEXING, scatter
 from jaxbandit._src.kernels.matrices import MATRICES
+from jaxbandit._src.kernels.rolling import Rolled, Roller, Value
 from jaxbandit._src.kernels.scalars import ELEMENTWISE, OPTIONS, clamp_index, convert, pick
 from jaxbandit._src.numerics.streams import threefry
 
@@ -44,6 +47,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = FUNCTIONS | {
     "asin": lambda x: lax.atan2(x, lax.sqrt((1 - x) * (1 + x))),
     "acos": lambda x: lax.atan2(lax.sqrt((1 - x) * (1 + x)), x),
 }
+#: A scan that makes rows is unrolled if all its passes have fewer steps than this.
+_FEWEST_STEPS_LOOPED = 300
 #: The powers that one correctly rounded step gives.
 _SIMPLE_POWERS = (-1, 0.5, 1, 2)
 
@@ -62,7 +67,7 @@ def translate(program: Any, most_nodes: int, *, fuse_products: bool) -> list[Ent
 
     with np.errstate(all="ignore"):
         operands = list(itertools.starmap(operand, enumerate(program.in_avals)))
-        return _Translator(graph, fuse_products).run(program, operands)
+        return _Translator(graph, Roller(graph), fuse_products).run(program, operands)
 
 
 def _held_as(aval: Any) -> np.dtype:
@@ -100,20 +105,35 @@ def _like(nodes: Sequence[Node], arrays: Sequence[Any]) -> list[Entries]:
     return [shaped(itertools.islice(rest, array.size), array.shape) for array in arrays]
 
 
+@dataclasses.dataclass
 class _Translator:
-    """Jaxprs may share variables, so `uses` and `factors` serve one pass through one jaxpr."""
+    """Jaxprs may share variables, so `uses` and `factors` serve one pass through one jaxpr.
 
-    def __init__(self, graph: Graph, fuse_products: bool) -> None:
-        self.graph, self.fuse_products = graph, fuse_products
+    Attributes:
+        costly: whether this is inside a function that is worth a loop over many entries.
+    """
+
+    graph: Graph
+    roller: Roller
+    fuse_products: bool
+    costly: bool = False
+
+    def __post_init__(self) -> None:
         self.uses: collections.Counter[int] = collections.Counter()
-        self.factors: dict[int, list[Entries]] = {}
+        self.factors: dict[int, list[Value]] = {}
 
-    def run(self, program: Any, operands: Sequence[Entries]) -> list[Entries]:
-        inner, jaxpr = _Translator(self.graph, self.fuse_products), program.jaxpr
-        if self.fuse_products:
+    def run(self, program: Any, operands: Sequence[Value]) -> list[Entries]:
+        return list(map(self.roller.entries, self._follow(program, operands)))
+
+    def _follow(self, program: Any, operands: Sequence[Value], **changes: bool) -> list[Value]:
+        inner, jaxpr = dataclasses.replace(self, **changes), program.jaxpr
+        if inner.fuse_products:
             inner.uses.update(id(each) for step in jaxpr.eqns for each in step.invars)
             inner.uses.update(map(id, jaxpr.outvars))
         return evaluate(program, operands, inner._step, self._constant)
+
+    def _each(self, function: Callable[..., Node], *values: Value) -> Value:
+        return self.roller.each(function, *values, costly=self.costly)
 
     def _on_nodes(self, program: Any, *nodes: Node) -> list[Node]:
         return _flat(self.run(program, [shaped([node], ()) for node in nodes]))
@@ -128,67 +148,78 @@ class _Translator:
         _held_as(value := np.asarray(value))
         return constants(self.graph, value)
 
-    def _step(self, equation: Equation, operands: list[Entries]) -> Sequence[Entries]:
+    def _step(self, equation: Equation, values: list[Value]) -> Sequence[Value]:
         graph, name, options = self.graph, equation.primitive.name, equation.params
         if name in CALLS:
-            own = _Translator(graph, True) if options.get("name") == FUSED_PRODUCTS else self
-            return own.run(options[CALLS[name]], operands)
+            program, changes = options[CALLS[name]], {}
+            if options.get("name") == FUSED_PRODUCTS:
+                changes = {"fuse_products": True, "costly": True}
+            return self._follow(program, values, **changes)
         if equation.effects and name not in ("while", "scan", "cond", "remat2"):
             raise Unsupported(f"a kernel cannot hold the operation `{name}`, which has an effect")
         outputs = [variable.aval for variable in equation.outvars]
         dtypes = list(map(_held_as, outputs))
         if name in _UNCHANGED:
-            return operands
+            return values
         if not any(output.size for output in outputs) and not equation.effects:
             return [np.empty(output.shape, object) for output in outputs]
         if name in ELEMENTWISE:
-            return [self._elementwise(equation, operands, dtypes[0])]
+            return [self._elementwise(equation, values, dtypes[0])]
         if name in _FUNCTIONS:
-            return [self._function(name, operands, dtypes[0])]
+            return [self._function(name, values, dtypes[0])]
+        if name == "threefry2x32":
+            return self._follow(_on_scalars(_threefry, *dtypes, *dtypes), values, costly=True)
+        if isinstance(values[:1] and values[0], Rolled) and _keeps_the_order(equation):
+            return [values[0]._replace(shape=outputs[0].shape)]  # type: ignore[union-attr]
+        operands = list(map(self.roller.entries, values))
         if name in _ARRAYS:
             found = _ARRAYS[name](graph, outputs[0], *operands, **options)
             return found if isinstance(found, list) else [found]
         if name.startswith("scatter"):
             combine, adds = self._combination(name, options), name == "scatter-add"
             return [scatter(graph, combine, *operands, adds=adds, **options)]
-        if name == "threefry2x32":
-            return self.run(_on_scalars(_threefry, *dtypes, *dtypes), operands)
         if name in keys.ON_WORDS:
             return [self._on_words(equation, operands)]
         if name in _PROGRAMS:
             return _PROGRAMS[name](self, equation, operands)
         raise Unsupported(f"a kernel cannot hold the operation `{name}`")
 
-    def _elementwise(self, equation: Equation, operands: list[Entries], dtype: np.dtype) -> Entries:
+    def _elementwise(self, equation: Equation, values: list[Value], dtype: np.dtype) -> Value:
         graph, name = self.graph, equation.primitive.name
+        options = {key: equation.params[key] for key in OPTIONS if key in equation.params}
+        function = functools.partial(ELEMENTWISE[name], graph, **options)
+        if name == "rem" and dtype.kind == "f":  # It holds a loop of its own.
+            return each(function, *map(self.roller.entries, values))
         if name == "mul" and equation.params.get("out_dtype") is not None:
-            operands = [each(lambda x: convert(graph, x, dtype), array) for array in operands]
+            values = self._converted(values, dtype)
         if self.fuse_products and dtype.kind == "f":
             if name == "mul" and self.uses[id(equation.outvars[0])] == 1:
-                self.factors[id(equation.outvars[0])] = operands
+                self.factors[id(equation.outvars[0])] = values
             for side in (1, 0) if name in ("add", "add_any", "sub") else ():
                 if (factors := self.factors.get(id(equation.invars[side]))) is not None:
-                    terms = [*factors, operands[1 - side]]
-                    if name == "sub":
-                        negated = 0 if side else 2
-                        terms[negated] = each(functools.partial(graph.unary, "neg"), terms[negated])
-                    return each(graph.multiply_add, *terms)
-        options = {key: equation.params[key] for key in OPTIONS if key in equation.params}
-        return each(functools.partial(ELEMENTWISE[name], graph, **options), *operands)
+                    negated = (0 if side else 2) if name == "sub" else None
+                    fused = functools.partial(_multiply_add, graph, negated)
+                    return self._each(fused, *factors, values[1 - side])
+        return self._each(function, *values)
 
-    def _function(self, name: str, operands: list[Entries], dtype: np.dtype) -> Entries:
+    def _converted(self, values: list[Value], dtype: np.dtype) -> list[Value]:
+        return [self._each(lambda x: convert(self.graph, x, dtype), value) for value in values]
+
+    def _function(self, name: str, values: list[Value], dtype: np.dtype) -> Value:
         """A program on scalars serves for whole arrays too, since its steps broadcast."""
-        graph = self.graph
-        operands = [each(lambda x: convert(graph, x, dtype), array) for array in operands]
-        powers = {node.value for node in operands[-1].flat} if name == "pow" else set()
+        values = self._converted(values, dtype)
+        last = values[-1]
+        powers = (
+            {x.value for x in last.flat}
+            if name == "pow" and not isinstance(last, Rolled)
+            else set()
+        )
         if len(powers) == 1 and (power := powers.pop()) in _SIMPLE_POWERS:
-            return each(lambda x, _: _simple_power(graph, x, float(power)), *operands)
-        program = _on_scalars(_FUNCTIONS[name], *[dtype] * len(operands))
-        return _Translator(graph, True).run(program, np.broadcast_arrays(*operands))[0]
+            return self._each(lambda x, _: _simple_power(self.graph, x, float(power)), *values)
+        program = _on_scalars(_FUNCTIONS[name], *[dtype] * len(values))
+        return self._follow(program, values, fuse_products=True, costly=True)[0]
 
     def _combination(self, name: str, options: dict[str, Any]) -> Callable[[Node, Node], Node]:
-        from jax.extend.core import ClosedJaxpr
-
         if (op := name.removeprefix("scatter")[1:]) in _SCATTERS:
             return functools.partial(ELEMENTWISE[op], self.graph)
         if options["update_jaxpr"] is None:
@@ -238,8 +269,6 @@ class _Translator:
         return self.run(jax.make_jaxpr(function)(*(x.aval for x in equation.invars)), operands)
 
     def _checkpoint(self, equation: Equation, operands: list[Entries]) -> list[Entries]:
-        from jax.extend.core import ClosedJaxpr
-
         return self.run(ClosedJaxpr(equation.params["jaxpr"], ()), operands)
 
     def _linear_solve(self, equation: Equation, operands: list[Entries]) -> list[Entries]:
@@ -301,7 +330,8 @@ class _Translator:
         shared, first = operands[: kept - carried], operands[kept - carried : kept]
         order = slice(None, None, -1 if equation.params["reverse"] else 1)
         scanned = [array[order] for array in operands[kept:]]
-        if carried < len(equation.outvars) or length <= 1:
+        has_rows = carried < len(equation.outvars)
+        if length <= 1 or (has_rows and length * _length_of(body.jaxpr) < _FEWEST_STEPS_LOOPED):
             state = first
             rows: list[list[Entries]] = []
             for k in range(length):
@@ -312,15 +342,41 @@ class _Translator:
             empty = (np.empty(x.aval.shape, object) for x in equation.outvars[carried:])
             return [*state, *(stacks or empty)]
 
-        def advance(state: Sequence[Node]) -> list[Node]:
+        def advance(counter: Node, state: Sequence[Node]) -> list[Node]:
             columns = (array.reshape(length, math.prod(array.shape[1:])).T for array in scanned)
-            now = [pick(graph, state[0], tuple(column)) for each in columns for column in each]
-            given = [*shared, *_like([*state[1:], *now], body.in_avals[len(shared) :])]
-            return [graph.binary("add", state[0], 1), *_flat(self.run(body, given))]
+            now = [pick(graph, counter, tuple(column)) for each in columns for column in each]
+            return _flat(
+                self.run(body, [*shared, *_like([*state, *now], body.in_avals[len(shared) :])])
+            )
 
-        start = [graph.constant(0, INT32), *_flat(first)]
-        last = graph.loop(start, lambda state: graph.binary("lt", state[0], length), advance)
-        return _like(last[1:], first)
+        last, columns = graph.scan(length, _flat(first), advance)
+        rest = iter(columns)
+        stacks = (
+            shaped(itertools.chain(*itertools.islice(rest, row.size)), (*row.shape, length))
+            for row in body.out_avals[carried:]
+        )
+        return [*_like(last, first), *(np.moveaxis(stack, -1, 0)[order] for stack in stacks)]
+
+
+def _length_of(jaxpr: Any) -> int:
+    """Its steps, with those inside its calls, loops and branches."""
+    return len(jaxpr.eqns) + sum(map(_length_of, subjaxprs(jaxpr)))
+
+
+def _keeps_the_order(equation: Equation) -> bool:
+    """Whether it only gives its operand's entries another shape."""
+    name, options = equation.primitive.name, equation.params
+    if name == "broadcast_in_dim":
+        axes = list(options["broadcast_dimensions"])
+        return equation.invars[0].aval.size == equation.outvars[0].aval.size and axes == sorted(
+            axes
+        )
+    return name == "squeeze" or (name == "reshape" and options["dimensions"] is None)
+
+
+def _multiply_add(graph: Graph, negated: int | None, *terms: Node) -> Node:
+    signed = (graph.unary("neg", x) if at == negated else x for at, x in enumerate(terms))
+    return graph.multiply_add(*signed)
 
 
 def _simple_power(graph: Graph, x: Node, power: float) -> Node:

@@ -33,7 +33,7 @@ Solve = Callable[["Request", Setting], Any]
 
 _FEWEST_ARMS_A_CORE = 1 << 14
 #: Up to so many arms a kernel also compiles sooner than the plain path. Beyond, work must repay it.
-_FEW_ARMS, _MANY_INSTANCES = 16, 512
+_FEW_ARMS, _MANY_INSTANCES = 32, 512
 _LITTLE_WORK = f"too little work: under {_MANY_INSTANCES} instances of over {_FEW_ARMS} arms"
 
 
