@@ -34,7 +34,7 @@ class Page(NamedTuple):
 PAGES = (
     Page("tasks", "Families and tasks", "families tasks"),
     Page("oracle", "The oracle", "allocation"),
-    Page("results", "Statuses and results", "status results"),
+    Page("results", "Statuses and results", "status results paths"),
     Page("bounds", "Lower and upper bounds", "bounds bounds.constructions"),
     Page("algorithms", "Algorithms", "algorithms"),
     Page("simulation", "Simulation and real rewards", "simulation experiment"),

@@ -89,7 +89,8 @@ def _with_slopes(kernel: Kernel, moving: Indices, wanted: Indices) -> Kernel:
         # One at a time, so that no cotangent of 0 meets another output's infinite slope.
         for index, value in enumerate(values):
             pull = jax.linear_transpose(lambda *x, index=index: linear(*x)[index], *point)
-            results = [*results, unit := _unit(value), *pull(1 / unit)]
+            unit = _unit(value)
+            results = [*results, unit, *pull(1 / unit)]
         return results
 
     return kernel.derive(function, kernel.program.in_avals) if wanted else kernel

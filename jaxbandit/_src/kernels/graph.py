@@ -233,7 +233,7 @@ class Graph:
         ]
 
     def open_count(self, count: int, parent: Scope) -> Scope:
-        """A loop of so many passes. It takes each step that depends on its counter, until closed."""
+        """A loop of so many passes. While open, it takes each step that uses its counter."""
         scope = Scope(parent, is_loop=True)
         scope.count, counter = count, self._new("carried", INT32, (), 0, scope)
         scope.carried, scope.first = [counter], [self.constant(0, INT32)]

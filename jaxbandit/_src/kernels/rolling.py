@@ -6,7 +6,7 @@ single entries closes it, and reads them from memory. An entry has the same bits
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -78,7 +78,7 @@ class Roller:
         return nodes[0] if len(set(nodes)) == 1 else graph.read(graph.table(nodes), counter)
 
 
-def _has_many_cases(values: tuple[Value, ...]) -> bool:
+def _has_many_cases(values: tuple[Any, ...]) -> bool:
     """Repeated operands are worked on once, and constant ones not at all."""
     cases = set(np.broadcast(*values))
     return sum(any(x.value is None for x in case) for case in cases) >= _FEWEST_ROLLED

@@ -125,7 +125,7 @@ class _Translator:
     def run(self, program: Any, operands: Sequence[Value]) -> list[Entries]:
         return list(map(self.roller.entries, self._follow(program, operands)))
 
-    def _follow(self, program: Any, operands: Sequence[Value], **changes: bool) -> list[Value]:
+    def _follow(self, program: Any, operands: Sequence[Value], **changes: Any) -> list[Value]:
         inner, jaxpr = dataclasses.replace(self, **changes), program.jaxpr
         if inner.fuse_products:
             inner.uses.update(id(each) for step in jaxpr.eqns for each in step.invars)
@@ -351,11 +351,11 @@ class _Translator:
 
         last, columns = graph.scan(length, _flat(first), advance)
         rest = iter(columns)
-        stacks = (
+        by_entry = (
             shaped(itertools.chain(*itertools.islice(rest, row.size)), (*row.shape, length))
             for row in body.out_avals[carried:]
         )
-        return [*_like(last, first), *(np.moveaxis(stack, -1, 0)[order] for stack in stacks)]
+        return [*_like(last, first), *(np.moveaxis(stack, -1, 0)[order] for stack in by_entry)]
 
 
 def _length_of(jaxpr: Any) -> int:
