@@ -26,7 +26,7 @@ from jaxbandit._src.kernels.arrays import (
     rows_of,
     shaped,
 )
-from jaxbandit._src.kernels.elementary import FUNCTIONS
+from jaxbandit._src.kernels.elementary.table import FUNCTIONS
 from jaxbandit._src.kernels.graph import Graph, Node, Unsupported
 from jaxbandit._src.kernels.indexing import INDEXING, scatter
 from jaxbandit._src.kernels.matrices import MATRICES

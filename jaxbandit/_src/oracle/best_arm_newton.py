@@ -3,9 +3,6 @@
 With r_j the weight of rival j over the best arm's, and a_j and b_j their divergences where they
 meet, the optimum has a_j + r_j b_j equal for all j and sum_j a_j / b_j = 1. The Jacobian is an
 arrow.
-
-Everything is elementwise or a reduction over the arms, whose axis is a parameter: the fastest
-layout depends on the device.
 """
 
 from typing import NamedTuple
@@ -44,21 +41,20 @@ def solve_best_arm(
     dispersion: Array,
     *,
     setting: Setting,
-    axis: int,
     hub: Array | None = None,
 ) -> tuple[Solution, Array]:
-    """Solve a block of instances whose arms lie along `axis`, in all arrays given and returned.
+    """Solve a block of instances `(B, K)`.
 
     `mask` and `dispersion` may be scalars. `hub` is the index of an arm, such as a control, that
     takes the best arm's part. Also return the value's derivative in the means.
     """
-    lineup = Lineup(means, mask, dispersion, hub, axis)
+    lineup = Lineup(means, mask, dispersion, hub)
 
     def solve(pairs: Arms) -> tuple[Solution, Arms, Arms]:
         # Unequal costs can force a large ratio, at which the lean Bernoulli prices cancel.
         form = Meetings if dispersion.ndim else meetings_for
         meetings = form(family, make_pair(family, *pairs), setting)
-        return _solve(Star(meetings, lineup.exists, lineup.spread, axis), lineup.unit)
+        return _solve(Star(meetings, lineup.exists, lineup.spread), lineup.unit)
 
     solution, weights, slopes = unless_idle(jnp.any(usable), solve, lineup.pairs(means, usable))
     mixture = lineup.in_place(Arms(jnp.zeros_like(weights.hub), solution.mixture))
@@ -71,9 +67,9 @@ def _solve(star: Star, unit: Array) -> tuple[Solution, Arms, Arms]:
 
     `unit` is the best arm's dispersion.
     """
-    axis, spread = star.axis, star.spread
+    spread = star.spread
     ratios = starting_ratios(star)
-    ones = jnp.ones_like(lax.slice_in_dim(ratios, 0, 1, axis=axis))
+    ones = jnp.ones_like(ratios[:, :1])
     first = _State(ratios, ratios, ones, ones, jnp.zeros(ones.shape, jnp.int32), ones > 0)
     last = lax.while_loop(lambda s: jnp.any(s.running), lambda s: _step(star, s), first)
 
@@ -86,11 +82,11 @@ def _solve(star: Star, unit: Array) -> tuple[Solution, Arms, Arms]:
     solution = Solution(
         weights=weights.rivals,
         mixture=mixture,
-        value=jnp.squeeze((1 + (last.balance - 1) * own_weight) * inverse_mass / unit, axis),
-        lower=jnp.squeeze(last.least_cost * own_weight / unit, axis),
-        upper=jnp.squeeze(jnp.maximum(last.balance, 1) * inverse_mass / unit, axis),
-        steps=jnp.squeeze(last.steps, axis),
-        shortfall=jnp.squeeze(shortfall.astype(jnp.int32), axis),
+        value=jnp.squeeze((1 + (last.balance - 1) * own_weight) * inverse_mass / unit, 1),
+        lower=jnp.squeeze(last.least_cost * own_weight / unit, 1),
+        upper=jnp.squeeze(jnp.maximum(last.balance, 1) * inverse_mass / unit, 1),
+        steps=jnp.squeeze(last.steps, 1),
+        shortfall=jnp.squeeze(shortfall.astype(jnp.int32), 1),
     )
     own, others = star.meetings.slopes(last.ratios)
     own = star.total(last.inverse_prices * own) * inverse_mass

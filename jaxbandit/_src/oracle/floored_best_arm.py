@@ -80,17 +80,16 @@ def solve_floored_best_arm(
     floors: Array,
     *,
     setting: Setting,
-    axis: int,
     hub: Array | None = None,
 ) -> Solution:
     """As `solve_best_arm`, with a floor for each arm."""
-    lineup = Lineup(means, mask, dispersion, hub, axis)
+    lineup = Lineup(means, mask, dispersion, hub)
 
     def solve(given: tuple[Arms, Arms]) -> _Search:
         pairs, least = given
         # A floor can force any ratio, and the lean Bernoulli prices cancel at a large one.
         meetings = Meetings(family, make_pair(family, *pairs), setting)
-        star = Star(meetings, lineup.exists, lineup.spread, axis)
+        star = Star(meetings, lineup.exists, lineup.spread)
         spare = left_of_one(least, lambda each: each.hub + star.sum(each.rivals))
         return _search(star, _Floors(*least, spare))
 
@@ -101,7 +100,7 @@ def solve_floored_best_arm(
     return Solution(
         lineup.in_place(iterate.weights),
         lineup.in_place(Arms(jnp.zeros_like(lineup.place), mixture)),
-        *(jnp.squeeze(scalar, axis) for scalar in scalars),
+        *(jnp.squeeze(scalar, 1) for scalar in scalars),
     )
 
 
@@ -205,25 +204,25 @@ def _balancing_rise(
     """
     terms = [pulls, leverage, leverage * excess]
     terms = [jnp.where(star.exists, star.spread * term, 0) for term in terms]
-    entries, (balance, leverage, offset) = _running_sums(*_stored((entries, terms)), star.axis)
+    entries, (balance, leverage, offset) = _running_sums(*_stored((entries, terms)))
     # Linearise the square root of the balance, as without floors.
     wanted = jnp.maximum(2 * (jnp.sqrt(balance) - balance), (1 / _LARGEST_FACTOR - 1) * leverage)
     candidates = _stored(jnp.maximum(entries, (wanted + offset) / leverage))
-    return arm_min(candidates, candidates > -1, star.axis, keepdims=True)
+    return arm_min(candidates, candidates > -1, 1, keepdims=True)
 
 
-def _running_sums(keys: Array, terms: list[Array], axis: int) -> tuple[Array, list[Array]]:
+def _running_sums(keys: Array, terms: list[Array]) -> tuple[Array, list[Array]]:
     """The keys in any order, and for each the sums of the terms whose keys are no larger.
 
     Of equal keys, at least one has the terms of all.
     """
-    count = keys.shape[axis]
+    count = keys.shape[1]
     if count > MOST_ARMS_UNROLLED:
-        keys, *ordered = lax.sort((keys, *terms), axis, num_keys=1)
-        return keys, [jnp.cumsum(term, axis) for term in ordered]
+        keys, *ordered = lax.sort((keys, *terms), 1, num_keys=1)
+        return keys, [jnp.cumsum(term, 1) for term in ordered]
     sums = [jnp.zeros_like(keys) for _ in terms]
     for arm in range(count):
-        key, *own = (lax.index_in_dim(array, arm, axis) for array in (keys, *terms))
+        key, *own = (lax.index_in_dim(array, arm, 1) for array in (keys, *terms))
         counts = key <= keys
         sums = [total + jnp.where(counts, term, 0) for total, term in zip(sums, own, strict=True)]
     return keys, sums

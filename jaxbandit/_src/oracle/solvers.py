@@ -123,7 +123,7 @@ def _solve_stars(games: AllocationGame, usable: Array, masked: bool) -> Solved:
         mask = block.mask if masked else jnp.array(True)
         given = family, block.means, usable[:, None], mask, dispersion
         hub = block.pieces.arms[:, 0, :1] if isinstance(games.task, BeatsControl) else None
-        options: Any = {"hub": hub, "setting": games.setting, "axis": 1}
+        options: Any = {"hub": hub, "setting": games.setting}
         if block.floor is None:
             return solve_best_arm(*given, **options)
         return solve_floored_best_arm(*given, block.floor, **options), None

@@ -1,7 +1,6 @@
 """A block of games in which each piece swaps one hub with another arm, as the solvers lay it out.
 
-Everything is elementwise or a reduction over the arms, whose axis is a parameter: the fastest
-layout depends on the device.
+Arrays are `(B, K)`, and everything is elementwise or a reduction over the arms.
 """
 
 from typing import NamedTuple
@@ -26,11 +25,10 @@ class Star(NamedTuple):
     meetings: Meetings  # of the hub with each of the K - 1 others
     exists: Array  # whether that other arm does
     spread: Array  # its dispersion over the hub's
-    axis: int
 
     def sum(self, values: Array) -> Array:
         """Over the rivals that exist."""
-        return arm_sum(jnp.where(self.exists, values, 0), self.axis, keepdims=True)
+        return arm_sum(jnp.where(self.exists, values, 0), 1, keepdims=True)
 
     def total(self, values: Array) -> Array:
         """The `sum` that turns ratios into weights over the hub's."""
@@ -38,22 +36,20 @@ class Star(NamedTuple):
 
     def least(self, values: Array) -> Array:
         """Over the rivals that exist."""
-        return arm_min(values, self.exists, self.axis, keepdims=True)
+        return arm_min(values, self.exists, 1, keepdims=True)
 
 
 class Lineup:
-    """Takes arrays whose arms lie along `axis` apart into `Arms`, and puts them back.
+    """Takes arrays apart into `Arms`, and puts them back.
 
     `mask` and `dispersion` may be scalars. `hub` is an arm's index, or None for the best arm.
     """
 
-    def __init__(
-        self, means: Array, mask: Array, dispersion: Array, hub: Array | None, axis: int
-    ) -> None:
-        self.axis, self.index = axis, lax.broadcasted_iota(means.dtype, means.shape, axis)
+    def __init__(self, means: Array, mask: Array, dispersion: Array, hub: Array | None) -> None:
+        self.index = lax.broadcasted_iota(means.dtype, means.shape, 1)
         eligible = mask if hub is None else self.index == hub.astype(means.dtype)
-        self.hub_mean = arm_max(means, eligible, axis, keepdims=True)
-        self.place = arm_min(self.index, eligible & (means == self.hub_mean), axis, keepdims=True)
+        self.hub_mean = arm_max(means, eligible, 1, keepdims=True)
+        self.place = arm_min(self.index, eligible & (means == self.hub_mean), 1, keepdims=True)
         self.exists = self.rivals(mask) if mask.ndim else mask
         self.unit, self.spread = dispersion, jnp.ones_like(dispersion)
         if dispersion.ndim:
@@ -62,13 +58,12 @@ class Lineup:
 
     def hub(self, values: Array) -> Array:
         """The hub's entry."""
-        return arm_max(values, self.index == self.place, self.axis, keepdims=True)
+        return arm_max(values, self.index == self.place, 1, keepdims=True)
 
     def rivals(self, values: Array) -> Array:
         """The other entries, in order."""
-        axis, count = self.axis, values.shape[self.axis] - 1
-        before, after = (lax.slice_in_dim(values, k, k + count, axis=axis) for k in (0, 1))
-        earlier = lax.broadcasted_iota(self.index.dtype, before.shape, axis) < self.place
+        before, after = values[:, :-1], values[:, 1:]
+        earlier = lax.broadcasted_iota(self.index.dtype, before.shape, 1) < self.place
         return jnp.where(earlier, before, after)
 
     def pairs(self, means: Array, usable: Array) -> Arms:
@@ -77,15 +72,15 @@ class Lineup:
 
     def in_place(self, values: Arms) -> Array:
         """All K entries, with 0 for a masked arm."""
-        axis, index, place = self.axis, self.index, self.place
+        index, place = self.index, self.place
         others, edge = jnp.where(self.exists, values.rivals, 0), jnp.zeros_like(place)
-        before, after = jnp.concatenate([others, edge], axis), jnp.concatenate([edge, others], axis)
+        before, after = jnp.concatenate([others, edge], 1), jnp.concatenate([edge, others], 1)
         return jnp.where(index == place, values.hub, jnp.where(index < place, before, after))
 
 
 def starting_ratios(star: Star) -> Array:
     """Each rival's weight over the hub's, near the optimum without floors."""
-    alone = star.meetings.pair.gap.shape[star.axis] == 1
+    alone = star.meetings.pair.gap.shape[1] == 1
     return _two_arm_ratios(star) if alone else _model_ratios(star)
 
 
