@@ -1,5 +1,7 @@
 """Which path runs, what a user is told of it, and the trial on a GPU."""
 
+import warnings
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -94,7 +96,7 @@ class TestTheTrial:
 
         def on_the_host(self, platform, *given):
             results = run(self, platform and "cpu", *given)
-            return [faults[0](x) for x in results] if faults and platform else results
+            return [faults[0](x) for x in results] if faults and self.outputs else results
 
         monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
         monkeypatch.setattr(Kernel, "run", on_the_host)
@@ -128,6 +130,20 @@ class TestTheTrial:
         ):
             jax.eval_shape(call)
             assert jb.last_path().reason.startswith("a GPU kernel")
+
+    @pytest.mark.slow
+    def test_runs_that_are_full_of_ties_pass(self, device):
+        problem = jb.BestArm(jb.Bernoulli()), np.float32([0.7, 0.5, 0.2])
+        jax.eval_shape(lambda: jb.simulate(KEY, *problem, jb.TopTwo(0.1), budget=50, num_runs=9))
+        assert jb.last_path().reason.startswith("a GPU kernel")
+
+    @pytest.mark.full
+    @pytest.mark.parametrize(("family", "num_arms"), [(jb.Gaussian(), 3), (jb.Bernoulli(), 4)])
+    def test_the_searchs_kernels_pass(self, device, family, num_arms):
+        options = {"num_starts": 4, "num_rounds": 1, "num_steps": 100}
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", "the kernel failed its trial")
+            assert jb.find_hard_instance(KEY, jb.BestArm(family), num_arms, **options).bound > 0
 
     def test_no_kernel_is_lowered_for_a_gpu_that_was_not_there_to_try_it(self):
         def text(fused):

@@ -95,3 +95,12 @@ def test_its_memory_is_that_of_the_outputs():
     means = jax.ShapeDtypeStruct((1 << 20, 4), np.float64)
     memory = jax.jit(lambda x: jb.oracle(TASK, x)).lower(means).compile().memory_analysis()
     assert memory.temp_size_in_bytes < memory.output_size_in_bytes / 100
+
+
+def test_a_shared_parameters_gradient_under_shard_map():
+    def total(variance, means):
+        return jax.lax.psum(jb.oracle(jb.BestArm(jb.Gaussian(variance)), means).difficulty[0], "i")
+
+    mesh = jax.sharding.Mesh(jax.devices()[:1], "i")
+    mapped = jax.shard_map(total, mesh=mesh, in_specs=(jax.P(), jax.P("i")), out_specs=jax.P())
+    assert jax.jit(jax.grad(mapped))(3.0, np.array([[1.0, 0.5]])) == pytest.approx(8 / 0.5**2)

@@ -212,3 +212,18 @@ def test_a_difficulty_out_of_range_has_nan_derivatives_and_spoils_no_other(x64_o
     by_variance, by_means = gradient(1.0, means, np.array([True, True]))
     assert np.isnan(by_variance)
     np.testing.assert_allclose(by_means, [[-16, 16], [np.nan, np.nan]], rtol=1e-5)
+
+
+def test_the_logarithms_derivatives_at_any_scale(x64_off):
+    def log_difficulty(means):
+        return jnp.log(jb.oracle(jb.BestArm(jb.Gaussian()), means).difficulty)
+
+    def at(scales, derivative, order):
+        found = jax.jit(jax.vmap(derivative))(np.float32(np.outer(scales, [1, 0])))
+        return times_two_to(found, order * np.log2(scales).astype(int))
+
+    # The difficulty is 8 / gap^2.
+    slopes = at(2.0 ** np.array([-46, 0, 44, 47]), jax.grad(log_difficulty), 1)
+    np.testing.assert_allclose(slopes, [[-2, 2]] * 4, rtol=1e-4)
+    curvatures = at(2.0 ** np.array([-29, 0, 33]), jax.hessian(log_difficulty), 2)
+    np.testing.assert_allclose(curvatures, [[[2, -2], [-2, 2]]] * 3, rtol=1e-3)

@@ -69,14 +69,14 @@ class Algorithm(Node, abc.ABC):
     at last `recommend`. The methods see one run, and each call gets a `Stream` of its own. Fields
     declared with `parameter` broadcast against the batch of instances, as those of a task do.
 
-    With `vectorised` set, the methods see R runs at once instead, which is faster on a CPU. The
-    history, the state's arrays and what `select` and `finished` return then have a last axis of
+    With `vectorised` set, the methods see R runs at once instead, which speeds up the plain path.
+    The history, the state's arrays and what `select` and `finished` return then have a last axis of
     runs, and `recommend` returns the runs along its first.
     """
 
     name: ClassVar[str] = "custom"
     vectorised: ClassVar[bool] = False
-    #: How many runs a CPU should hold at a time, if the usual thousands would be slower.
+    #: How many runs a CPU's plain path should hold at a time, if thousands would be slower.
     cpu_chunk_size: ClassVar[int | None] = None
     #: The tasks that the algorithm can answer.
     tasks: ClassVar[tuple[type[Task], ...]] = (Task,)

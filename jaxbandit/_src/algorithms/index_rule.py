@@ -79,7 +79,7 @@ class Arm:
 class IndexRule(Algorithm):
     """Pull each arm once, and then the one with the largest `index`. Ties are broken at random.
 
-    A subclass needs only `index`. It then has a faster simulator, and on a GPU a fused kernel.
+    A subclass needs only `index`. It then has a faster simulator.
 
     Example:
         >>> import jax, jaxbandit as jb

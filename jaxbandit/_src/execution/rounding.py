@@ -21,6 +21,7 @@ R = TypeVar("R")
 _MENDED = ("_exact_quotient", "_exact_root")
 #: Below this the parts of a product may be flushed to 0.
 _SMALLEST = 2.0**-80
+_BODIES = {"while": ("cond_jaxpr", "body_jaxpr"), "scan": ("jaxpr",), "cond": ("branches",)}
 _POWERS = {"sqrt": 0.5, "rsqrt": -0.5, "integer_pow": None, "pow": None}
 
 
@@ -31,6 +32,29 @@ def correctly_rounded(function: Callable[[], R]) -> R:
     program, shapes = jax.make_jaxpr(function, return_shape=True)()
     results = evaluate(program, [], _mended_step, _as_it_is)
     return jax.tree.unflatten(jax.tree.structure(shapes), map(jnp.asarray, results))
+
+
+def strictly_rounded(program: Any) -> Any:
+    """A closed jaxpr with all its quotients and roots mended, and no product fused with a sum."""
+
+    def function(*operands: Any) -> list[Array]:
+        return [*map(jnp.asarray, evaluate(program, operands, _strict_step, _as_it_is))]
+
+    return jax.make_jaxpr(function)(*program.in_avals)
+
+
+def _strict_step(equation: Equation, operands: list[Any]) -> Sequence[Any]:
+    name, options = equation.primitive.name, equation.params
+    if name in CALLS:
+        return evaluate(options[CALLS[name]], operands, _strict_step, _as_it_is)
+    if name in _BODIES:
+        bodies = {key: jax.tree.map(strictly_rounded, options[key]) for key in _BODIES[name]}
+        return equation.primitive.bind(*operands, **(options | bodies))
+    results = _mended_step(equation, operands)
+    if name in ("mul", "square", "integer_pow") and results[0].dtype.kind == "f":
+        # A compiler fuses through a barrier, but not through a choice.
+        return [jnp.where(jnp.isnan(results[0]), jnp.nan, results[0])]
+    return results
 
 
 @jax.jit

@@ -224,7 +224,8 @@ class _Recipe:
             return f"too much state: one item takes over {most:,} operations"
         if self.trusted or jax.default_backend() != "gpu":
             return kernel
-        if failure := trial.failure_of(kernel, self.adjust):
+        keeps_ties = not self.compiler.fuse_products
+        if failure := trial.failure_of(kernel, self.adjust, keeps_ties=keeps_ties):
             reason = f"the kernel failed its trial on this device ({failure})"
             warnings.warn(
                 f"{reason}, so the slower plain path runs. Pass fused=False, or set {VARIABLE}=0, "

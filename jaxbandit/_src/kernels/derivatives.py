@@ -5,7 +5,7 @@ other output's derivative does the item's work again, and is made only if it is 
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -35,10 +35,12 @@ def _jvp(
     changes: list[Any] = [ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results]
     spread = [jnp.expand_dims(tangents[k], _absent(axes[k])) for k in moving]
     for index in numbers:
-        unit = lax.stop_gradient(next(slopes))
-        terms = (absorbing_product(next(slopes), tangent) for tangent in spread)
-        total = functools.reduce(lax.add, (x.sum(range(len(grid), x.ndim)) for x in terms))
-        changes[index] = total * unit
+        terms = []
+        for tangent in spread:
+            unit = lax.stop_gradient(next(slopes))
+            product = absorbing_product(next(slopes), tangent)
+            terms.append(product.sum(range(len(grid), product.ndim)) * unit)
+        changes[index] = functools.reduce(lax.add, terms)
 
     def forward(known: Sequence[Array], given: Sequence[Array]) -> list[Array]:
         pushed = kernel.once(("forward", moving), lambda: _forward(kernel, moving, arrays))
@@ -62,11 +64,21 @@ def _absent(axes: Axes) -> Indices:
     return tuple(axis for axis, present in enumerate(axes) if not present)
 
 
-def _unit(value: Array) -> Array:
-    """A slope is kept over this power of two, since a huge value's own may overflow."""
-    value = lax.stop_gradient(value)
-    usual = jnp.isfinite(value) & (jnp.abs(value) > 1)
-    return jnp.where(usual, power_of_two(exponent(value) - 1, value.dtype), 1)
+def _units_and_slopes(pull: Callable[[Array], Sequence[Array]], value: Array) -> list[Array]:
+    """For each operand a power of two, and its slopes over that.
+
+    The caller's cotangent comes later. It may be near 1, or near 1 / value as a logarithm's is,
+    and a slope that either would bring into range must not have left it by then.
+    """
+    usual = jnp.isfinite(value) & (value != 0)
+    unit = jnp.where(usual, power_of_two(exponent(value), value.dtype), 1)
+    found = []
+    for own, scaled in zip(pull(jnp.ones_like(unit)), pull(1 / unit), strict=True):
+        # Within the floats' range, scaling changes no digit.
+        spoilt = jnp.where(unit > 1, scaled * unit != own, ~jnp.isfinite(scaled))
+        unscaled = spoilt.any() & jnp.isfinite(own).all()
+        found += [jnp.where(unscaled, 1, unit), jnp.where(unscaled, own, scaled)]
+    return found
 
 
 def _partial(kernel: Kernel, operands: Sequence[Array], moving: Indices, wanted: Indices) -> Any:
@@ -81,7 +93,7 @@ def _partial(kernel: Kernel, operands: Sequence[Array], moving: Indices, wanted:
 
 
 def _with_slopes(kernel: Kernel, moving: Indices, wanted: Indices) -> Kernel:
-    """The outputs, and then for each that is wanted its unit and its slopes."""
+    """The outputs, and then for each that is wanted its units and slopes."""
 
     def function(*operands: Array) -> list[Array]:
         partial, *point = _partial(kernel, operands, moving, wanted)
@@ -89,8 +101,7 @@ def _with_slopes(kernel: Kernel, moving: Indices, wanted: Indices) -> Kernel:
         # One at a time, so that no cotangent of 0 meets another output's infinite slope.
         for index, value in enumerate(values):
             pull = jax.linear_transpose(lambda *x, index=index: linear(*x)[index], *point)
-            unit = _unit(value)
-            results = [*results, unit, *pull(1 / unit)]
+            results = [*results, *_units_and_slopes(pull, value)]
         return results
 
     return kernel.derive(function, kernel.program.in_avals) if wanted else kernel

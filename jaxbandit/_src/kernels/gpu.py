@@ -67,6 +67,7 @@ def launch(
         "kernel_type": "ptx",
         "kernel_data": ptx.replace("\t", " "),
         "shared_mem_bytes": 0,
+        "output_indices": [1 + len(operands) + index for index in range(len(results))],
         "grid_x": -(-math.prod(grid) // _THREADS),
         "block_x": _THREADS,
     } | dict.fromkeys(("grid_y", "grid_z", "block_y", "block_z"), 1)

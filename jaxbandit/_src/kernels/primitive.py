@@ -6,10 +6,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir, partial_eval
 
+from jaxbandit._src.execution.paths import ExecutionPath, note
 from jaxbandit._src.kernels.devices import output_types, over_devices
 from jaxbandit._src.kernels.items import Axes
 from jaxbandit._src.kernels.kernel import Kernel
@@ -26,6 +27,13 @@ def call(
 ) -> list[Array]:
     """The outputs for a grid of items. Each operand begins with its `axes` of the grid."""
     axes = ((),) * len(operands) if axes is None else axes
+    # Under `shard_map`, a shared operand's cotangent is then summed over the devices.
+    varying = [jax.typeof(x).manual_axis_type.varying for x in operands]
+    lacking = (tuple(frozenset().union(*varying) - own) for own in varying)
+    operands = [
+        lax.pcast(x, names, to="varying") if names else x
+        for x, names in zip(operands, lacking, strict=True)
+    ]
     return kernel_p.bind(*operands, kernel=kernel, grid=grid, axes=axes)
 
 
@@ -72,6 +80,8 @@ def _lower(
 ) -> Any:
     # An exported program will run in a process that has none of this one's machine code.
     exported = context.module_context.lowering_parameters.for_export
+    if exported:
+        note(ExecutionPath(False, "an exported program cannot call this process's code"))
     if exported or (platform == "cuda" and not kernel.trusted):
         platform = None
     run = over_devices(functools.partial(kernel.run, platform), context, grid, axes)

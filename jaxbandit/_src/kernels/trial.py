@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxbandit._src.execution.rounding import strictly_rounded
 from jaxbandit._src.kernels.kernel import Kernel
 
 #: They fill two blocks of threads and part of a third.
@@ -19,23 +20,29 @@ _LEAST_AGREEING, _TOLERANCE = 0.8, 0.01
 Adjust = Callable[[list[np.ndarray]], list[np.ndarray]]
 
 
-def failure_of(kernel: Kernel, adjust: Adjust) -> str | None:
-    """Why the kernel failed on the default device, or None if it passed."""
+def failure_of(kernel: Kernel, adjust: Adjust, *, keeps_ties: bool) -> str | None:
+    """Why the kernel failed on the default device, or None if it passed.
+
+    One that `keeps_ties` is compared with a plain path that is rounded as strictly.
+    """
+    x64 = jax.config.values["jax_enable_x64"]
     # A thread of its own is outside every trace that the caller is in.
     with ThreadPoolExecutor(1) as pool:
-        error = pool.submit(_try, kernel, adjust, jax.config.values["jax_enable_x64"]).exception()
+        error = pool.submit(_try, kernel, adjust, keeps_ties, x64).exception()
     if error is None:
         return None
     return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
-def _try(kernel: Kernel, adjust: Adjust, x64: bool) -> None:
+def _try(kernel: Kernel, adjust: Adjust, keeps_ties: bool, x64: bool) -> None:
     operands = adjust(_stand_ins(kernel.program.in_avals))
     layout = (ITEMS,), ((True,),) * len(operands)
     with jax.enable_x64(x64):
+        program = strictly_rounded(kernel.program) if keeps_ties else kernel.program
+        plain = Kernel(program, None, kernel.derive, trusted=False)
         found, expected = (
-            jax.device_get(jax.jit(kernel.run, static_argnums=(0, 1, 2))(path, *layout, *operands))
-            for path in ("cuda", None)
+            jax.device_get(jax.jit(each.run, static_argnums=(0, 1, 2))("cuda", *layout, *operands))
+            for each in (kernel, plain)
         )
     agrees = np.ones(ITEMS, bool)
     for ours, theirs in zip(found, expected, strict=True):

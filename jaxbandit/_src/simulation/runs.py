@@ -109,7 +109,7 @@ def simulate(
         num_runs: the runs of each instance. A new value compiles again.
         mask: `(..., K)`, true for the arms that exist.
         first_run: the index of the first run, to carry on where another call ended.
-        chunk_size: how many runs are held at a time. It changes speed and memory only.
+        chunk_size: how many runs the plain path holds at a time. It changes speed and memory only.
         fused: True insists on the compiled path, and raises if it cannot be had. False takes the
             plain path. By default the library chooses, whatever the number of runs, and
             `last_path` says how.

@@ -8,10 +8,11 @@ to the current weights whether or not the mixture uses it yet, which is column g
 """
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array, lax
 
@@ -27,6 +28,7 @@ from jaxbandit._src.bounds.search.variables import (
     instance_of,
     no_candidate,
     straight_move,
+    suited_to_a_trial,
 )
 from jaxbandit._src.games.projected_gradient import (
     GRADIENT_CLIP,
@@ -49,6 +51,7 @@ _LEAST_LOG_SHARE, _NO_SHARE = -14.0, -1e4
 _SCALE_SPEED = 5.0
 _FINAL_RATE = 1e-6
 _WARM_UP_STEPS = 40
+_TRIAL_STEPS = 2 * _WARM_UP_STEPS + 3
 
 
 class _Evaluation(NamedTuple):
@@ -74,7 +77,13 @@ def descend(
 
 @functools.cache
 def _compiler(moves_boundary: bool) -> Compiler[tuple[Start, Candidate]]:
-    return Compiler(functools.partial(_descend, moves_boundary=moves_boundary), fuse_products=True)
+    function = functools.partial(_descend, moves_boundary=moves_boundary)
+    return Compiler(function, fuse_products=True, for_trial=_for_trial)
+
+
+def _for_trial(problem: Problem, start: Start, rate: Any, num_steps: Any) -> tuple[Any, ...]:
+    """A few small steps, over which rounding errors do not grow."""
+    return *suited_to_a_trial(problem, start), rate / 100, np.full_like(num_steps, _TRIAL_STEPS)
 
 
 def _descend(

@@ -24,6 +24,7 @@ from jaxbandit._src.bounds.search.variables import (
     confine,
     instance_of,
     no_candidate,
+    suited_to_a_trial,
 )
 from jaxbandit._src.execution.paths import with_path
 from jaxbandit._src.kernels.choice import Compiler
@@ -129,7 +130,11 @@ def _renewed(
     return start, _GENTLE_RATE * (_BOLD_RATE / _GENTLE_RATE) ** boldness
 
 
-_RENEWAL = Compiler(_renewed, fuse_products=True)
+def _for_trial(problem: Problem, start: Start, *rest: Any) -> tuple[Any, ...]:
+    return *suited_to_a_trial(problem, start), *rest
+
+
+_RENEWAL = Compiler(_renewed, fuse_products=True, for_trial=_for_trial)
 
 
 def find_alternatives(problem: Problem, means: Array) -> tuple[Array, Array]:

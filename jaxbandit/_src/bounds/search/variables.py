@@ -4,11 +4,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxbandit._src.bounds.search.chart import Chart
 from jaxbandit._src.bounds.span import Span
-from jaxbandit._src.core.pytree import Node, static_field
+from jaxbandit._src.core.pytree import Node, static_field, with_fields
 from jaxbandit._src.numerics.elementary import dot, epsilon
 from jaxbandit._src.tasks.good_arm import GoodArm
 from jaxbandit._src.tasks.task import Task
@@ -83,6 +84,19 @@ class Candidate(NamedTuple):
     difficulties: Array
     usable: Array
     spending: Array
+
+
+def suited_to_a_trial(problem: Problem, start: Start) -> tuple[Problem, Start]:
+    """From a kernel's random stand-ins, to means that differ and lie well inside their range."""
+    ends = {"low": 1e-3, "high": 0.999, "finest": 1e-9}
+    full = {name: np.full_like(getattr(problem.chart, name), end) for name, end in ends.items()}
+    placement, alternatives, _ = start
+    if isinstance(placement, Placement):
+        placement = placement._replace(shift=placement.shift / 10, log_gaps=placement.log_gaps - 4)
+    pinned, log_scales = ~alternatives.pinned, alternatives.log_scales - 2
+    alternatives = alternatives._replace(pinned=pinned, log_scales=log_scales)
+    problem = with_fields(problem, chart=with_fields(problem.chart, **full))
+    return problem, start._replace(placement=placement, alternatives=alternatives)
 
 
 def no_candidate(start: Start) -> Candidate:
