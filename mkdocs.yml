@@ -73,6 +73,7 @@ nav:
       - sweeps.md
       - plots.md
       - notebooks.md
+      - compiled-path.md
       - gpu.md
       - formats.md
       - sweep-format.md

@@ -80,11 +80,16 @@ def may_compile(fused: bool | None, num_arms: int, unprofitable: str | None = No
     return not reason
 
 
-def run_compiled(program: Callable[..., R | None], inputs: Any, *static: Any) -> R | None:
-    """`program(inputs, *static)` under `jit`. It gives None if it finds that there is no kernel."""
+def run_compiled(
+    program: Callable[..., R | None], inputs: Any, *static: Any, brief: bool = False
+) -> R | None:
+    """`program(inputs, *static)` under `jit`. It gives None if it finds that there is no kernel.
+
+    Work that is `brief` ends sooner than a watch for Ctrl-C could be set up.
+    """
     compiled = jitted(with_path(program), tuple(range(1, 1 + len(static))), one_core=False)
     with with_setting(current_setting()):
-        if jax.default_backend() != "cpu" or not is_eager(inputs):
+        if brief or jax.default_backend() != "cpu" or not is_eager(inputs):
             return noted(compiled(inputs, *static))
         with stopped_by_ctrl_c():
             return noted(jax.block_until_ready(compiled(inputs, *static)))

@@ -109,7 +109,8 @@ def _by_either_path(solve: Solve, request: Request, setting: Setting, fused: boo
     size = math.prod(shape)
     little = num_arms > _FEW_ARMS and size < _MANY_INSTANCES and is_eager(request)
     if may_compile(fused, num_arms, _LITTLE_WORK if little else None):
-        result = run_compiled(_in_kernel, request, solve, setting, fused)
+        brief = size < _MANY_INSTANCES and request.solver is None
+        result = run_compiled(_in_kernel, request, solve, setting, fused, brief=brief)
         if result is not None:
             return result
     parts = min(size, size * num_arms // _FEWEST_ARMS_A_CORE)
