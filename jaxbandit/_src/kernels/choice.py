@@ -95,6 +95,11 @@ def run_compiled(
             return noted(jax.block_until_ready(compiled(inputs, *static)))
 
 
+def row_type(array: Any) -> jax.ShapeDtypeStruct:
+    """One item's part of an array of many, as an example for `Compiler.compiled`."""
+    return jax.ShapeDtypeStruct(array.shape[1:], array.dtype)
+
+
 def _has_a_target() -> bool:
     amd = "rocm" in jax.local_devices()[0].client.platform_version.lower()
     return jax.default_backend() in ("cpu", "gpu") and not amd

@@ -29,10 +29,10 @@ def call(
     axes = ((),) * len(operands) if axes is None else axes
     # Under `shard_map`, a shared operand's cotangent is then summed over the devices.
     varying = [jax.typeof(x).manual_axis_type.varying for x in operands]
-    lacking = (tuple(frozenset().union(*varying) - own) for own in varying)
+    every = frozenset().union(*varying)
     operands = [
-        lax.pcast(x, names, to="varying") if names else x
-        for x, names in zip(operands, lacking, strict=True)
+        x if own == every else lax.pcast(x, tuple(every - own), to="varying")
+        for x, own in zip(operands, varying, strict=True)
     ]
     return kernel_p.bind(*operands, kernel=kernel, grid=grid, axes=axes)
 

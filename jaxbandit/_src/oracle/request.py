@@ -26,13 +26,13 @@ from jaxbandit._src.execution.instances import joined
 from jaxbandit._src.execution.leftovers import postponed
 from jaxbandit._src.families.family import Setting
 from jaxbandit._src.games.projected_gradient import ProjectedGradient
-from jaxbandit._src.kernels.choice import Compiler, may_compile, run_compiled
+from jaxbandit._src.kernels.choice import Compiler, may_compile, row_type, run_compiled
 from jaxbandit._src.tasks.task import Task
 
 Solve = Callable[["Request", Setting], Any]
 
 _FEWEST_ARMS_A_CORE = 1 << 14
-#: Up to so many arms a kernel also compiles sooner than the plain path. Beyond, work must repay it.
+#: Beyond so many arms, it takes so many instances to repay compiling a kernel.
 _FEW_ARMS, _MANY_INSTANCES = 32, 512
 _LITTLE_WORK = f"too little work: under {_MANY_INSTANCES} instances of over {_FEW_ARMS} arms"
 
@@ -122,7 +122,7 @@ def _by_either_path(solve: Solve, request: Request, setting: Setting, fused: boo
 
 
 def _in_kernel(request: Request, solve: Solve, setting: Setting, fused: bool | None) -> Any:
-    one = request.flattened(lambda flat: jax.ShapeDtypeStruct(flat.shape[1:], flat.dtype))
+    one = request.flattened(row_type)
     kernel = _compiler(solve, setting).compiled(one, fused=fused)
     if kernel is None or not request.shape:
         return kernel and kernel(request)

@@ -18,7 +18,7 @@ from jaxbandit._src.experiment.step import Player
 from jaxbandit._src.families.bernoulli import Bernoulli
 from jaxbandit._src.families.poisson import Poisson
 from jaxbandit._src.families.rewards import sampler_of
-from jaxbandit._src.kernels.choice import Compiler, may_compile, within_a_run
+from jaxbandit._src.kernels.choice import Compiler, may_compile, row_type, within_a_run
 from jaxbandit._src.numerics.streams import Stream
 from jaxbandit._src.simulation.arguments import Instance
 
@@ -49,7 +49,7 @@ def kernel_of_runs(
     """
     if not may_compile(fused, num_arms, unprofitable):
         return None
-    one = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), runs)
+    one = jax.tree.map(row_type, runs)
     kernel = _compiler(function, out_axes).compiled(shared, one, fused=fused)
     return kernel and jax.vmap(kernel, (None, 0), out_axes)
 

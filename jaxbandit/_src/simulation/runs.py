@@ -22,7 +22,7 @@ from jaxbandit._src.execution.cores import is_eager, over_cores
 from jaxbandit._src.execution.meshes import with_automatic_axes
 from jaxbandit._src.execution.reductions import arm_max, arm_sum
 from jaxbandit._src.experiment.step import blank_answers, raise_if_illegal
-from jaxbandit._src.kernels.choice import check_fused, run_compiled, within_a_run
+from jaxbandit._src.kernels.choice import check_fused, row_type, run_compiled, within_a_run
 from jaxbandit._src.kernels.cpu import stopped_by_ctrl_c
 from jaxbandit._src.numerics.elementary import without_derivative
 from jaxbandit._src.numerics.streams import Stream
@@ -214,7 +214,7 @@ def _simulate(
 def _simulate_in_kernel(inputs: Any, num_runs: int, fused: bool | None) -> Runs | None:
     key, arguments, first_run = inputs
     batch = instances_of(arguments)
-    one = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), batch)
+    one = jax.tree.map(row_type, batch)
     random = stream_of(key, first_run, jnp.arange(num_runs, dtype=jnp.uint32))
     unprofitable = why_plain_draws_faster(one) if fused is None else None
     options: Any = {"num_arms": one.means.size, "fused": fused, "unprofitable": unprofitable}
