@@ -17,9 +17,9 @@ from jaxbandit._src.kernels.elementary.floats import (
     split_constant,
     sum_and_error,
     times_sign,
-    to_bits,
     where_like,
 )
+from jaxbandit._src.numerics.elementary import bits_of
 
 # With enough digits to reduce the largest float64 to a quarter turn.
 _TWO_OVER_PI = Fraction(
@@ -170,4 +170,4 @@ def atan2(y: Array, x: Array) -> Array:
     # Two zeros or two infinities have an angle but no quotient.
     tangent = lax.select(rise == run, where_like(run == 0.0, 0.0, 1.0, x), tangent)
     angle = _first_quadrant_angle(tangent, is_steep)
-    return times_sign(lax.select(to_bits(x) < integer_like(x, 0), math.pi - angle, angle), y)
+    return times_sign(lax.select(bits_of(x) < integer_like(x, 0), math.pi - angle, angle), y)

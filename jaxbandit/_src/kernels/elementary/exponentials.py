@@ -23,9 +23,9 @@ from jaxbandit._src.kernels.elementary.floats import (
     split_ln2,
     sum_and_error,
     times_sign,
-    to_bits,
     where_like,
 )
+from jaxbandit._src.numerics.elementary import bits_of
 
 # (exp(r) - 1 - r) / r**2 for |r| <= log(2) / 2
 _EXP = {
@@ -84,7 +84,7 @@ _SINH = {
 def _scaled_exp(r: Array, exponent: Array) -> Array:
     """exp(r) for |r| <= log(2) / 2, with `exponent` added to the bits of its exponent."""
     square = r * r
-    return from_bits(to_bits((square * polynomial(r, _EXP, square) + r) + 1.0) + exponent)
+    return from_bits(bits_of((square * polynomial(r, _EXP, square) + r) + 1.0) + exponent)
 
 
 def exp_below_overflow(x: Array, doublings: int = 0) -> Array:
@@ -131,7 +131,7 @@ def long_exp(high: Array, low: Array) -> Array:
     value = linear + (square * polynomial(r, _EXPM1, square) + (r_error * linear + linear_error))
     # Scaling in two steps overflows and underflows just where the result does.
     minus_half, exponent = nearest_integer(minus_n * -0.5)
-    return from_bits(to_bits(value) + exponent) * power_of_two(minus_half - minus_n)
+    return from_bits(bits_of(value) + exponent) * power_of_two(minus_half - minus_n)
 
 
 def _exponent_and_fraction(x: Array) -> tuple[Array, Array]:
@@ -139,11 +139,11 @@ def _exponent_and_fraction(x: Array) -> tuple[Array, Array]:
     info = format_of(x)
     digits, least = integer_like(x, info.nmant), bits_of_constant(x, math.sqrt(0.5))
     if info.bits == 32:
-        moved = to_bits(x) - integer_like(x, least)
+        moved = bits_of(x) - integer_like(x, least)
         n = lax.convert_element_type(lax.shift_right_arithmetic(moved, digits), x.dtype)
     else:
         # AVX2 can neither shift a signed 64-bit integer nor convert one.
-        moved = to_bits(x) + integer_like(x, bits_of_constant(x, 1.0) - least)
+        moved = bits_of(x) + integer_like(x, bits_of_constant(x, 1.0) - least)
         magic = 2.0**info.nmant
         biased = lax.shift_right_logical(moved, digits) | integer_like(
             x, bits_of_constant(x, magic)

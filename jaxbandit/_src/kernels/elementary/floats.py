@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from jax import Array, lax
 
+from jaxbandit._src.numerics.elementary import bits_of
+
 _Coefficients = Mapping[int, Sequence[float]]
 LN2 = Fraction("0.69314718055994530941723212145817656807550013436")
 
@@ -22,10 +24,6 @@ def format_of(x: Array) -> np.finfo:
 def integer_like(x: Array, value: int) -> Any:
     """A constant of the signed integer type that is as wide as `x`."""
     return np.dtype(f"i{x.dtype.itemsize}").type(value)
-
-
-def to_bits(x: Array) -> Array:
-    return lax.bitcast_convert_type(x, f"i{x.dtype.itemsize}")
 
 
 def bits_of_constant(x: Array, value: float) -> int:
@@ -61,16 +59,16 @@ def is_odd(n: Array) -> Array:
 
 
 def _sign_bit(x: Array) -> Array:
-    return to_bits(x) & integer_like(x, -(1 << (format_of(x).bits - 1)))
+    return bits_of(x) & integer_like(x, -(1 << (format_of(x).bits - 1)))
 
 
 def times_sign(value: Array, x: Array) -> Array:
-    return from_bits(to_bits(value) ^ _sign_bit(x))
+    return from_bits(bits_of(value) ^ _sign_bit(x))
 
 
 def leading_digits(x: Array) -> Array:
     """The leading half of the digits of `x`. Its product with a head or a remainder is exact."""
-    return from_bits(to_bits(x) & integer_like(x, -(1 << (format_of(x).nmant + 2) // 2)))
+    return from_bits(bits_of(x) & integer_like(x, -(1 << (format_of(x).nmant + 2) // 2)))
 
 
 def sum_and_error(large: Array | float, small: Array) -> tuple[Array, Array]:
@@ -117,7 +115,7 @@ def nearest_integer(x: Array, offset: int = 0) -> tuple[Array, Array]:
     # Floats of this size are one apart, so the sum is rounded and ends in the integer's bits.
     magic = 1.5 * 2.0**digits + offset
     shifted = x + magic
-    return magic - shifted, lax.shift_left(to_bits(shifted), integer_like(x, digits))
+    return magic - shifted, lax.shift_left(bits_of(shifted), integer_like(x, digits))
 
 
 def power_of_two(n: Array) -> Array:
@@ -126,7 +124,7 @@ def power_of_two(n: Array) -> Array:
 
 def nextafter(x: Array, y: Array) -> Array:
     # Integers are compared, since a comparison of floats may take denormals for zero.
-    x_bits, y_bits = to_bits(x), to_bits(y)
+    x_bits, y_bits = bits_of(x), bits_of(y)
     x_size, y_size = x_bits ^ _sign_bit(x), y_bits ^ _sign_bit(y)
     zero, one = integer_like(x, 0), integer_like(x, 1)
     shrinks = (x_size > y_size) | ((x_bits ^ y_bits) < zero)
