@@ -1,19 +1,7 @@
-"""Reading tables as spreadsheets save them, and writing files whole or not at all."""
+"""The limits and the error of reading tables, and writing files whole or not at all."""
 
-from jaxbandit._src.tables.numerals import read_numbers
-from jaxbandit._src.tables.reading import MAX_BYTES, MAX_ROWS, read_table
-from jaxbandit._src.tables.table import Table, TableError
+from jaxbandit._src.tables.reading import MAX_BYTES, MAX_ROWS
+from jaxbandit._src.tables.table import TableError
 from jaxbandit._src.tables.writing import atomic_path, to_csv, to_json, write_text
 
-__all__ = [
-    "MAX_BYTES",
-    "MAX_ROWS",
-    "Table",
-    "TableError",
-    "atomic_path",
-    "read_numbers",
-    "read_table",
-    "to_csv",
-    "to_json",
-    "write_text",
-]
+__all__ = ["MAX_BYTES", "MAX_ROWS", "TableError", "atomic_path", "to_csv", "to_json", "write_text"]

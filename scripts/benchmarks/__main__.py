@@ -17,6 +17,7 @@ SECTIONS = (
     "rank_shares",
     "fixed_confidence",
     "experiments",
+    "verdicts",
     "rare_events",
     "adaptive_errors",
     "error_paths",

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from jaxbandit._src.cli.experiments import read_experiments
-from jaxbandit._src.cli.options import Source
-from jaxbandit._src.cli.question import Question
+from jaxbandit._src.experiments.data.options import Source
+from jaxbandit._src.experiments.data.question import Question
+from jaxbandit._src.experiments.data.reading import read_experiments
 from scripts.benchmarks.measure import best_seconds, peak_bytes
 
 OUTCOMES = {

@@ -11,7 +11,7 @@ from scipy import optimize
 import jaxbandit as jb
 from jaxbandit._src.algorithms.recall import all_events, recall_shares, worst_ratios
 from jaxbandit._src.cli.algorithm_names import parse_algorithms
-from jaxbandit._src.cli.messages import InputError
+from jaxbandit._src.core.validation import InputError
 from jaxbandit._src.sweeps.settings import describe
 from jaxbandit.algorithms import Algorithm, SuccessiveRejects
 from jaxbandit.rates import asymptotic_difficulty, gaussian_worst_ratio

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from jaxbandit._src.cli.batches import padded_batches
 from jaxbandit._src.cli.counts import whole_counts
-from jaxbandit._src.cli.experiments import Experiment
-from jaxbandit._src.cli.question import Question
+from jaxbandit._src.experiments.data.experiment import Experiment
+from jaxbandit._src.experiments.data.question import Question
+from jaxbandit._src.experiments.padding import padded_batches
 from jaxbandit.cli import main
 from tests.helpers import ROOT, SHARED_DATA, reference
 
@@ -261,7 +261,7 @@ def test_an_interrupt_has_its_own_exit_code(oracle, monkeypatch, tmp_path):
     def interrupt(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("jaxbandit._src.cli.solving.oracle", interrupt)
+    monkeypatch.setattr("jaxbandit._src.experiments.solving.oracle", interrupt)
     assert oracle(1, 0, "--out", "result.csv").code == 130
     assert not (tmp_path / "result.csv").exists()
 

@@ -7,10 +7,10 @@ import math
 import jax
 import numpy as np
 import pytest
+from jaxbandit._src.cli.planning import recommended
 from scipy import special, stats
 
 import jaxbandit as jb
-from jaxbandit._src.cli.planning import recommended
 from jaxbandit.cli import main
 
 PILOT = """\

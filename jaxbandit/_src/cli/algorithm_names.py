@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 from jaxbandit import algorithms
 from jaxbandit._src.cli import own_algorithms
-from jaxbandit._src.cli.batches import Batch
-from jaxbandit._src.cli.lists import is_list, parse_list
-from jaxbandit._src.cli.messages import InputError
 from jaxbandit._src.core.capabilities import keeps
+from jaxbandit._src.core.validation import InputError
+from jaxbandit._src.experiments.data.lists import is_list, parse_list
+from jaxbandit._src.experiments.padding import Batch
 from jaxbandit.algorithms import Algorithm
 from jaxbandit.allocation import oracle
 

@@ -17,10 +17,11 @@ import jax
 import typer
 
 from jaxbandit._src.cli import commands
+from jaxbandit._src.cli.arguments import keep_lists_together
 from jaxbandit._src.cli.cache import set_up_cache
 from jaxbandit._src.cli.devices import compute_in_float64
-from jaxbandit._src.cli.lists import keep_lists_together
 from jaxbandit._src.cli.messages import BAD_INPUT, INTERRUPTED, report
+from jaxbandit._src.cli.options import option_of
 
 # Typer bundles Click in some versions and depends on it in others.
 _ParserError: Any = next(c for c in typer.BadParameter.__mro__ if c.__name__ == "ClickException")
@@ -145,9 +146,6 @@ def _with_option_groups(command: Callable[..., Any], owns_process: bool) -> Call
 
 def _options_of(group: Any) -> Iterator[inspect.Parameter]:
     for field in dataclasses.fields(group):
-        kind: Any = field.type
-        if info := field.metadata.get("option"):
-            info.rich_help_panel = group.panel
-            kind = Annotated[kind, info]
+        kind = option_of(field, getattr(group, "panel", ""))
         keyword = inspect.Parameter.KEYWORD_ONLY
         yield inspect.Parameter(field.name, keyword, default=field.default, annotation=kind)

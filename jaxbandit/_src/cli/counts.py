@@ -6,7 +6,7 @@ import numpy as np
 import typer
 
 from jaxbandit._src.algorithms.rounding import round_weights
-from jaxbandit._src.cli.messages import InputError
+from jaxbandit._src.core.validation import InputError
 
 # Quotas are computed in float64, and up to here their sum is off by far less than one sample.
 MAX_BUDGET = 10**12

@@ -5,11 +5,7 @@ from typing import Any
 import jax
 
 from jaxbandit._src.cli.messages import note
-
-
-def has_float64() -> bool:
-    """Whether the default back end is known to have true float64. A TPU does not."""
-    return jax.default_backend() in ("cpu", "gpu")
+from jaxbandit._src.execution.cores import has_float64
 
 
 def compute_in_float64() -> list[Any]:

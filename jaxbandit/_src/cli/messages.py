@@ -9,10 +9,6 @@ BAD_INPUT = 2
 INTERRUPTED = 130
 
 
-class InputError(ValueError):
-    """Options or data that a command cannot use. It ends the command with one line."""
-
-
 def note(message: str) -> None:
     """Tell the user something without disturbing standard output."""
     print(inert(message), file=sys.stderr)

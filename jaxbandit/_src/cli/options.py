@@ -1,13 +1,12 @@
 """The options that several commands share."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import Field
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
 import typer
 
-from jaxbandit._src.cli.lists import is_list
 from jaxbandit.families import Setting
 
 SETTINGS = get_args(Setting)
@@ -26,13 +25,24 @@ def choice(names: Iterable[str], help: str, **settings: Any) -> Any:
     return typer.Option(parser=parse, metavar="NAME", help=f"{help}: {listed}.", **settings)
 
 
-def option(kind: str | Iterable[str], help: str, default: Any = None, **settings: Any) -> Any:
-    """A field of a group of options. `kind` is its value's name in the help, or the choices."""
-    if isinstance(kind, str):
-        info = typer.Option(metavar=kind, help=help, **settings)
+def option_of(field: Field[Any], panel: str) -> Any:
+    """The annotation from which Typer makes a field's option."""
+    if "help" not in field.metadata:
+        return field.type
+    settings = dict(field.metadata)
+    kind, help = settings.pop("kind"), settings.pop("help")
+    if settings.pop("argument", False):
+        return Annotated[
+            list[str] | None, typer.Argument(metavar=kind, help=help, show_default=False)
+        ]
+    if kind is None:
+        flag = settings.pop("flags", "--" + field.name.replace("_", "-"))
+        info = typer.Option(flag, help=help, rich_help_panel=panel, show_default=False)
+    elif isinstance(kind, str):
+        info = typer.Option(metavar=kind, help=help, rich_help_panel=panel, **settings)
     else:
-        info = choice(kind, help, **settings)
-    return field(default=default, metadata={"option": info})
+        info = choice(kind, help, rich_help_panel=panel, **settings)
+    return Annotated[field.type, info]
 
 
 MinWeightOption = Annotated[
@@ -48,66 +58,3 @@ PlotOption = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Draw the result in a .png, .svg or .pdf file.")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON in place of the table.")]
-
-
-@dataclass(frozen=True)
-class Source:
-    """The options that say where the arms come from. `read_experiments` reads them."""
-
-    panel = "Input"
-
-    values: Annotated[
-        list[str] | None,
-        typer.Argument(
-            metavar="MEANS|TABLE",
-            help="The arms' means, or a CSV file with one row an arm, an arm a day, or a visitor.",
-            show_default=False,
-        ),
-    ] = None
-    mean: str | None = option("COLUMN|LIST", "The means: a column, or numbers.")
-    successes: str | None = option("COLUMN|LIST", "Each arm's successes, with --trials.")
-    trials: str | None = option("COLUMN|LIST", "The samples behind --successes or each mean.")
-    outcome: str | None = option(
-        "COLUMN", "With one row a visitor: 0/1, TRUE/FALSE or an amount. Goes with --arm."
-    )
-    batch: str | None = option("COLUMN", "Each row's day or batch; an arm may have a row in each.")
-    sd: str | None = option("COLUMN", "Gaussian: one sample's standard deviation.")
-    prior: float | None = option("NUMBER", "Added to successes and to failures; 0.5 by default.")
-    group: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="COLUMN",
-            help="Splits the table into separate experiments. Repeat it, or list several.",
-            rich_help_panel="Input",
-        ),
-    ] = None
-    arm: str | None = option("COLUMN|LIST", "The arms' labels; by default the column 'arm'.")
-    decimal: str | None = option(
-        ("point", "comma"), "The table's decimal mark, where 1,234 or 1.234 leaves it open"
-    )
-
-    fit: Annotated[
-        bool | None,
-        typer.Option(
-            "--fit",
-            help="With --features: replace the means by their least-squares fit.",
-            rich_help_panel="Input",
-        ),
-    ] = None
-
-    @property
-    def path(self) -> Path | None:
-        """The table, or None if the arms were typed as numbers."""
-        if self.values and len(self.values) == 1 and not is_list(self.values[0]):
-            return Path(self.values[0])
-        return None
-
-
-@dataclass(frozen=True)
-class Spending:
-    """The options that say what each arm costs, and what it must get."""
-
-    panel = "Costs and floors"
-
-    cost: str | None = option("COLUMN|LIST", "What one sample of each arm costs.")
-    floor: str | None = option("COLUMN|LIST", "Each arm's least share of the samples or spending.")

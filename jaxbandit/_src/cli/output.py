@@ -17,10 +17,12 @@ from rich.table import Table
 from rich.text import Text
 
 from jaxbandit._src.cli.cache import CACHE_COMPLAINT
-from jaxbandit._src.cli.grouping import UNGROUPED
-from jaxbandit._src.cli.messages import InputError, note
+from jaxbandit._src.cli.messages import note
 from jaxbandit._src.cli.options import JsonOption, OutOption, PlotOption
 from jaxbandit._src.core.labels import inert, shorten
+from jaxbandit._src.core.validation import InputError
+from jaxbandit._src.experiments.data.grouping import UNGROUPED
+from jaxbandit._src.experiments.results import GroupResult
 from jaxbandit._src.plots.style import plain, save_figure
 from jaxbandit.status import Status
 from jaxbandit.tables import to_csv, to_json, write_text
@@ -166,6 +168,24 @@ def paragraph(text: str) -> None:
 def left_out(count: int, what: str) -> list[str]:
     """The line that ends a list which was cut short, if it was."""
     return [f"... and {count:,} {what}; --out or --json has them all"] * (count > 0)
+
+
+def findings(
+    results: Sequence[GroupResult], kinds: Sequence[str] = ("broken", "remarks")
+) -> list[str]:
+    """The broken premises and then the remarks, each with the first group that it is about."""
+    groups: dict[str, list[str]] = {}
+    for kind in kinds:
+        for result in results:
+            for text in getattr(result, kind):
+                groups.setdefault(text, []).append(result.group)
+    if len(results) == 1:
+        return list(groups)
+    lines = [
+        f"Group {shorten(first)!r}{f' and {len(more):,} more' if more else ''}: {text}"
+        for text, (first, *more) in groups.items()
+    ]
+    return [*lines[:_PROBLEMS_SHOWN], *left_out(len(lines) - _PROBLEMS_SHOWN, "more remarks")]
 
 
 def print_arms(

@@ -10,7 +10,7 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-from jaxbandit._src.cli.messages import InputError
+from jaxbandit._src.core.validation import InputError
 from jaxbandit.algorithms import Algorithm
 
 SPELLING = "module:Class[:name=value]"

@@ -1,4 +1,14 @@
-"""A user's text, made safe to show."""
+"""A user's text, made safe to show and to compare."""
+
+import unicodedata
+
+#: Marks that no screen shows, and spaces that look like the plain one.
+_UNSEEN = str.maketrans("\u00a0\u202f", "  ", "\u00ad\u200b\u200e\u200f\u2060\ufeff")
+
+
+def label_key(label: str) -> str:
+    """What is the same in labels that no reader could tell apart, such as two spellings of é."""
+    return unicodedata.normalize("NFC", label.translate(_UNSEEN)).strip()
 
 
 def inert(text: str) -> str:

@@ -15,6 +15,10 @@ _SUM_TOLERANCE = 0.01
 _SUM_ROUNDING = 1e-4
 
 
+class InputError(ValueError):
+    """Options or data that cannot be used. It ends a command with one line."""
+
+
 def is_traced(tree: Any) -> bool:
     """Whether any leaf's value is unknown here."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))

@@ -31,6 +31,11 @@ def num_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def has_float64() -> bool:
+    """Whether the default back end is known to have true float64. A TPU does not."""
+    return jax.default_backend() in ("cpu", "gpu")
+
+
 def is_split_by_xla() -> bool:
     """Whether XLA will share out the large steps of what is being traced among a CPU's cores."""
     return jax.default_backend() == "cpu" and num_cores() > 1 and not _for_one_core.value

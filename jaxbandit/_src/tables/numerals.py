@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxbandit._src.tables.table import Coded, CodedTable, Table
+from jaxbandit._src.tables.table import Coded, Table
 
 #: From here on a float skips whole numbers.
 MAX_COUNT = 2**53
@@ -38,7 +38,7 @@ class _Readings(NamedTuple):
 
 
 def read_numbers(
-    table: Table, column: str, *, counts: bool = False, decimal: str | None = None
+    table: Table, column: str, *, counts: bool = False, decimal: str | None = None, advice: str = ""
 ) -> np.ndarray:
     """A column as finite floats `(N,)`. A cell such as 1,234 is read only if its mark is known.
 
@@ -47,23 +47,18 @@ def read_numbers(
         column: the column's name.
         counts: whether to insist on whole numbers, zero or more.
         decimal: "." or ",". By default, the one mark that fits every cell of the column.
+        advice: what to say of an empty cell.
     """
-    texts = table.column(column)
-    return _numbers(table, column, Coded(np.arange(len(texts)), texts), counts, decimal)
+    return _numbers(table, column, table.column(column, advice), counts, decimal)
 
 
-def coded_numbers(
-    table: CodedTable, column: str, *, counts: bool = False, decimal: str | None = None
+def read_outcomes(
+    table: Table, column: str, *, counts: bool = False, decimal: str | None = None
 ) -> np.ndarray:
-    """`read_numbers` for a table that may be long."""
-    return _numbers(table, column, table.column(column), counts, decimal)
-
-
-def coded_outcomes(
-    table: CodedTable, column: str, *, counts: bool = False, decimal: str | None = None
-) -> np.ndarray:
-    """`coded_numbers`, but a column of TRUE and FALSE, or yes and no, is read as 1 and 0."""
-    cells = table.column(column)
+    """`read_numbers`, but a column of TRUE and FALSE, or yes and no, is read as 1 and 0."""
+    cells = table.column(
+        column, "; write 0 if nothing happened, or delete the row if it is unknown"
+    )
     if all(text.casefold() in _ANSWERS for text in cells.texts):
         return np.array([_ANSWERS[text.casefold()] for text in cells.texts])[cells.codes]
     if is_answer(cells.texts[0]):
@@ -79,7 +74,7 @@ def is_answer(text: str) -> bool:
 
 
 def _numbers(
-    table: Table | CodedTable, column: str, cells: Coded, counts: bool, decimal: str | None
+    table: Table, column: str, cells: Coded, counts: bool, decimal: str | None
 ) -> np.ndarray:
     def refuse(bad: np.ndarray, problem: str) -> None:
         if bad.any():

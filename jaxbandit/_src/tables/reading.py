@@ -12,13 +12,12 @@ from typing import Any, BinaryIO, NamedTuple, TextIO
 
 import numpy as np
 
-from jaxbandit._src.tables.table import Coded, CodedTable, Heading, Table, TableError, name_key
+from jaxbandit._src.tables.table import Coded, Heading, Table, TableError, name_key
 
 MAX_BYTES = 1_000_000_000
 MAX_ROWS = 20_000_000
 MAX_CELLS = 200_000_000
-#: `read_table` keeps a string for every cell.
-MAX_KEPT_CELLS = 50_000_000
+PREVIEW_ROWS = 50
 
 _HEADER_SEARCH_ROWS, _HEADER_SEARCH_CHARACTERS = 50, 1_000_000
 _CHUNK_CELLS, _CHUNK_CHARACTERS = 2**20, 2**20
@@ -29,6 +28,9 @@ _SUMMARY = re.compile(r"(grand |sub)?totals?:?|sum:?|average:?", re.IGNORECASE)
 _FENCE = "```"  # A table pasted from Markdown ends in one.
 # The start of an unused cell tells an empty row or a summary, and makes no Python object.
 _GLIMPSE = "S24"
+# So many bytes tell identifiers apart.
+_FINGERPRINTED = "S64"
+_ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 _strip = np.frompyfunc(str.strip, 1, 1)
 
@@ -40,41 +42,19 @@ class _Header(NamedTuple):
     start: int  # The offset of its first character in the text.
 
 
-def read_table(path: str | Path, columns: Sequence[str]) -> Table:
-    """Read a UTF-8 table whose cells are separated by commas, semicolons, tabs or bars.
-
-    Args:
-        path: the file.
-        columns: the names to look for. The header is the row that holds the most of them, so a
-            title may stand above it.
-    """
-    with open_table(path, columns) as file:
-        file.check_cells(MAX_KEPT_CELLS)
-        table = file.read(range(len(file.header)))
-    cells = np.stack([texts[codes] for codes, texts in table.columns.values()], axis=1)
-    return Table(table.name, table.separator, table.header, cells, table.rows.astype(int))
-
-
 @dataclass(frozen=True)
 class TableFile(Heading):
     """An open table, whose header shows which columns are worth reading."""
 
     text: TextIO
     header_row: int
-    num_lines: int
 
-    def check_cells(self, limit: int) -> None:
-        """Refuse a table with more cells."""
-        if len(self.header) * self.num_lines > limit:
-            raise TableError(
-                f"{self.name} is over the limit of {limit:,} cells; drop unused columns"
-            )
-
-    def read(self, positions: Collection[int]) -> CodedTable:
-        """The columns at these positions. It can be called once."""
+    def read(self, positions: Collection[int], others: Collection[int] = ()) -> Table:
+        """The columns at these positions, and the fingerprints of others. It can be called once."""
+        hashes: dict[int, list[np.ndarray]] = {position: [] for position in others}
         parts: dict[int, list[Coded]] = {position: [] for position in positions}
         rows, label, beyond = [], "", len(self.header)
-        for frame in self._chunks([*parts, beyond]):
+        for frame in self._chunks([*parts, beyond], others):
             numbers = frame.index.to_numpy(np.int32) + self.header_row
             cells = {position: _coded(frame[position]) for position in [*parts, beyond]}
             if (overflows := _filled(cells.pop(beyond))).any():
@@ -84,7 +64,9 @@ class TableFile(Heading):
                 continue
             rows.append(numbers[used])
             for position, own in cells.items():
-                parts[position].append(own if used.all() else _only(own, used))
+                parts[position].append(own if used.all() else own.take(used))
+            for position, found in hashes.items():
+                found.append(_fingerprints(frame[position])[used])
             label = next(filter(None, map(_text, frame.iloc[np.flatnonzero(used)[-1]])))
         if not rows:
             raise TableError(f"{self.name} has no rows below its header, row {self.header_row}")
@@ -94,9 +76,12 @@ class TableFile(Heading):
                 "rows; delete the row, or rename it if it is an arm"
             )
         columns = {position: _joined(parts.pop(position)) for position in list(parts)}
-        return CodedTable(self.name, self.separator, self.header, columns, np.concatenate(rows))
+        prints = {position: np.concatenate(hashes.pop(position)) for position in others}
+        return Table(
+            self.name, self.separator, self.header, [], columns, np.concatenate(rows), prints
+        )
 
-    def _chunks(self, as_text: list[int]) -> Iterator[Any]:
+    def _chunks(self, as_text: list[int], hashed: Collection[int]) -> Iterator[Any]:
         """The rows from the header on, with one more column to catch those that overflow it."""
         import pandas as pd
 
@@ -107,7 +92,9 @@ class TableFile(Heading):
                 self.text,
                 sep=self.separator,
                 names=range(width),
-                dtype=dict.fromkeys(range(width), _GLIMPSE) | dict.fromkeys(as_text, object),
+                dtype=dict.fromkeys(range(width), _GLIMPSE)
+                | dict.fromkeys(hashed, _FINGERPRINTED)
+                | dict.fromkeys(as_text, object),
                 na_filter=False,
                 skip_blank_lines=False,
                 skipinitialspace=True,
@@ -132,7 +119,10 @@ class TableFile(Heading):
 
 @contextlib.contextmanager
 def open_table(path: str | Path, columns: Sequence[str]) -> Iterator[TableFile]:
-    """Check a table's size and find its header. The arguments are those of `read_table`."""
+    """Open a UTF-8 table whose cells are separated by commas, semicolons, tabs or bars.
+
+    Its header is the row with the most of the names in `columns`, so a title may stand above it.
+    """
     path = Path(path)
     if path.suffix.lower() in _WORKBOOKS:
         raise TableError(f"{path.name} is a workbook; save the sheet as 'CSV UTF-8'")
@@ -145,13 +135,16 @@ def open_table(path: str | Path, columns: Sequence[str]) -> Iterator[TableFile]:
         with io.TextIOWrapper(data, encoding="utf-8-sig") as text:
             num_lines = _count_lines(text, path.name)
             text.seek(0)
-            header = _find_header(text.read(_HEADER_SEARCH_CHARACTERS), columns, path.name)
+            top = text.read(_HEADER_SEARCH_CHARACTERS)
+            header = _find_header(top, columns, path.name)
+            if len(header.names) * (num_lines - header.row) > MAX_CELLS:
+                raise TableError(
+                    f"{path.name} is over the limit of {MAX_CELLS:,} cells; drop unused columns"
+                )
             text.seek(0)
             text.read(header.start)
-            below = num_lines - header.row
-            table = TableFile(path.name, header.separator, header.names, text, header.row, below)
-            table.check_cells(MAX_CELLS)
-            yield table
+            preview = _preview(top[header.start :], header.separator)
+            yield TableFile(path.name, header.separator, header.names, preview, text, header.row)
 
 
 def _count_lines(text: TextIO, name: str) -> int:
@@ -193,6 +186,14 @@ def _find_header(text: str, columns: Sequence[str], name: str) -> _Header:
     return best
 
 
+def _preview(text: str, separator: str) -> list[list[str]]:
+    """The first rows below the header. A malformed one is reported when the table is read."""
+    rows = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    with contextlib.suppress(csv.Error):
+        return list(itertools.islice(rows, 1, PREVIEW_ROWS + 1))
+    return []
+
+
 def _coded(column: Any) -> Coded:
     import pandas as pd
 
@@ -222,11 +223,13 @@ def _used_rows(frame: Any, cells: dict[int, Coded]) -> np.ndarray:
     return used
 
 
-def _only(cells: Coded, rows: np.ndarray) -> Coded:
-    import pandas as pd
-
-    codes, kept = pd.factorize(cells.codes[rows])
-    return Coded(codes.astype(np.int32), cells.texts[kept])
+def _fingerprints(column: Any) -> np.ndarray:
+    """A hash of each cell's bytes, which is 0 for none."""
+    words = np.ascontiguousarray(column.to_numpy(), _FINGERPRINTED).view(np.uint64)
+    hashes = np.zeros(len(column), np.uint64)
+    for word in words.reshape(len(column), -1).T:
+        hashes = (hashes ^ word ^ (hashes >> np.uint64(29))) * _ODD_MULTIPLIER
+    return hashes
 
 
 def _joined(parts: list[Coded]) -> Coded:

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxbandit._src.core.labels import label_key
+
 
 class TableError(ValueError):
     """A table that cannot be read. The message names the cause and the place."""
@@ -20,15 +22,21 @@ def name_key(name: str) -> str:
 
 @dataclass(frozen=True)
 class Heading:
-    """What is known of a table before its rows are read."""
+    """What is known of a table before its rows are read. `preview` has its first few."""
 
     name: str
     separator: str
     header: list[str]
+    preview: list[list[str]]
 
     def has(self, column: str) -> bool:
         """Whether a column has this name, whatever its case and spacing."""
         return name_key(column) in map(name_key, self.header)
+
+    def first_cells(self, column: str) -> list[str]:
+        """The column's cells in the preview, but for the empty ones."""
+        at = self.header.index(column)
+        return [row[at].strip() for row in self.preview if len(row) > at and row[at].strip()]
 
 
 def position_of(table: Heading, column: str) -> int:
@@ -47,33 +55,6 @@ def position_of(table: Heading, column: str) -> int:
     return found[0]
 
 
-@dataclass(frozen=True)
-class Table(Heading):
-    """The cells below a header, as text without surrounding spaces.
-
-    Attributes:
-        name: the file's name, for messages.
-        separator: the character between cells.
-        header: the C column names.
-        cells: `(N, C)` strings. Empty rows are left out.
-        rows: `(N,)`, each row's number as a spreadsheet shows it.
-    """
-
-    cells: np.ndarray
-    rows: np.ndarray
-
-    def column(self, column: str) -> np.ndarray:
-        """The cells `(N,)` of a column, none of which may be empty."""
-        cells = self.cells[:, position_of(self, column)]
-        if (empty := cells == "").any():
-            raise self.error(int(empty.argmax()), column, "the cell is empty")
-        return cells
-
-    def error(self, index: int, column: str, problem: str) -> TableError:
-        """An error that points at the cell `column(column)[index]`."""
-        return _cell_error(self, self.rows[index], column, problem)
-
-
 class Coded(NamedTuple):
     """The N cells `texts[codes]`, so that work on a text is done once for many rows.
 
@@ -84,11 +65,20 @@ class Coded(NamedTuple):
     texts: np.ndarray
 
     def distinct(self) -> "Coded":
-        """The same cells, with one code for each text."""
+        """The same cells, with one code and the first spelling for each label."""
         import pandas as pd
 
-        merged, texts = pd.factorize(self.texts)
-        return Coded(merged.astype(np.int32)[self.codes], texts)
+        plain = "".join(self.texts).isascii()
+        keys = self.texts if plain else np.array(list(map(label_key, self.texts)), object)
+        merged = pd.factorize(keys)[0].astype(np.int32)
+        return Coded(merged[self.codes], self.texts[np.unique(merged, return_index=True)[1]])
+
+    def take(self, rows: np.ndarray) -> "Coded":
+        """The cells of some rows, given by their indices or by a mask."""
+        import pandas as pd
+
+        codes, kept = pd.factorize(self.codes[rows])
+        return Coded(codes.astype(np.int32), self.texts[kept])
 
     def first_row(self, marked: np.ndarray) -> int:
         """The first row whose text is marked."""
@@ -96,24 +86,28 @@ class Coded(NamedTuple):
 
 
 @dataclass(frozen=True)
-class CodedTable(Heading):
-    """Some columns of a table that may be long, by their positions. Otherwise as `Table`."""
+class Table(Heading):
+    """Some columns of a table that may be long, as text without surrounding spaces.
+
+    Attributes:
+        columns: by their positions. Empty rows are left out.
+        rows: `(N,)`, each row's number as a spreadsheet shows it, or its label in a DataFrame.
+        fingerprints: `(N,)` by position, for columns of which it matters only which cells are
+            equal. An empty cell has 0.
+    """
 
     columns: dict[int, Coded]
     rows: np.ndarray
+    fingerprints: dict[int, np.ndarray]
 
-    def column(self, column: str) -> Coded:
-        """The cells of a column, none of which may be empty."""
+    def column(self, column: str, advice: str = "") -> Coded:
+        """The cells of a column, none of which may be empty. `advice` is for one that is."""
         cells = self.columns[position_of(self, column)]
         if (empty := cells.texts == "").any():
-            raise self.error(cells.first_row(empty), column, "the cell is empty")
+            raise self.error(cells.first_row(empty), column, f"the cell is empty{advice}")
         return cells
 
     def error(self, index: int, column: str, problem: str) -> TableError:
         """An error that points at a cell."""
-        return _cell_error(self, self.rows[index], column, problem)
-
-
-def _cell_error(table: Heading, row: int, column: str, problem: str) -> TableError:
-    name = table.header[position_of(table, column)]
-    return TableError(f"{table.name}, row {row}, column {name!r}: {problem}")
+        name = self.header[position_of(self, column)]
+        return TableError(f"{self.name}, row {self.rows[index]}, column {name!r}: {problem}")

@@ -12,6 +12,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from jaxbandit._src.core.labels import inert
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _SIGNED_NUMBER = re.compile(r"[+-]\d+(\.\d+)?", re.ASCII)
 
@@ -28,6 +31,7 @@ def to_csv(rows: Iterable[Mapping[str, Any]]) -> str:
     """CSV with the first row's keys as its header.
 
     Text is quoted, and gets a leading apostrophe if a spreadsheet would run it as a formula.
+    Control characters but tabs and line ends are spelt out, lest a terminal obey them.
     NaN and infinities become empty cells.
     """
     text = io.StringIO()
@@ -74,4 +78,5 @@ def _plain(value: Any) -> Any:
 def _cell(value: Any) -> Any:
     if not isinstance(value, str):
         return _plain(value)
+    value = _CONTROL.sub(lambda found: inert(found[0]), value)
     return f"'{value}" if _FORMULA.match(value) and not _SIGNED_NUMBER.fullmatch(value) else value

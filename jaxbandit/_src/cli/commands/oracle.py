@@ -8,13 +8,16 @@ import numpy as np
 import typer
 
 from jaxbandit._src.cli.counts import affordable_counts, parse_budget, whole_counts
-from jaxbandit._src.cli.experiments import Experiment, describe, details_of, read_experiments
-from jaxbandit._src.cli.messages import NO_RESULT, InputError
-from jaxbandit._src.cli.options import SETTINGS, MinWeightOption, Source, Spending, choice
+from jaxbandit._src.cli.messages import NO_RESULT
+from jaxbandit._src.cli.options import SETTINGS, MinWeightOption, choice
 from jaxbandit._src.cli.output import Output, Panel, figure, left_out, print_arms, print_table, say
-from jaxbandit._src.cli.question import Question
-from jaxbandit._src.cli.solving import Solution, solve_experiments
+from jaxbandit._src.cli.reading import describe, read_experiments
 from jaxbandit._src.core.labels import shorten
+from jaxbandit._src.core.validation import InputError
+from jaxbandit._src.experiments.data.experiment import Experiment, details_of
+from jaxbandit._src.experiments.data.options import Source, Spending
+from jaxbandit._src.experiments.data.question import Question
+from jaxbandit._src.experiments.solving import Solution, solve_experiments
 from jaxbandit.plots import plot_allocation
 from jaxbandit.status import Status
 

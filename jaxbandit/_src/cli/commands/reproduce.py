@@ -6,9 +6,10 @@ from typing import Annotated
 
 import typer
 
-from jaxbandit._src.cli.messages import NO_RESULT, InputError, note, report
+from jaxbandit._src.cli.messages import NO_RESULT, note, report
 from jaxbandit._src.cli.output import figure, print_table, say
 from jaxbandit._src.core.progress import progress_bar
+from jaxbandit._src.core.validation import InputError
 from jaxbandit._src.reproduction.report import summary, tally
 from jaxbandit.reproduction import SECTIONS, recompute, write_report
 

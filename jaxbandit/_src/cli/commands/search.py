@@ -10,12 +10,13 @@ import typer
 from jaxbandit._src.bounds.certificates import certificate_text, rounded_down, statement
 from jaxbandit._src.bounds.ratio_bound import DIFFICULTIES
 from jaxbandit._src.bounds.search import hard_instance as search
-from jaxbandit._src.cli.lists import parse_mean_range
-from jaxbandit._src.cli.messages import INTERRUPTED, InputError, note
+from jaxbandit._src.cli.arguments import parse_mean_range
+from jaxbandit._src.cli.messages import INTERRUPTED, note
 from jaxbandit._src.cli.options import PlotOption, SeedOption, choice
 from jaxbandit._src.cli.output import check_out, check_plot, print_json, save_plot, say
-from jaxbandit._src.cli.question import Question
 from jaxbandit._src.core.progress import progress_bar
+from jaxbandit._src.core.validation import InputError
+from jaxbandit._src.experiments.data.question import Question
 from jaxbandit.bounds import RatioBound, find_hard_instance
 from jaxbandit.plots import plot_hard_instance
 from jaxbandit.tables import write_text

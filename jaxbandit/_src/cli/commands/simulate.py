@@ -11,19 +11,22 @@ import numpy as np
 import typer
 
 from jaxbandit._src.cli.algorithm_names import SPELLINGS, Choice, parse_algorithms
-from jaxbandit._src.cli.batches import Batch, padded_batches, unpadded_batches
 from jaxbandit._src.cli.counts import parse_budget
-from jaxbandit._src.cli.experiments import Experiment, describe, details_of, read_experiments
-from jaxbandit._src.cli.lists import parse_list
-from jaxbandit._src.cli.messages import NO_RESULT, InputError
-from jaxbandit._src.cli.options import SeedOption, Source, choice
+from jaxbandit._src.cli.messages import NO_RESULT
+from jaxbandit._src.cli.options import SeedOption, choice
 from jaxbandit._src.cli.output import Output, Panel, figure, left_out, print_table, probability, say
-from jaxbandit._src.cli.question import Question
-from jaxbandit._src.cli.solving import Solution, solve_experiments
+from jaxbandit._src.cli.reading import describe, read_experiments
 from jaxbandit._src.core.labels import shorten
 from jaxbandit._src.core.progress import progress_bar
+from jaxbandit._src.core.validation import InputError
 from jaxbandit._src.errors.estimate import Method
 from jaxbandit._src.experiment.problems import MAX_BUDGET
+from jaxbandit._src.experiments.data.experiment import Experiment, details_of
+from jaxbandit._src.experiments.data.lists import parse_list
+from jaxbandit._src.experiments.data.options import Source
+from jaxbandit._src.experiments.data.question import Question
+from jaxbandit._src.experiments.padding import Batch, padded_batches, unpadded_batches
+from jaxbandit._src.experiments.solving import Solution, solve_experiments
 from jaxbandit._src.families.rewards import POISSON_LIMITS
 from jaxbandit._src.simulation.arguments import MAX_RUNS, check_arguments
 from jaxbandit.algorithms import Algorithm

@@ -11,15 +11,18 @@ import typer
 from jaxbandit import sweeps
 from jaxbandit._src.bounds.ratio_bound import DIFFICULTIES
 from jaxbandit._src.cli.algorithm_names import parse_algorithms
-from jaxbandit._src.cli.batches import padded_batches
+from jaxbandit._src.cli.arguments import parse_mean_range
 from jaxbandit._src.cli.counts import parse_budget
-from jaxbandit._src.cli.devices import compute_in_float64, has_float64
-from jaxbandit._src.cli.experiments import describe, listed_spending, read_experiments
-from jaxbandit._src.cli.lists import parse_mean_range
-from jaxbandit._src.cli.messages import INTERRUPTED, NO_RESULT, InputError, note
-from jaxbandit._src.cli.options import SETTINGS, JsonOption, SeedOption, Source, Spending, option
+from jaxbandit._src.cli.devices import compute_in_float64
+from jaxbandit._src.cli.messages import INTERRUPTED, NO_RESULT, note
+from jaxbandit._src.cli.options import SETTINGS, JsonOption, SeedOption
 from jaxbandit._src.cli.output import print_json, print_table, say
-from jaxbandit._src.cli.question import Question
+from jaxbandit._src.cli.reading import describe, read_experiments
+from jaxbandit._src.core.validation import InputError
+from jaxbandit._src.execution.cores import has_float64
+from jaxbandit._src.experiments.data.options import Source, Spending, option
+from jaxbandit._src.experiments.data.question import Question, listed_spending
+from jaxbandit._src.experiments.padding import padded_batches
 from jaxbandit._src.sweeps.folder import FORMAT
 from jaxbandit._src.sweeps.sources import StoredMeans
 from jaxbandit.families import FAMILIES

@@ -8,10 +8,11 @@ import typer
 
 from jaxbandit._src.bounds.certificates import statement
 from jaxbandit._src.bounds.certificates.upper import upper_statement
-from jaxbandit._src.cli.messages import NO_RESULT, InputError, report
+from jaxbandit._src.cli.messages import NO_RESULT, report
 from jaxbandit._src.cli.options import PlotOption
 from jaxbandit._src.cli.output import Panel, check_plot, print_json, save_plot, say
 from jaxbandit._src.core.progress import progress_bar
+from jaxbandit._src.core.validation import InputError
 from jaxbandit.bounds import (
     certificate_names,
     load_certificate,

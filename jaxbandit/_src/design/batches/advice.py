@@ -61,6 +61,9 @@ def next_batch(
     split is a heuristic, on which that guarantee does not rest. See docs/next-batch.md. All
     derivatives are NaN.
 
+    The family declares the rewards' law, and `Gaussian(variance)` that the variance is known. With
+    a sample variance of amounts the guarantee does not hold: use `jaxbandit.experiments`.
+
     Args:
         key: a JAX random key, for the posterior's draws and for ties.
         task: `BestArm`, `GoodArm`, `BeatsControl`, `TopM` or `Thresholding`.

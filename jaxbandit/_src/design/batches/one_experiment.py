@@ -7,16 +7,20 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit._src.algorithms.rounding import round_at_random
+from jaxbandit._src.core.capabilities import law
 from jaxbandit._src.core.pytree import static_field
 from jaxbandit._src.core.results import Result
 from jaxbandit._src.core.status import Status, raise_unless_converged
 from jaxbandit._src.core.validation import ENABLE_FLOAT64
+from jaxbandit._src.design.batches.agreement import are_contradicted
 from jaxbandit._src.design.batches.drift import adjusted_means
 from jaxbandit._src.design.batches.shares import top_two_shares
 from jaxbandit._src.design.batches.verdicts import batch_verdict, lift_kind, pooled_verdict
 from jaxbandit._src.design.splits.models import Instance, PilotMeans
 from jaxbandit._src.design.splits.scale import make_scale
 from jaxbandit._src.families.family import Family, central_mean, variances_of
+from jaxbandit._src.families.gaussian import Gaussian
+from jaxbandit._src.families.mirrored import unmirrored
 from jaxbandit._src.numerics.elementary import epsilon
 from jaxbandit._src.tasks.beats_control import BeatsControl
 from jaxbandit._src.tasks.instances import is_well_posed
@@ -45,6 +49,8 @@ class NextBatch(Result):
         counts: `(..., K)`, the next batch's whole samples, which sum to its size.
         weights: `(..., K)`, their shares before rounding.
         stop: `(...)`, whether the answer is proved at `delta`.
+        contradicted: `(...)`, whether some batches go against the answer by more than chance. There
+            is then no stop, and no interval.
         answer: as the task's. Until `stop` it is only the best guess.
         evidence: `(...)`, against the likeliest way in which the answer could be wrong.
         threshold: `(...)`, what the evidence must pass.
@@ -55,12 +61,15 @@ class NextBatch(Result):
         lift_upper: `(..., K)`.
         lift_kind: "difference", or by batch "odds ratio" for rates and "ratio" for Poisson and
             exponential arms.
+        premise: the law that the family declares. Nothing here checks it, as counts and sums
+            cannot; `jaxbandit.experiments.next_batch` does, on the table.
         status: `(...)`, CONVERGED, INVALID_INPUT, or PRECISION_LIMIT if rounding blurs the means.
     """
 
     counts: Array
     weights: Array
     stop: Array
+    contradicted: Array
     answer: Array
     evidence: Array
     threshold: Array
@@ -70,6 +79,7 @@ class NextBatch(Result):
     lift_lower: Array
     lift_upper: Array
     lift_kind: str = static_field()
+    premise: str = static_field()
     status: Array
 
     def check(self) -> "NextBatch":
@@ -125,7 +135,10 @@ def advise(key: Array, state: State) -> NextBatch:
         verdict = batch_verdict(task, ranks, counts, sums, mask, reference, log_delta)
     else:
         verdict = pooled_verdict(task, means, pulls, mask, answer, reference, log_delta)
-    stop = valid & jnp.all(seen | ~mask) & (verdict.evidence > verdict.threshold)
+    contradicted = jnp.array(False)
+    if counts.ndim == 2 and law.of(unmirrored(family)[0]):
+        contradicted = are_contradicted(task, ranks, answer, counts, sums, mask)
+    stop = ~contradicted & jnp.all(seen | ~mask) & (verdict.evidence > verdict.threshold)
 
     weights = _weights(of_shares, state, means, pulls)
     valid &= jnp.all(jnp.isfinite(weights))
@@ -134,10 +147,12 @@ def advise(key: Array, state: State) -> NextBatch:
     status = jnp.where(valid, status, Status.INVALID_INPUT.value).astype(jnp.int32)
     valid &= ~blurred
     lifts, lower, upper = (jnp.where(valid & mask, each, jnp.nan) for each in verdict[2:])
+    lower, upper = (jnp.where(contradicted, jnp.nan, end) for end in (lower, upper))
     return NextBatch(
         jnp.where(valid, _whole_counts(of_rounding, weights, mask, size), 0),
         jnp.where(valid, weights, jnp.nan),
         stop & valid,
+        contradicted & valid,
         answer,
         jnp.where(valid, verdict.evidence, jnp.nan),
         jnp.where(valid, verdict.threshold, jnp.nan),
@@ -147,8 +162,16 @@ def advise(key: Array, state: State) -> NextBatch:
         lower,
         upper,
         lift_kind(family, by_batch),
+        _premise(family),
         status,
     )
+
+
+def _premise(family: Family) -> str:
+    inner = unmirrored(family)[0]
+    if law.of(inner) is Gaussian:
+        return "the rewards are Gaussian, and the variance is declared and not estimated"
+    return f"the rewards are declared to be of the {type(inner).__name__} family"
 
 
 def _compares_within_batches(state: State) -> bool:

@@ -87,18 +87,11 @@ def batch_verdict(
     def pair(first: Array, second: Array) -> list[Arm]:
         return [jax.tree.map(lambda leaf, k=k: leaf[k], arms) for k in (first, second)[::sign]]
 
-    if isinstance(task, GoodArm):
-        allowance, pieces = task.epsilon, pairs_with(task.answer(ranks, mask), mask)
-    else:
-        allowance, pieces = None, task.pieces(ranks, mask)
-
-    def against_swap(both: Array) -> Array:
-        first, second = pair(*jnp.where(ranks[both[0]] > ranks[both[1]], both, both[::-1]))
-        return against_no_lead(family, first, second, allowance)
-
-    evidence = jnp.min(jnp.where(pieces.exists, jax.vmap(against_swap)(pieces.arms), jnp.inf))
+    pairs, exists, allowance = deciding_pairs(task, ranks, mask)
+    bets = jax.vmap(lambda both: against_no_lead(family, *pair(*both), allowance))(pairs)
+    evidence = jnp.min(jnp.where(exists, bets, jnp.inf))
     # A wrong answer orders one of so many pairs wrongly, whichever answer it is.
-    threshold = jnp.log(jnp.sum(pieces.exists).astype(dtype)) - log_delta
+    threshold = jnp.log(jnp.sum(exists).astype(dtype)) - log_delta
 
     # The data choose the leader, so its intervals must hold for every ordered pair.
     sides = 2 if isinstance(task, BeatsControl) else num_arms
@@ -113,6 +106,16 @@ def batch_verdict(
     ratios = LIFTS[family] != "difference"
     verdict = Verdict(evidence, threshold, *(jnp.exp(lifts) if ratios else lifts))
     return _with_reference(verdict, reference, int(ratios))
+
+
+def deciding_pairs(task: Task, ranks: Array, mask: Array) -> tuple[Array, Array, Array | None]:
+    """The pairs `(P, 2)` that the answer orders, higher first; which exist; and any allowance."""
+    if isinstance(task, GoodArm):
+        allowance, pieces = task.epsilon, pairs_with(task.answer(ranks, mask), mask)
+    else:
+        allowance, pieces = None, task.pieces(ranks, mask)
+    in_order = ranks[pieces.arms[:, :1]] > ranks[pieces.arms[:, 1:]]
+    return jnp.where(in_order, pieces.arms, pieces.arms[:, ::-1]), pieces.exists, allowance
 
 
 def lift_kind(family: Family, by_batch: bool) -> str:

@@ -130,12 +130,18 @@ def find_budget(
         return jnp.where(done, log_budget, moved), (missed, met), state, step + 1, done
 
     def unfinished(carry: Any) -> Array:
-        return ~carry[4] & (carry[3] < _MOST_NEWTON_STEPS)
+        _, (missed, met), _, step, done = carry
+        return ~done & (met - missed > tolerance) & (step < _MOST_NEWTON_STEPS)
 
     far = jnp.full_like(budget, jnp.inf)
     first = jnp.log(budget), (-far, far), state, jnp.int32(0), jnp.array(False)
     log_budget, (_, met), state, _, done = lax.while_loop(unfinished, advance, first)
     return jnp.exp(jnp.where(done | (met == far), log_budget, met)), state
+
+
+def rounded_up(quotas: Array) -> Array:
+    """Whole counts of at least 1, as floats. A quota that only rounding lifts stays as it is."""
+    return jnp.maximum(jnp.ceil(quotas * (1 - 1e-6)), 1)
 
 
 def _newton_step(miss: Array, slope: Array) -> Array:

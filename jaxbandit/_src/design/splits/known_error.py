@@ -6,7 +6,7 @@ one integral, done in logarithms on a grid that is finest at its peak.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -25,6 +25,20 @@ _NOTHING = -1e30
 _RARE = -15
 
 
+class Roles(NamedTuple):
+    """What each arm `(K,)` does.
+
+    Attributes:
+        setting: the arms that set the level.
+        above: those that must end above it, or that set it as their least.
+        judged: those that make an error by ending on its other side.
+    """
+
+    setting: Array
+    above: Array
+    judged: Array
+
+
 def level_arms(task: Task, means: Array, mask: Array) -> Array:
     """The arms `(K,)` whose estimates set the level."""
     arms = jnp.arange(mask.size, dtype=jnp.int32)
@@ -39,32 +53,33 @@ def level_arms(task: Task, means: Array, mask: Array) -> Array:
     return arms == task.answer(means, mask)
 
 
+def roles_of(task: Task, means: Array, mask: Array) -> Roles:
+    """The roles under which an error is a wrong answer."""
+    setting, answer = level_arms(task, means, mask), task.answer(means, mask)
+    return Roles(setting, answer if answer.ndim else jnp.zeros_like(mask), mask & ~setting)
+
+
 def known_log_error(
-    task: Task, scale: Scale, means: Array, mask: Array, counts: Array, peak: Any, points: int
+    task: Task, scale: Scale, means: Array, roles: Roles, counts: Array, peak: Any, points: int
 ) -> tuple[Array, Array]:
     """The log-error, and a better guess than `peak` of the level at which errors are likeliest."""
     places, deviations = scale.of(means)[:, None], jnp.sqrt(scale.variances / counts)[:, None]
-    setting = level_arms(task, lax.stop_gradient(means), mask)[:, None]
-    judged = mask[:, None] & ~setting
+    setting, above, judged = (each[:, None] for each in roles)
     if isinstance(task, Thresholding):
-        gaps = jnp.abs(scale.of(task.threshold)[:, None] - places)
-        return _log_any(log_ndtr(-gaps / deviations), judged)[0], peak
+        scores = (scale.of(task.threshold)[:, None] - places) / deviations
+        return _log_any(log_ndtr(jnp.where(above, scores, -scores)), judged)[0], peak
 
-    fine = arm_min(deviations, mask[:, None])
-    reach = arm_max(jnp.abs(places - peak), mask[:, None]) + 9 * arm_max(deviations, setting)
+    involved = setting | judged
+    fine = arm_min(deviations, involved)
+    reach = arm_max(jnp.abs(places - peak), involved) + 9 * arm_max(deviations, setting)
     fine, span = lax.stop_gradient((fine, jnp.arcsinh(reach / fine)))
     steps = span * jnp.linspace(-1, 1, points, dtype=means.dtype)
     levels = peak + fine * jnp.sinh(steps)
     log_widths = jnp.log(fine * jnp.cosh(steps) * span * 2 / (points - 1))
 
     scores = (levels - places) / deviations
-    if isinstance(task, BeatsControl):
-        flipped = (means <= means[task.index])[:, None]
-    else:
-        flipped = setting if isinstance(task, TopM) else jnp.zeros_like(setting)
-        flipped |= judged
     # For an arm that sets the level, the chance that it does not pass it. For another, of an error.
-    tails = log_ndtr(jnp.where(flipped, -scores, scores))
+    tails = log_ndtr(jnp.where(setting == above, -scores, scores))
     hazards = -(scores**2) / 2 - jnp.log(deviations * math.sqrt(2 * math.pi)) - tails
     density = jnp.sum(jnp.where(setting, tails, 0), axis=0)
     density += logsumexp(jnp.where(setting, hazards, _NOTHING), axis=0)

@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from jaxbandit._src.design.splits.averaged_error import bars_of, chances_of_error
 from jaxbandit._src.design.splits.descent import Market, Objective, descend, find_budget
-from jaxbandit._src.design.splits.known_error import known_log_error, level_arms
+from jaxbandit._src.design.splits.known_error import known_log_error, level_arms, roles_of
 from jaxbandit._src.design.splits.posterior import Draws, draw, fit_posterior
 from jaxbandit._src.design.splits.scale import make_scale
 from jaxbandit._src.numerics.elementary import tiny
@@ -43,12 +43,13 @@ class Instance(NamedTuple):
     floors: Array
     budget: Array | None
     target: Array | None
+    difference: Array | None = None
 
     @property
     def market(self) -> Market:
         costs = jnp.ones_like(self.means) if self.costs is None else self.costs
         floors = jnp.where(self.mask, self.floors, 0)
-        if self.pilot_counts is not None:
+        if self.pilot_counts is not None and self.target is None:
             wanted = jnp.maximum(_SAFEGUARD * costs / jnp.sum(costs, where=self.mask) - floors, 0)
             floors += wanted * jnp.clip((1 - jnp.sum(floors)) / _SAFEGUARD, 0, 1)
         return Market(self.mask, costs, floors, jnp.ones_like(floors))
@@ -106,8 +107,9 @@ class KnownMeans:
 
     def _objective(self, points: int) -> Objective:
         task, means, mask, *_ = self.instance
+        roles = roles_of(task, lax.stop_gradient(means), mask)
         return lambda counts, peak, _step: known_log_error(
-            task, self.scale, means, mask, counts, peak, points
+            task, self.scale, means, roles, counts, peak, points
         )
 
 
@@ -133,7 +135,7 @@ class PilotMeans:
         self.keys = jax.random.split(key)
 
     def descend(self) -> tuple[Array, Array]:
-        """The logits that Adam finds, and the budget so far."""
+        """The logits that Adam finds, and the budget."""
         instance, num_arms = self.instance, self.instance.mask.size
         # Each arm's gradient rests on the few draws in which it is nearly tied.
         at_once = _SEARCH_DRAWS
@@ -147,24 +149,19 @@ class PilotMeans:
             part = jax.tree.map(lambda x: x[step % len(x)], parts)
             return _log_mean(self._terms(part, counts)), state
 
-        goal = self.market, instance.spending, instance.target
+        goal = self.market, instance.spending, None
         return descend(noisy, (), *goal, _PILOT_STEPS, _PILOT_RATES, _MEMORY)[:2]
 
     def search(self) -> tuple[Array, Array, Any]:
         """The logits, the budget and no state."""
-        target, market, pool = self.instance.target, self.market, self._judging_pool
-
-        def error(counts: Array, state: Any = (), _step: Any = 0) -> tuple[Array, Any]:
-            return _log_mean(self._terms(pool, counts)), state
-
+        market, pool = self.market, self._judging_pool
         logits, budget = self.descend()
         # Noise, or a local minimum, may leave the search behind where it began.
         both = jnp.stack([logits, market.equal_logits])
-        found, equal = lax.map(lambda each: error(market.counts(each, budget))[0], both)
-        logits = jnp.where(found < equal - _WORTHWHILE, logits, market.equal_logits)
-        if target is not None:
-            budget, _ = find_budget(error, (), market, logits, budget, target, 2e-3)
-        return logits, budget, ()
+        found, equal = lax.map(
+            lambda each: _log_mean(self._terms(pool, market.counts(each, budget))), both
+        )
+        return jnp.where(found < equal - _WORTHWHILE, logits, market.equal_logits), budget, ()
 
     def judge(self, counts: Array, _state: Any) -> tuple[Array, Array]:
         """The log-error, and its standard error."""
@@ -205,11 +202,6 @@ class PilotMeans:
     def _terms(self, pool: tuple[Draws, Array], counts: Array) -> Array:
         task, _, mask, *_ = self.instance
         return chances_of_error(task, *pool, mask, counts / self.scale.variances, self.past)
-
-
-def model_of(key: Array, instance: Instance) -> KnownMeans | PilotMeans:
-    """The belief that the arguments express."""
-    return KnownMeans(instance) if instance.pilot_counts is None else PilotMeans(key, instance)
 
 
 def _log_mean(terms: Array) -> Array:

@@ -20,8 +20,10 @@ from jaxbandit._src.core.pytree import ARM, detach_unless
 from jaxbandit._src.core.results import Result
 from jaxbandit._src.core.status import Status, raise_unless_converged
 from jaxbandit._src.core.validation import as_counts, as_dtype, is_traced, log_target
-from jaxbandit._src.design.splits.models import Instance, model_of
+from jaxbandit._src.design.splits.descent import rounded_up
+from jaxbandit._src.design.splits.models import Instance, KnownMeans, PilotMeans
 from jaxbandit._src.design.splits.questions import check_question
+from jaxbandit._src.design.splits.worst_means import WorstMeans
 from jaxbandit._src.execution.instances import map_instances
 from jaxbandit._src.families.family import central_mean
 from jaxbandit._src.numerics.elementary import without_derivative
@@ -37,7 +39,6 @@ from jaxbandit._src.tasks.task import Task
 
 #: An error whose relative standard error is larger than this is flagged.
 MOST_NOISE = 0.15
-_MILD_TARGET = math.log(5e-4)
 
 _CAUSES = {
     Status.INVALID_INPUT: (
@@ -51,7 +52,7 @@ _CAUSES = {
     Status.STEP_LIMIT: "no budget reaches the target, up to 1e15 samples, or 2e9 without x64",
     Status.PRECISION_LIMIT: (
         "the error is too rare for the draws from the posterior to measure. The split is usable, "
-        "but log_error and a budget found from delta are not; without pilot_counts they would be"
+        "but log_error is not; without pilot_counts it would be"
     ),
 }
 
@@ -66,8 +67,11 @@ class SplitDesign(Result):
         counts: `(..., K)`, whole samples, at least one an arm.
         budget: `(...)`, as it was given, or what the counts that reach `delta` cost.
         log_error: `(...)`, the log-chance of a wrong answer from these samples alone. After a pilot
-            it is averaged over the posterior.
-        relative_error: `(...)`, the standard error of `log_error`; 0 on known means.
+            it is averaged over the posterior for a given budget, and for a target error it is the
+            largest in the pilot's 99% confidence region.
+        relative_error: `(...)`, the standard error of `log_error` if that is an average, or 0.
+        difference: `(...)`, for a target error after a pilot: an arm counts as wrongly placed only
+            if it is so far from the m-th best, the control or the threshold. Otherwise 0.
         estimates: `(..., K)`, the means, shrunk if they come from a pilot.
         deviations: `(..., K)`, their posterior standard deviations.
         doubt: `(...)`, the posterior chance that the answer of the `estimates` is wrong.
@@ -79,6 +83,7 @@ class SplitDesign(Result):
     budget: Array
     log_error: Array
     relative_error: Array
+    difference: Array
     estimates: Array
     deviations: Array
     doubt: Array
@@ -95,6 +100,7 @@ class _Arguments(NamedTuple):
     pilot_counts: Array | None
     budget: Array | None
     target: Array | None
+    difference: Array
 
 
 def design_split(
@@ -106,6 +112,7 @@ def design_split(
     pilot_counts: Any = None,
     delta: Any = None,
     log_delta: Any = None,
+    difference: Any = None,
     mask: Any = None,
     costs: Any = None,
     floors: Any = None,
@@ -114,9 +121,10 @@ def design_split(
     """The static split that errs least at a real budget, or the least budget for a target error.
 
     Adam minimises the error in a normal approximation, which is exact for Gaussian arms. After a
-    pilot, it is averaged over a posterior that is shrunk towards the pooled mean. See
-    docs/split-design.md. At a given budget `log_error` has a first derivative in all floats; every
-    other derivative is NaN.
+    pilot, a given budget is split for the least error on average over a posterior. A target error
+    is met for all means in the pilot's 99% confidence region, beyond the result's `difference`.
+    See docs/split-design.md. At a given budget `log_error` has a first derivative in all floats;
+    every other derivative is NaN.
 
     Args:
         key: a JAX random key. All instances of a batch share its draws.
@@ -127,6 +135,9 @@ def design_split(
             ignored. Without this the means are taken as true.
         delta: `(...)`, a target error, in place of the budget.
         log_delta: its natural logarithm, in its place.
+        difference: `(...)`, the least that matters, for a target error after a pilot. The default
+            is a good arm's epsilon, or the least gap that the pilot leaves likely but no less than
+            that gap's standard error.
         mask: `(..., K)` booleans, True for the arms that exist.
         costs: `(..., K)`, what a sample of each arm costs. Weights are then shares of the spending.
         floors: `(..., K)`, the least weights. Floors that sum to 1 fix the split, and so judge it.
@@ -142,6 +153,9 @@ def design_split(
     task, means, mask = checked(task, means, mask)
     if (budget is None) == (delta is None and log_delta is None):
         raise ValueError("give either a budget or a target error delta, and not both")
+    if difference is not None and (budget is not None or pilot_counts is None):
+        raise ValueError("difference applies to a target error delta, with pilot_counts")
+    difference = as_dtype(0 if difference is None else difference, means.dtype, "difference")
     costs, floors, pilot_counts = (
         by_arm_or_none(value, means, name)
         for name, value in (("costs", costs), ("floors", floors), ("pilot_counts", pilot_counts))
@@ -157,37 +171,21 @@ def design_split(
     else:
         budget = as_dtype(budget, means.dtype, "budget")
     goal = budget if target is None else target
-    goals = np.broadcast_to(0, (*goal.shape, 1))
+    goals = np.broadcast_to(0, (*np.broadcast_shapes(goal.shape, difference.shape), 1))
     shape = np.broadcast_shapes(
         request.shape, batch_shape(task, means, pilot_counts=pilot_counts, budget=goals)
     )
-    flat = _flatten(_Arguments(request, pilot_counts, budget, target), shape)
-    design = map_instances(_design, key, flat, shape, _block(means))
+    flat = _flatten(_Arguments(request, pilot_counts, budget, target, difference), shape)
+    design = map_instances(_design, key, flat, shape, max(1, 32 // means.shape[-1]))
     if not shape and not is_traced(design) and design.status == Status.INVALID_INPUT:
         raise ValueError(_CAUSES[Status.INVALID_INPUT])
     return design
 
 
-def judge_counts(
-    key: Array, task: Task, means: Any, counts: Any, *, pilot_counts: Any, mask: Any
-) -> tuple[Array, Array]:
-    """`log_error` and `relative_error` of other counts, on the draws of a design after a pilot."""
-    task, means, mask = checked(task, means, mask)
-    counts, pilot_counts = (as_dtype(each, means.dtype) for each in (counts, pilot_counts))
-    request = Request(task, means, mask, checked_min_weight(0.0, means, mask), None, None, None)
-    instances, _ = _flatten(_Arguments(request, pilot_counts, None, None), request.shape)
-    flat = instances, flatten_array(counts, request.shape, means.shape[-1])
-    return map_instances(_judge, key, flat, request.shape, _block(means))
-
-
-def _block(means: Array) -> int:
-    return max(1, 32 // means.shape[-1])
-
-
 @functools.partial(jax.jit, static_argnums=1)
 def _flatten(arguments: _Arguments, shape: tuple[int, ...]) -> tuple[Instance, Array]:
     """A flat batch, and each instance's status."""
-    request, pilot, budget, target = arguments
+    request, pilot, budget, target, difference = arguments
     num_arms = request.means.shape[-1]
     mask = flatten_array(True if request.mask is None else request.mask, shape, num_arms)
     layout = shape, mask, num_arms
@@ -204,13 +202,14 @@ def _flatten(arguments: _Arguments, shape: tuple[int, ...]) -> tuple[Instance, A
         costs,
         jnp.zeros_like(means) if floors is None else floors,
         *(None if goal is None else flatten_array(goal, shape) for goal in (budget, target)),
+        flatten_array(difference, shape),
     )
     instance, status = jax.vmap(_screen)(instance, valid)
     return detach_unless(status == Status.CONVERGED, instance), status
 
 
 def _screen(instance: Instance, valid: Array) -> tuple[Instance, Array]:
-    task, means, mask, pilot, costs, _, budget, target = instance
+    task, means, mask, pilot, costs, _, budget, target, difference = instance
     tied = jnp.array(False)
     if pilot is None:
         valid &= jnp.all(task.family.contains(means))
@@ -224,7 +223,7 @@ def _screen(instance: Instance, valid: Array) -> tuple[Instance, Array]:
         least = jnp.sum(jnp.ones_like(means) if costs is None else costs, where=mask)
         valid &= (budget.astype(means.dtype) >= least) & jnp.isfinite(budget)
     if target is not None:
-        valid &= (target < 0) & (target > -jnp.inf)
+        valid &= (target < 0) & (target > -jnp.inf) & (difference >= 0) & (difference < jnp.inf)
     status = jnp.where(tied, Status.TIED.value, Status.CONVERGED.value)
     status = jnp.where(valid, status, Status.INVALID_INPUT.value).astype(jnp.int32)
     return instance._replace(means=means), status
@@ -235,14 +234,13 @@ def _design(key: Array, screened: tuple[Instance, Array]) -> SplitDesign:
     given, status = screened
     instance = lax.stop_gradient(given)
     of_model, of_rounding = jax.random.split(key)
-    model = model_of(of_model, instance)
+    model = _model(of_model, instance)
     market = model.market
     logits, budget, state = model.search()
     weights = market.weights(logits, budget)
     counts, fits = _whole_counts(instance, weights, budget, of_rounding)
     samples = counts.astype(weights.dtype)
     log_error, noise = model.judge(jnp.maximum(samples, 1), state)
-    estimates, deviations, doubt = model.beliefs()
 
     failure = jnp.where(noise <= MOST_NOISE, Status.CONVERGED.value, Status.PRECISION_LIMIT.value)
     if instance.target is None:
@@ -250,28 +248,25 @@ def _design(key: Array, screened: tuple[Instance, Array]) -> SplitDesign:
     else:
         budget = jnp.sum(samples * market.costs)
         reached = fits & (log_error <= instance.target + 0.01)
-        # The least counts may leave an error that is noisy, yet plainly under a mild target.
-        ample = (instance.target > _MILD_TARGET) & (log_error + 1 + 3 * noise < instance.target)
-        failure = jnp.where(ample, Status.CONVERGED.value, failure)
         failure = jnp.where(reached, failure, Status.STEP_LIMIT.value)
     status = jnp.where(status == Status.CONVERGED, failure, status).astype(jnp.int32)
     usable = (status == Status.CONVERGED) | (status == Status.PRECISION_LIMIT)
     described = usable | (status == Status.STEP_LIMIT)
     floats = [jnp.where(usable, x, jnp.nan) for x in (weights, budget, log_error, noise)]
-    floats += [jnp.where(described, x, jnp.nan) for x in (estimates, deviations, doubt)]
-    marked = without_derivative(floats, _floats(given))
-    weights, budget, log_error, noise, estimates, deviations, doubt = marked
+    difference = model.region.difference if isinstance(model, WorstMeans) else 0 * noise
+    floats += [jnp.where(described, x, jnp.nan) for x in (difference, *model.beliefs())]
+    weights, budget, log_error, *others = without_derivative(floats, _floats(given))
     if instance.target is None:
         log_error = _enveloped(floats[2], given, (of_model, logits, state))
     counts = jnp.where(usable, counts, 0)
-    return SplitDesign(
-        weights, counts, budget, log_error, noise, estimates, deviations, doubt, status
-    )
+    return SplitDesign(weights, counts, budget, log_error, *others, status)  # type: ignore[call-arg]
 
 
-def _judge(key: Array, given: tuple[Instance, Array]) -> tuple[Array, Array]:
-    (instance, counts), (of_model, _) = given, jax.random.split(key)
-    return model_of(of_model, instance).judge(jnp.maximum(counts, 1), ())
+def _model(key: Array, instance: Instance) -> KnownMeans | PilotMeans:
+    """The belief that the arguments express."""
+    if instance.pilot_counts is None:
+        return KnownMeans(instance)
+    return (PilotMeans if instance.target is None else WorstMeans)(key, instance)
 
 
 def _whole_counts(
@@ -282,7 +277,7 @@ def _whole_counts(
     quotas = weights * budget / market.costs
     fits = jnp.sum(quotas) < 0.99 * float(np.iinfo(integer).max)
     if instance.budget is None:
-        counts = jnp.where(market.mask, jnp.maximum(jnp.ceil(quotas * (1 - 1e-6)), 1), 0)
+        counts = jnp.where(market.mask, rounded_up(quotas), 0)
     elif instance.costs is None:
         counts = round_at_random(key, weights, market.mask, instance.budget.astype(jnp.int32))
         fits = jnp.array(True)
@@ -306,7 +301,7 @@ def _enveloped_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     log_error, instance, (key, logits, state) = primals
 
     def error(instance: Instance) -> Array:
-        model = model_of(key, instance)
+        model = _model(key, instance)
         return model.judge(model.market.counts(logits, instance.spending), state)[0]
 
     gradients = jax.grad(error, allow_int=True)(lax.stop_gradient(instance))

@@ -1,42 +1,12 @@
-"""Lists of numbers as people type them: 0.5 0.4, 0.5,0.4 or [0.5, -0.4]."""
+"""Lists of numbers among a command's arguments."""
 
 import itertools
-import math
-import re
-import reprlib
 from collections.abc import Sequence
 
-import numpy as np
+from jaxbandit._src.core.validation import InputError
+from jaxbandit._src.experiments.data.lists import is_list, list_items, parse_list
 
-from jaxbandit._src.cli.messages import InputError
-
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _REPLACE_BARE_MEANS = ("--mean", "--successes", "--trials")
-
-
-def is_list(text: str) -> bool:
-    """Whether the text is one or more numbers, rather than the name of a file or a column."""
-    items = _items(text)
-    return bool(items) and all(map(_NUMBER.fullmatch, items))
-
-
-def parse_list(text: str, name: str) -> np.ndarray:
-    """The finite numbers in the text. `name` is the option to blame."""
-    text, items = text.strip(), _items(text)
-    if not items:
-        raise InputError(f"{name}: no numbers were given")
-    for item in items:
-        if not _NUMBER.fullmatch(item) or not math.isfinite(float(item)):
-            raise InputError(f"{name}: {reprlib.repr(item)} is not a finite number")
-    mixed = re.search(r"\d,\d", text) and re.search(r"[\s;]", text) and "." not in text
-    if mixed or re.search(r"\d,0\d", text):
-        raise InputError(
-            f"{name}: {reprlib.repr(text)} is ambiguous. Commas separate numbers here, "
-            "so write decimals with a point and thousands with no mark"
-        )
-    if re.search(r",\s*,", text):
-        raise InputError(f"{name}: a number is missing between two commas")
-    return np.array([float(item) for item in items])
 
 
 def parse_mean_range(text: str | None) -> tuple[float, float] | None:
@@ -64,7 +34,7 @@ def keep_lists_together(arguments: Sequence[str]) -> list[str]:
         words = list(run)
         if numeric:
             option = result[-1] if result and result[-1].startswith("--") else None
-            spaced_normal = option == "--normal" and len(_items(words[0])) == 1
+            spaced_normal = option == "--normal" and len(list_items(words[0])) == 1
             if option and (means_given or spaced_normal or option in _REPLACE_BARE_MEANS):
                 words = [" ".join(words)]
             means_given |= option in (None, *_REPLACE_BARE_MEANS) or len(words) > 1
@@ -72,7 +42,3 @@ def keep_lists_together(arguments: Sequence[str]) -> list[str]:
             words = [f" {word}" if word.startswith("-") else word for word in words]
         result += words
     return result
-
-
-def _items(text: str) -> list[str]:
-    return re.findall(r"[^\s,;]+", text.replace("\u2212", "-").strip().strip("[]()"))

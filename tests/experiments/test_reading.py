@@ -10,10 +10,12 @@ import pandas as pd
 import pytest
 
 from jaxbandit._src.cli import grouping, periods
-from jaxbandit._src.cli.batches import padded_batches
-from jaxbandit._src.cli.experiments import describe, details_of, read_experiments
-from jaxbandit._src.cli.options import Source, Spending
-from jaxbandit._src.cli.question import Question
+from jaxbandit._src.cli.reading import describe
+from jaxbandit._src.experiments.data.experiment import details_of
+from jaxbandit._src.experiments.data.options import Source, Spending
+from jaxbandit._src.experiments.data.question import Question
+from jaxbandit._src.experiments.data.reading import read_experiments
+from jaxbandit._src.experiments.padding import padded_batches
 from jaxbandit._src.tables import reading
 from jaxbandit.cli import main
 

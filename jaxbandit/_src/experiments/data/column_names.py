@@ -5,31 +5,46 @@ import shlex
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from jaxbandit._src.cli.lists import is_list
-from jaxbandit._src.cli.messages import InputError
-from jaxbandit._src.cli.options import Source, Spending
-from jaxbandit._src.cli.question import Question
 from jaxbandit._src.core.labels import shorten
+from jaxbandit._src.core.validation import InputError
+from jaxbandit._src.experiments.data import days
+from jaxbandit._src.experiments.data.lists import is_list, is_split
+from jaxbandit._src.experiments.data.options import Source
+from jaxbandit._src.experiments.data.question import Question
+from jaxbandit._src.experiments.data.side_by_side import Sides, find_sides
 from jaxbandit._src.tables.table import Heading, name_key, position_of
 
+EXPERIMENTS = r"(ab )?(test|experiment)( name| ?id| key)?"
+_SE = r"se|sem|s\.e\.(m\.)?|std?\.? ?err(or)?|standard error( of the mean)?"
 _SD = r"sd|std|st ?d? ?dev|standard deviation"
 _UNITS = r"(unique )?(user|visitor|visit|session|sample|trial|impression|view|observation)s"
 #: The names that give a column's job away, by the option that would read it.
 _LIKELY = {
     "arm": r"(test |ab |experiment )?(arm|variant|variation|treatment|bucket|condition)"
     r"( name| id| label| key| group)?|(test|ab|experiment) group",
-    "group": r"group|version|(test|experiment)( name| id| key)?",
+    "group": f"group|version|{EXPERIMENTS}",
     "batch": r"(.+ )?(day|date|week|batch)|period|wave|round|month|dt|ds",
     "trials": rf"n|count|size|sample size|n ?obs|(n |num |number of |total )?{_UNITS}",
     "variance": r"(.+ )?(variance|var)|variance .+",
     "sd": rf"(.+ )?({_SD})|({_SD}) (?!err).+|sigma",
-    "se": r"(.+ )?(se|sem|std ?err(or)?|standard error)",
+    "se": rf"(.+ )?({_SE})|({_SE}) .+",
     "cost": r"(.+ )?costs?|costs? .+",
     "floor": r"floors?|min(imum)? (weight|share)",
     "visitor": r"(visitor|user|customer|session|client)( ?id)?",
 }
 #: Those that leave so little doubt that the column is read unasked.
-_CERTAIN = {"variance": "variance", "sd": _SD}
+_CERTAIN = {"variance": "variance", "sd": _SD, "se": _SE}
+_SPREADS = ("se", "sd", "variance")
+#: The usual names of the columns that each arm has its own of, when they stand side by side.
+_STEMS = {
+    "successes": r"success(es)?|conversions?|converted|clicks|purchases|orders|sign ?ups",
+    "trials": _LIKELY["trials"],
+    "mean": r"mean|avg|average",
+    "variance": r"variance|var",
+    "sd": _SD,
+    "se": _SE,
+}
+_ROWS_APART = rf"{EXPERIMENTS}|(metric|variant)( name| id| key)?"
 _USUAL = ("mean", "successes", "trials")
 _LOG_ADVICE = "if a row is one visitor, pass --arm {} --outcome {}"
 
@@ -41,32 +56,59 @@ class Chosen(NamedTuple):
         names: one column by the name of each option that has one.
         groups: those of --group.
         features: those of --features.
+        ignored: those of --ignore.
         labels: a column that seems to name the arms, though no option says so.
+        periods: the columns that together make the batch, though no option says so.
+        dates: without those, columns of dates. The first one that is whole makes the batch.
     """
 
     names: dict[str, str]
     groups: list[str]
     features: list[str]
+    ignored: list[str]
     labels: str | None = None
+    periods: tuple[str, ...] = ()
+    dates: tuple[str, ...] = ()
 
     @property
     def used(self) -> list[str]:
-        """All but `labels`."""
-        return [*self.names.values(), *self.groups, *self.features]
+        """All but `labels` and `ignored`."""
+        return [*self.names.values(), *self.groups, *self.features, *self.periods, *self.dates]
 
 
-def asked_for(source: Source, question: Question, spending: Spending | None) -> Chosen:
-    """The columns that the options name."""
-    options = ("mean", "successes", "trials", "outcome", "arm", "batch", "sd")
+def asked_for(source: Source, question: Question, by_arm: Mapping[str, str | None]) -> Chosen:
+    """The columns that the options name. `by_arm` has the command's costs, floors or split."""
+    options = ("mean", "successes", "trials", "outcome", "unit", "arm", "batch", "sd", "se")
     names = {name: getattr(source, name) for name in options if getattr(source, name) is not None}
-    listable = {"variance": question.variance, "normal": question.normal}
-    for name, text in (listable | vars(spending or Spending())).items():
-        if text is not None and not is_list(text):
+    for name, text in {"variance": question.variance, "normal": question.normal, **by_arm}.items():
+        if text is not None and not (is_split if name == "split" else is_list)(text):
             names[name] = text
     features = []
     if question.features is not None and not is_list(question.features):
         features = _split(question.features, "--features")
-    return Chosen(names, source.group or [], features)
+    return Chosen(names, source.group or [], features, source.ignore or [])
+
+
+def side_by_side(table: Heading, asked: Chosen) -> tuple[Sides | None, Chosen]:
+    """The arms, if each has its own columns, and what is then asked of the stacked table."""
+    given = {name: text for name, text in asked.names.items() if name in _STEMS}
+    measures = [given[name] for name in given.keys() & {"mean", "successes"}]
+    if asked.names.keys() & {"outcome", "arm"} or any(
+        map(table.has, ["arm", *(measures or ["mean", "successes"])])
+    ):
+        return None, asked
+    stems = {name: re.escape(name_key(text)) for name, text in given.items() if not is_list(text)}
+    settled = given.keys() | ({"mean", "successes"} if measures else set())
+    stems |= {name: stem for name, stem in _STEMS.items() if name not in settled}
+    if (sides := find_sides(table, stems)) is None:
+        return None, asked
+    spread = sorted(sides.columns.keys() & set(_SPREADS), key=lambda name: name not in given)
+    read = [name for name in sides.columns if name not in _SPREADS or name in given]
+    sides = sides._replace(
+        columns={name: at for name, at in sides.columns.items() if name not in spread[1:]}
+    )
+    groups = asked.groups or _unused(sides.heading(table), asked, _ROWS_APART)
+    return sides, asked._replace(names=asked.names | {name: name for name in read}, groups=groups)
 
 
 def header_words(asked: Chosen) -> list[str]:
@@ -79,30 +121,29 @@ def header_words(asked: Chosen) -> list[str]:
 def choose(table: Heading, asked: Chosen, question: Question) -> Chosen:
     """The columns asked for, and those whose names leave no doubt."""
     names = dict(asked.names)
-    groups = [
-        name
-        for text in asked.groups
-        for name in ([text] if table.has(text) else _split(text, "--group"))
-    ]
-    groups = list({position_of(table, name): name for name in groups}.values())
-    chosen = Chosen(names, groups, asked.features)
+    groups, ignored = (
+        _listed(table, asked.groups, "--group"),
+        _listed(table, asked.ignored, "--ignore"),
+    )
+    chosen = Chosen(names, groups, asked.features, ignored)
     if not names.keys() & {"mean", "successes", "outcome"}:
         names |= _usual_columns(table, names)
     if "trials" in names and is_list(names["trials"]) and not table.has(names["trials"]):
         del names["trials"]
     if "arm" not in names and _unused(table, chosen, "arm"):
         names["arm"] = "arm"
-    gaussian = question.family == "gaussian" or (question.family is None and "mean" in names)
-    if gaussian and question.variance is None and not names.keys() & {"outcome", "sd"}:
-        for option, pattern in _CERTAIN.items():
-            if len(found := _unused(table, chosen, pattern)) == 1:
-                names[option] = found[0]
-                break
+    sized = bool(names.keys() & {"outcome", "trials"}) or "trials" in asked.names
+    _choose_spread(table, chosen, question, sized)
     likely = [] if "arm" in names else _unused(table, chosen, _LIKELY["arm"])
-    if names.keys() & {"outcome", "batch"} and len(likely) == 1:
+    if sized and "batch" not in names and ("arm" in names or len(likely) == 1):
+        unused = _unused(table, chosen, ".+")
+        periods = tuple(days.period_columns(table, unused))
+        dates = () if periods else tuple(days.date_columns(table, unused))
+        chosen = chosen._replace(periods=periods, dates=dates)
+    if (names.keys() & {"outcome", "batch"} or chosen.periods or chosen.dates) and len(likely) == 1:
         names["arm"] = likely.pop()
     if "arm" not in names and (needing := names.keys() & {"outcome", "batch"}):
-        example = f", such as --arm {_typed(likely[0])}" if likely else ""
+        example = f", such as --arm {typed(likely[0])}" if likely else ""
         raise InputError(
             f"--{max(needing)} needs the column of the arms' labels{example or ': --arm'}"
         )
@@ -113,6 +154,43 @@ def choose(table: Heading, asked: Chosen, question: Question) -> Chosen:
     return chosen._replace(labels=likely[0] if likely else None)
 
 
+def _choose_spread(table: Heading, chosen: Chosen, question: Question, sized: bool) -> None:
+    """Read a column of spreads as what its name says. Beside a declared spread it is a check."""
+    names = chosen.names
+    for option in names.keys() & set(_SPREADS):
+        key = name_key(names[option])
+        named = next((kind for kind in _SPREADS if re.fullmatch(_LIKELY[kind], key)), option)
+        names[named] = names.pop(option)
+    if "outcome" in names or names.keys() & set(_SPREADS):
+        return
+    gaussian = question.family == "gaussian" or (question.family is None and "mean" in names)
+    if not ((gaussian and question.variance is None) or (sized and "mean" in names)):
+        return
+    for option, pattern in _CERTAIN.items():
+        if "mean" in names:
+            own = re.sub(r" ?\b(mean|avg|average)\b ?", "", name_key(names["mean"])) or "mean"
+            pattern = f"({re.escape(own)} )?({pattern})|({pattern}) {re.escape(own)}"
+        if len(found := _unused(table, chosen, pattern)) == 1 and (sized or option != "se"):
+            names[option] = found[0]
+            return
+
+
+def unread_spreads(table: Heading, chosen: Chosen) -> list[str]:
+    """The options that would read a column which seems to hold sample sizes or spreads."""
+    kinds = [kind for kind in ("trials", *_SPREADS) if kind not in chosen.names]
+    return [
+        f"--{kind} {typed(name)}"
+        for kind in kinds
+        for name in _unused(table, chosen, _LIKELY[kind])
+    ]
+
+
+def other_columns(table: Heading, chosen: Chosen) -> list[int]:
+    """The positions of the columns that are neither read nor ignored."""
+    unused = set(_unused(table, chosen, ".*"))
+    return [position for position, name in enumerate(table.header) if name in unused]
+
+
 def unused_columns(table: Heading, chosen: Chosen, given: Mapping[str, bool]) -> Iterator[str]:
     """A warning for each kind of column that plainly matters and is not read.
 
@@ -120,16 +198,18 @@ def unused_columns(table: Heading, chosen: Chosen, given: Mapping[str, bool]) ->
     the command does not have.
     """
     names, is_log = chosen.names, "outcome" in chosen.names
-    settled = names.keys() | {option for option, typed in given.items() if typed}
-    if settled & {"variance", "sd"}:
-        settled |= {"variance", "sd", "se"}
+    settled = names.keys() | {option for option, was in given.items() if was}
+    if settled & set(_SPREADS):
+        settled |= set(_SPREADS)
+    if chosen.periods or chosen.dates:
+        settled |= {"batch"}
     if is_log:
         settled |= {"visitor"}
     if chosen.groups:
         settled |= {"group"}
     for option, pattern in _LIKELY.items():
         if option not in settled and (found := _unused(table, chosen, pattern)):
-            advice = _advice(option, _typed(found[0]), names, option in given)
+            advice = _advice(option, typed(found[0]), names, option in given)
             yield f"the column {shorten(found[0], 40)!r} is not used; {advice}"
     if not is_log and re.fullmatch(_LIKELY["visitor"], name_key(names.get("arm", ""))):
         yield f"each {names['arm']!r} is taken as an arm; " + log_advice(table, names)
@@ -138,14 +218,14 @@ def unused_columns(table: Heading, chosen: Chosen, given: Mapping[str, bool]) ->
 def repeat_advice(table: Heading, chosen: Chosen) -> str:
     """What to pass when an arm has several rows."""
     names, ways = chosen.names, []
-    if "batch" in names:
+    if "batch" in names or chosen.periods or chosen.dates:
         return "add those rows up, or name the column that tells them apart with --group"
     if "mean" in names and "trials" not in names:
         ways.append(log_advice(table, names) + " in place of --mean")
-    days = _unused(table, chosen, _LIKELY["batch"])
-    arm = f"--arm {_typed(chosen.labels)} " if chosen.labels else ""
+    periods = _unused(table, chosen, _LIKELY["batch"])
+    arm = f"--arm {typed(chosen.labels)} " if chosen.labels else ""
     sizes = "" if "trials" in names else " --trials COLUMN"
-    batch = _typed(days[0]) if days else "COLUMN"
+    batch = typed(periods[0]) if periods else "COLUMN"
     ways.append(f"if a row is one arm on one day, pass {arm}--batch {batch}{sizes}")
     return "; ".join(
         [*ways, "if the rows are of several experiments, name their column with --group"]
@@ -166,13 +246,13 @@ def _advice(option: str, column: str, names: dict[str, str], offered: bool) -> s
         + ("" if "arm" in names else f"; if it names the arms, pass --arm {column}"),
         "batch": f"if it holds each row's day or batch, pass {flag}",
         "trials": f"the means are taken as exact. If it holds their sample sizes, pass {flag}",
-        "variance": f"if it holds one sample's variance, pass --family gaussian {flag}",
-        "sd": f"if it holds one sample's standard deviation, pass --family gaussian {flag}",
-        "se": "--variance takes one sample's variance: the squared standard error times the trials",
+        "variance": f"if it holds one sample's variance, pass {flag}",
+        "sd": f"if it holds one sample's standard deviation, pass {flag}",
+        "se": f"if it holds each mean's standard error, pass {flag} and --trials",
         "cost": f"if it holds what one sample of an arm costs, pass {flag}",
         "floor": f"if it holds each arm's least share, pass {flag}",
         "visitor": "each row is taken as an arm, but "
-        + _LOG_ADVICE.format("COLUMN", _typed(names.get("mean", "COLUMN"))),
+        + _LOG_ADVICE.format("COLUMN", typed(names.get("mean", "COLUMN"))),
     }[option]
 
 
@@ -182,7 +262,7 @@ def log_advice(table: Heading, names: dict[str, str]) -> str:
     arm = labels[0] if labels else names.get("arm", "COLUMN")
     if re.fullmatch(_LIKELY["visitor"], name_key(arm)):
         arm = "COLUMN"
-    return _LOG_ADVICE.format(_typed(arm), _typed(names.get("mean", "COLUMN")))
+    return _LOG_ADVICE.format(typed(arm), typed(names.get("mean", "COLUMN")))
 
 
 def _usual_columns(table: Heading, names: dict[str, str]) -> dict[str, str]:
@@ -201,7 +281,7 @@ def _check_apart(table: Heading, chosen: Chosen) -> None:
     """The columns that say where an outcome belongs must differ from it, and from each other."""
     if not chosen.names.keys() & {"outcome", "batch"}:
         return
-    jobs = [(name, chosen.names.get(name)) for name in ("outcome", "arm", "batch")]
+    jobs = [(name, chosen.names.get(name)) for name in ("outcome", "arm", "batch", "unit")]
     seen: dict[int, str] = {}
     for option, column in jobs + [("group", column) for column in chosen.groups]:
         if column and (first := seen.setdefault(position_of(table, column), option)) != option:
@@ -209,9 +289,15 @@ def _check_apart(table: Heading, chosen: Chosen) -> None:
 
 
 def _unused(table: Heading, chosen: Chosen, pattern: str) -> list[str]:
-    used = set(map(name_key, chosen.used))
+    used = set(map(name_key, [*chosen.used, *chosen.ignored]))
     keys = {name: name_key(name) for name in table.header}
     return [name for name, key in keys.items() if key not in used and re.fullmatch(pattern, key)]
+
+
+def _listed(table: Heading, texts: list[str], flag: str) -> list[str]:
+    """The columns of an option that may be repeated, or list several."""
+    names = [name for text in texts for name in ([text] if table.has(text) else _split(text, flag))]
+    return list({position_of(table, name): name for name in names}.values())
 
 
 def _split(text: str, flag: str) -> list[str]:
@@ -221,5 +307,6 @@ def _split(text: str, flag: str) -> list[str]:
     return names
 
 
-def _typed(column: str) -> str:
+def typed(column: str) -> str:
+    """A name as it is typed after an option."""
     return shlex.quote(column)

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxbandit._src.cli.experiments import Experiment
-from jaxbandit.tasks import Task
+from jaxbandit._src.experiments.data.experiment import Experiment
+from jaxbandit._src.tasks.task import Task
 
 # Solving this many padded arms takes well under the time of one more compilation.
 _ARMS_AT_ONCE = 2**18

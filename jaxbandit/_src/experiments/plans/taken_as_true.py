@@ -1,57 +1,74 @@
 """Budgets for given splits, if the means are exactly right."""
 
 import contextlib
-from typing import Any
+import math
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxbandit._src.cli.experiments import Experiment
-from jaxbandit._src.cli.solving import Solution
-from jaxbandit.rates import BudgetPlan, plan_budget
-from jaxbandit.status import Status
-
-SPLITS = ("oracle", "uniform")
-Plan = dict[str, Any]
+from jaxbandit._src.core.status import Status
+from jaxbandit._src.design.budget import BudgetPlan, plan_budget
+from jaxbandit._src.experiments.data.experiment import Experiment
+from jaxbandit._src.experiments.results import SPLITS, Split
+from jaxbandit._src.experiments.solving import Solution
 
 
-def plain_plans(experiment: Experiment, solution: Solution, target: float) -> dict[str, Any]:
-    """The keys `oracle` and `uniform` of a record, with its `status` and `problem`."""
-    record: dict[str, Any] = dict.fromkeys(SPLITS)
-    record |= {"status": solution.status.label, "problem": solution.problem}
+class PlainPlans(NamedTuple):
+    """The plans for the oracle's shares and for equal ones, or why either is missing."""
+
+    status: Status
+    problem: str | None
+    oracle: Split | None = None
+    uniform: Split | None = None
+
+
+def plain_plans(experiment: Experiment, solution: Solution, target: float) -> PlainPlans:
+    """From the oracle's solution, for a target log-error."""
     if experiment.trials is not None and not experiment.trials.all():
         arm = experiment.arms[int(experiment.trials.argmin())]
         problem = f"the arm {arm!r} has no data, so it has no mean to take as true"
-        return record | {"status": Status.INVALID_INPUT.label, "problem": problem}
+        return PlainPlans(Status.INVALID_INPUT, problem)
+    plans = PlainPlans(solution.status, solution.problem)
     if not np.isfinite(solution.weights).all():
-        return record
+        return plans
     errors, best = standard_errors(experiment), shares_of_samples(experiment, solution.weights)
-    for split, weights in zip(SPLITS, (best, np.full(best.size, 1 / best.size)), strict=True):
+    for name, weights in zip(SPLITS, (best, np.full(best.size, 1 / best.size)), strict=True):
         try:
-            record[split] = plan = size_split(experiment, weights, target)
+            split = size_split(experiment, weights, target)
         except ValueError as error:
-            record["status"] = Status.PRECISION_LIMIT.label
-            record["problem"] = record["problem"] or f"for the {split} split, {error}"
+            problem = plans.problem or f"for the {name} split, {error}"
+            plans = plans._replace(status=Status.PRECISION_LIMIT, problem=problem)
             continue
         if errors is not None:
-            for name, sign in (("budget_if_wider", 1), ("budget_if_narrower", -1)):
-                plan[name] = None
-                # The gap may close, or all but close, and then no budget is enough.
-                if (moved := _moved(experiment, sign * errors)) is not None:
-                    with contextlib.suppress(ValueError):
-                        plan[name] = _padded_plan(experiment, weights, target, moved).budget
-    return record
+            wider, narrower = (
+                _budget_at(experiment, weights, target, errors * sign) for sign in (1, -1)
+            )
+            split = replace(split, budget_if_wider=wider, budget_if_narrower=narrower)
+        plans = plans._replace(**{name: split})  # type: ignore[arg-type]
+    return plans
 
 
-def size_split(experiment: Experiment, weights: np.ndarray, target: float) -> Plan:
+def _budget_at(
+    experiment: Experiment, weights: np.ndarray, target: float, steps: np.ndarray
+) -> float:
+    """NaN if the gap closes, or all but closes."""
+    if (moved := _moved(experiment, steps)) is not None:
+        with contextlib.suppress(ValueError):
+            return _padded_plan(experiment, weights, target, moved).budget
+    return math.nan
+
+
+def size_split(experiment: Experiment, weights: np.ndarray, target: float) -> Split:
     """The plan for these shares of the samples. It raises `ValueError` if there is none."""
     plan = _padded_plan(experiment, weights, target, experiment.means)
-    return with_cost(experiment, vars(plan) | {"weights": weights})
+    return with_cost(experiment, Split(**vars(plan), weights=weights))
 
 
-def with_cost(experiment: Experiment, plan: Plan) -> Plan:
-    """With the key `cost`, if the arms have costs."""
+def with_cost(experiment: Experiment, split: Split) -> Split:
+    """With its `cost`, if the arms have costs."""
     costs = experiment.costs
-    return plan if costs is None else plan | {"cost": float(plan["counts"] @ costs)}
+    return split if costs is None else replace(split, cost=float(split.counts @ costs))
 
 
 def shares_of_samples(experiment: Experiment, spending: np.ndarray) -> np.ndarray:
@@ -96,10 +113,8 @@ def standard_errors(experiment: Experiment) -> np.ndarray | None:
         or experiment.features is not None
     ):
         return None
-    means, spread = experiment.means, 1.0 if experiment.variances is None else experiment.variances
-    variances = {"bernoulli": means * (1 - means), "poisson": abs(means), "exponential": means**2}
     trials = experiment.trials + 2 * (experiment.prior or 0)
-    return np.sqrt(variances.get(experiment.family, spread) / trials)
+    return np.asarray(np.sqrt(experiment.sample_variances / trials))
 
 
 def _moved(experiment: Experiment, steps: np.ndarray) -> np.ndarray | None:

@@ -1,5 +1,6 @@
 """Which group, arm and batch each row belongs to. No step loops over the rows in Python."""
 
+import collections
 import json
 import re
 import unicodedata
@@ -8,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxbandit._src.cli.messages import InputError
-from jaxbandit._src.cli.rows import Rows
-from jaxbandit._src.core.labels import shorten
+from jaxbandit._src.core.labels import label_key, shorten
+from jaxbandit._src.core.validation import InputError
+from jaxbandit._src.experiments.data.rows import Rows
 from jaxbandit._src.tables.table import Coded
 
 UNGROUPED = "all"
@@ -65,13 +66,14 @@ def classes(*keys: np.ndarray) -> Classes:
     """The rows by their combination of codes, each `(N,)` and below N."""
     codes = keys[0]
     for key in keys[1:]:
-        codes = _renumbered(codes.astype(np.int64) * (int(key.max()) + 1) + key)
+        codes = renumbered(codes.astype(np.int64) * (int(key.max()) + 1) + key)
     # A class begins wherever the highest number so far rises.
     highest = np.maximum.accumulate(codes)
     return Classes(codes, np.flatnonzero(np.append(True, highest[1:] > highest[:-1])))
 
 
-def _renumbered(keys: np.ndarray) -> np.ndarray:
+def renumbered(keys: np.ndarray) -> np.ndarray:
+    """A code for each distinct key, from 0 as they first appear."""
     import pandas as pd
 
     return np.asarray(pd.factorize(keys)[0], np.int32)
@@ -82,14 +84,38 @@ def members(owners: np.ndarray) -> list[np.ndarray]:
     return np.split(np.argsort(owners, kind="stable"), np.cumsum(np.bincount(owners))[:-1])
 
 
-def lay_out(rows: Rows) -> RowLayout:
-    """Sort the rows into groups and arms, and refuse repeats that would be misread."""
-    size = len(next(iter(rows.numbers.values())))
-    groups = classes(*[column.codes for column in rows.groups] or [np.zeros(size, np.int32)])
+def groups_of(rows: Rows) -> tuple[Classes, list[str]]:
+    """The rows by group, and the groups' labels."""
+    groups = classes(*[column.codes for column in rows.groups] or [np.zeros(len(rows), np.int32)])
     if len(groups.first) > MAX_GROUPS:
         raise InputError(f"{len(groups.first):,} groups are over the limit of {MAX_GROUPS:,}")
     parts = [column.texts[column.codes[groups.first]] for column in rows.groups]
-    labels = list(map(_group_label, zip(*parts, strict=True))) or [UNGROUPED]
+    return groups, list(map(_group_label, zip(*parts, strict=True))) or [UNGROUPED]
+
+
+def without_retired(rows: Rows, typed: list[str]) -> tuple[Rows, dict[str, list[str]]]:
+    """The rows of the other arms, and by group the arms that were left out."""
+    if (arms := rows.labels.get("arm")) is None:
+        raise InputError("--retire names arms by their labels, so it needs --arm")
+    keys = list(map(label_key, arms.texts))
+    parts = (
+        part for text in typed for part in ([text] if label_key(text) in keys else text.split(","))
+    )
+    if unknown := (wanted := set(map(label_key, parts))) - set(keys):
+        known = ", ".join(repr(shorten(text)) for text in arms.texts[:_REPEATS_SHOWN])
+        raise InputError(f"--retire {min(unknown)!r} is not one of the arms, which begin {known}")
+    leaves = np.array([key in wanted for key in keys])[arms.codes]
+    if leaves.all():
+        raise InputError("--retire leaves no arm")
+    (groups, labels), retired = groups_of(rows), collections.defaultdict(list)
+    for row in filter(leaves.__getitem__, classes(groups.of_row, arms.codes).first):
+        retired[labels[groups.of_row[row]]].append(arms.texts[arms.codes[row]])
+    return rows.take(np.flatnonzero(~leaves)), retired
+
+
+def lay_out(rows: Rows) -> RowLayout:
+    """Sort the rows into groups and arms, and refuse repeats that would be misread."""
+    size, (groups, labels) = len(rows), groups_of(rows)
     _warn_of_look_alikes(rows, labels, "groups")
     is_log, named = "outcome" in rows.numbers, rows.labels.get("arm")
     if "likely arm" in rows.labels:

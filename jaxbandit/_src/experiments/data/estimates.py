@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxbandit._src.cli.grouping import RowLayout
-from jaxbandit._src.cli.messages import InputError
-from jaxbandit._src.cli.question import outside, range_rule
-from jaxbandit._src.cli.rows import Rows
-from jaxbandit.families import FAMILIES
+from jaxbandit._src.core.validation import InputError
+from jaxbandit._src.experiments.data.grouping import RowLayout
+from jaxbandit._src.experiments.data.question import outside, range_rule
+from jaxbandit._src.experiments.data.rows import Rows
+from jaxbandit._src.families.by_name import FAMILIES
 
 DEFAULT_PRIOR = 0.5
 _DISCRETE = ("bernoulli", "poisson")
@@ -32,7 +32,6 @@ class Estimates(NamedTuple):
 
     means: np.ndarray
     trials: np.ndarray | None = None
-    sums: np.ndarray | None = None
     prior: float | None = None
 
 
@@ -82,9 +81,7 @@ def estimate(
     trials, sums = layout.arms.total(samples.trials), layout.arms.total(samples.sums)
     if counted:
         prior = DEFAULT_PRIOR if prior is None else prior
-        return Estimates(
-            _with_prior(rows, layout, trials, sums, family, prior), trials, sums, prior
-        )
+        return Estimates(_with_prior(rows, layout, trials, sums, family, prior), trials, prior)
     origins, offsets = _from_origins(rows, layout, samples)
     means = origins + layout.arms.total(_weighted(offsets, samples)) / np.maximum(trials, 1)
     if (lacking := (trials == 0) | outside(family, means)).any():
@@ -99,7 +96,7 @@ def estimate(
             f"{_some(layout, lacking)} had no trials, or only zeros that the family does not "
             "allow, so one sample at the pooled mean is added"
         )
-    return Estimates(means, trials, sums)
+    return Estimates(means, trials)
 
 
 def _with_prior(
@@ -161,6 +158,13 @@ def estimate_variances(
             f"{_some(layout, few)} had under {_FEW_SAMPLES} samples, too few to trust a variance"
         )
     return variances
+
+
+def capped_variances(rows: Rows, layout: RowLayout, arms: Estimates, cap: float) -> np.ndarray:
+    """With one more sample at the farther of 0 and the cap, for the amounts not yet seen."""
+    assert arms.trials is not None
+    squares = layout.arms.total((rows.numbers["outcome"] - arms.means[layout.arms.of_row]) ** 2)
+    return np.asarray((squares + np.maximum(arms.means, cap - arms.means) ** 2) / arms.trials)
 
 
 def one_an_arm(rows: Rows, layout: RowLayout, name: str) -> np.ndarray:

@@ -2,17 +2,17 @@
 
 import math
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
-import typer
 
-from jaxbandit._src.cli.lists import is_list, parse_list
-from jaxbandit._src.cli.messages import InputError
-from jaxbandit._src.cli.options import option
+from jaxbandit._src.core.labels import label_key
+from jaxbandit._src.core.validation import InputError
+from jaxbandit._src.experiments.data.lists import is_list, parse_list
+from jaxbandit._src.experiments.data.options import option
+from jaxbandit._src.families.by_name import FAMILIES
 from jaxbandit._src.families.mirrored import Mirrored
 from jaxbandit._src.tasks.linear import QUESTIONS
-from jaxbandit.families import FAMILIES
 from jaxbandit.tasks import TASKS, Linear, Task
 
 # Each task's options; the first is required.
@@ -41,7 +41,9 @@ class Question:
     family: str | None = option(
         FAMILIES, "By default bernoulli for counts and gaussian for means. One of"
     )
-    variance: str | None = option("COLUMN|LIST", "Gaussian: one sample's variance; 1 by default.")
+    variance: str | None = option(
+        "COLUMN|LIST", "Gaussian: one sample's variance. Only for exact means is it 1 by default."
+    )
     task: str = option(TASKS, "What to identify", "best_arm")
     m: int | None = option("INTEGER", "top_m: how many arms to find.")
     threshold: float | None = option("NUMBER", "thresholding, positivity: the level.")
@@ -54,14 +56,9 @@ class Question:
     features: str | None = option(
         "COLUMNS|ROWS", "Make the arms linear in these columns, x1,x2; or in rows, '1,0;0,1;1,1'."
     )
-    lower_is_better: Annotated[
-        bool,
-        typer.Option(
-            "--lower-is-better",
-            help="Seek the smallest means, as of bounce rates or waiting times.",
-            rich_help_panel="Task",
-        ),
-    ] = False
+    lower_is_better: bool = option(
+        None, "Seek the smallest means, as of bounce rates or waiting times.", False
+    )
 
     def __post_init__(self) -> None:
         for name, task in _IMPLIED_TASKS.items():
@@ -151,8 +148,9 @@ class Question:
         """The control's index, -1 if no arm has its label, or None if the task has none."""
         if self.task != "beats_control":
             return None
-        label = arms[0] if self.control is None else self.control.strip()
-        return arms.index(label) if label in arms else -1
+        keys = list(map(label_key, arms))
+        key = keys[0] if self.control is None else label_key(self.control)
+        return keys.index(key) if key in keys else -1
 
 
 def mirror(family: str, means: Any) -> Any:
@@ -188,6 +186,17 @@ def listed_parameters(
     if variances is not None and (variances <= 0).any():
         raise InputError(f"--variance must be positive, got {variances.min():g}")
     return variances, per_arm(normal, "--normal", num_arms)
+
+
+def listed_spending(spending: Any, num_arms: int) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """The costs and the floors `(K,)` from the numbers typed after their options."""
+    costs = per_arm(getattr(spending, "cost", None), "--cost", num_arms)
+    floors = per_arm(spending.floor, "--floor", num_arms)
+    if costs is not None and (costs <= 0).any():
+        raise InputError(f"--cost must be positive, got {costs.min():g}")
+    if floors is not None and (floors < 0).any():
+        raise InputError(f"--floor must be at least 0, got {floors.min():g}")
+    return costs, floors
 
 
 def per_arm(text: str | None, flag: str, num_arms: int) -> np.ndarray | None:

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from jaxbandit._src.cli.batches import Batch, padded_batches
-from jaxbandit._src.cli.experiments import Experiment
-from jaxbandit._src.cli.messages import InputError
-from jaxbandit._src.cli.question import Question
 from jaxbandit._src.core.progress import progress_bar
+from jaxbandit._src.core.status import Status
+from jaxbandit._src.core.validation import InputError
+from jaxbandit._src.experiments.data.experiment import Experiment
+from jaxbandit._src.experiments.data.question import Question
+from jaxbandit._src.experiments.padding import Batch, padded_batches
 from jaxbandit.allocation import oracle, static_difficulty
 from jaxbandit.families import Setting
-from jaxbandit.status import Status
 
 # These bound top-m's memory, and its time a step.
 MAX_TOP_M_PAIRS = 1_000_000

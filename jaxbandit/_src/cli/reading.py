@@ -1,0 +1,63 @@
+"""Reading a command's arms, and saying how they were read."""
+
+from jaxbandit._src.cli.messages import note
+from jaxbandit._src.experiments.data import reading
+from jaxbandit._src.experiments.data.experiment import Experiment
+from jaxbandit._src.experiments.data.options import Source, Spending, Traffic
+from jaxbandit._src.experiments.data.question import Question
+
+_LOWER = {
+    "best_arm": "the best arm has the smallest mean",
+    "good_arm": "a good arm is within epsilon of the smallest mean",
+    "top_m": "the top arms have the smallest means",
+    "beats_control": "an arm beats the control if its mean is smaller",
+    "thresholding": "the question is which means are below the threshold",
+    "positivity": "the question is whether all the means are below the threshold",
+}
+
+
+def read_experiments(
+    source: Source,
+    question: Question,
+    by_arm: Spending | Traffic | None = None,
+    *,
+    audited: bool = False,
+) -> list[Experiment]:
+    """The library's experiments, with its warnings shown."""
+    experiments = reading.read_experiments(source, question, by_arm, audited=audited)
+    for warning in experiments[0].warnings:
+        note(f"warning: {warning}")
+    return experiments
+
+
+def describe(
+    experiment: Experiment, settings: str = "", *, prior: bool = True, in_samples: bool = False
+) -> list[str]:
+    """Lines that say which task and family were used, and how counts became means.
+
+    `prior=False` leaves out the prior's formula. `in_samples` says that costs change no unit.
+    """
+    question = experiment.question
+    values = {name: getattr(question, name) for name in ("m", "threshold", "offset", "epsilon")}
+    details = "".join(f", {name} {value:g}" for name, value in values.items() if value is not None)
+    if experiment.control is not None:
+        control = "the first arm" if question.control is None else repr(question.control.strip())
+        details += f", control {control}"
+    if experiment.features is not None:
+        details += f", linear in {experiment.features.shape[1]} features"
+    family = experiment.family
+    if experiment.cap is not None:
+        family = f"any amounts, capped at {experiment.cap:g}"
+    elif family == "gaussian":
+        family += f", variance {(experiment.spread or question.variance or '1').strip()}"
+    lines = [f"Task: {question.task}{details}. Family: {family}. {settings}".strip()]
+    if question.lower_is_better:
+        lines.append(f"Lower is better: {_LOWER[question.task]}.")
+    if prior and (added := experiment.prior) is not None:
+        formula = f"(successes + {added:g}) / (trials + {2 * added:g})"
+        lines.append(f"Means from counts, with prior {added:g}: {formula}.")
+    if experiment.fitted:
+        lines.append("The means are replaced by their least-squares fit to the features.")
+    if experiment.costs is not None and not in_samples:
+        lines.append("Difficulties are in units of cost, and weights are shares of the spending.")
+    return lines

@@ -1,0 +1,177 @@
+"""One group of arms, as it was read."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from jaxbandit._src.experiments.data.batches import Batches
+from jaxbandit._src.experiments.data.lists import is_list
+from jaxbandit._src.experiments.data.question import Question, mirror
+from jaxbandit._src.tasks.task import Task
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """One group of K arms and the question asked of it. Its arrays are `(K,)`, in input order.
+
+    `means`, `threshold` and `task` are as the solvers see them: mirrored under --lower-is-better.
+    `features` `(K, d)` needs no mirror, as its coefficients do.
+
+    Attributes:
+        trials: None unless sample sizes are known.
+        prior: None unless the means come from counts.
+        control: an index, or -1 if the group lacks that arm.
+        batches: the samples on the user's side, by `batch_column` or else all in one batch.
+        spread: where the variances come from, if not from typed numbers.
+        freedom: how well a log's variances are known, in degrees of freedom.
+        may_be_totals: whether the batches are too few to tell from running totals.
+        broken: how the table contradicts the premises of a plan or a verdict.
+        warnings: those of the whole table.
+    """
+
+    group: str
+    arms: list[str]
+    means: np.ndarray
+    family: str
+    question: Question
+    variances: np.ndarray | None = None
+    normal: np.ndarray | None = None
+    trials: np.ndarray | None = None
+    prior: float | None = None
+    features: np.ndarray | None = None
+    control: int | None = None
+    costs: np.ndarray | None = None
+    floors: np.ndarray | None = None
+    fitted: bool = False
+    batches: Batches | None = None
+    estimated_variances: bool = False
+    spread: str | None = None
+    freedom: np.ndarray | None = None
+    batch_column: str | None = None
+    unit: str | None = None
+    cap: float | None = None
+    retired: tuple[str, ...] = ()
+    may_be_totals: bool = False
+    broken: tuple[str, ...] = ()
+    remarks: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    #: Kept, since 1 - (1 - p) is not quite p.
+    unmirrored_means: np.ndarray | None = None
+
+    @property
+    def lower_is_better(self) -> bool:
+        """Whether the solvers see a mirror image."""
+        return self.question.lower_is_better
+
+    @property
+    def shown_means(self) -> np.ndarray:
+        """The means as the user knows them."""
+        return self.means if self.unmirrored_means is None else self.unmirrored_means
+
+    def shown(self, values: Any) -> Any:
+        """Means taken from the solvers' side to the user's, or back. Not for their differences."""
+        return mirror(self.family, values) if self.lower_is_better else values
+
+    @property
+    def threshold(self) -> float | None:
+        """The threshold on the solvers' side."""
+        level = self.question.threshold
+        return None if level is None else self.shown(level)
+
+    @property
+    def task(self) -> Task:
+        """The task, with this group's parameters."""
+        return self.task_with(self.variances, self.normal, self.features, self.control)
+
+    def task_with(
+        self, variances: Any = None, normal: Any = None, features: Any = None, control: Any = None
+    ) -> Task:
+        """The task with other parameters, such as padded or batched ones."""
+        return self.question.build(self.family, variances, normal, features, control)
+
+    @property
+    def cells(self) -> Batches:
+        """`batches`, which every audited experiment with trials has."""
+        assert self.batches is not None
+        return self.batches
+
+    @property
+    def by_batch(self) -> bool:
+        """Whether the arms can be compared within batches."""
+        return self.batch_column is not None and self.question.threshold is None
+
+    @property
+    def sample_variances(self) -> np.ndarray:
+        """Those of one sample of each arm, at its mean."""
+        means = self.shown_means
+        if self.family == "gaussian":
+            return np.ones_like(means) if self.variances is None else self.variances
+        return {"bernoulli": means * (1 - means), "poisson": means}.get(self.family, means**2)
+
+    @property
+    def is_declared(self) -> bool:
+        """Whether the rewards are yes or no, or the user has said what their law is."""
+        question = self.question
+        return (
+            self.family != "gaussian" or bool(question.family) or is_list(question.variance or "")
+        )
+
+    @property
+    def premises(self) -> tuple[str, ...]:
+        """What any plan or verdict takes the samples to be."""
+        unit = "visitor" if self.unit is None else f"{self.unit!r} with its final outcome"
+        if self.cap is not None:
+            law = f"The means are those of the amounts capped at {self.cap:g}."
+        elif self.family == "bernoulli":
+            law = "Each outcome is yes or no."
+        elif self.family != "gaussian":
+            law = f"The rewards are of the {self.family} family, as declared."
+        elif not self.estimated_variances:
+            law = "The rewards are Gaussian with the variance that was declared."
+        elif self.is_declared:
+            law = (
+                "The rewards are Gaussian, as declared. Their variances are estimated, so a "
+                "guarantee is only asymptotic."
+            )
+        else:
+            law = "No amounts are both so rare and so large that the samples lack them."
+        return f"Each sample is another {unit}, assigned at random.", law
+
+    def mirrored(self) -> "Experiment":
+        """As the solvers must see it, for whom the largest mean is the best."""
+        self.question.check_mirror(self.family, self.means)
+        return replace(self, means=mirror(self.family, self.means), unmirrored_means=self.means)
+
+    def least_squares(self) -> "Experiment":
+        """With the means that the features fit best, weighted by the trials over the variance."""
+        assert self.features is not None
+        weights = (
+            np.ones(len(self.arms)) if self.trials is None else self.trials + 2 * (self.prior or 0)
+        )
+        roots = np.sqrt(weights / self.sample_variances)
+        sizes = np.abs(self.features).max(axis=0)
+        features = self.features / np.where(sizes > 0, sizes, 1)
+        theta = np.linalg.lstsq(features * roots[:, None], self.means * roots)[0]
+        return replace(self, means=features @ theta, fitted=True)
+
+    def described(self) -> dict[str, Any]:
+        """The fields that every result takes from its experiment."""
+        names = {"group": self.group, "arms": self.arms, "family": self.family}
+        return names | {
+            "task": self.question.task,
+            "options": details_of(self),
+            "warnings": self.warnings,
+        }
+
+
+def details_of(experiment: Experiment) -> dict[str, Any]:
+    """The further keys of a result, for the options of these names that were given."""
+    control = None if experiment.control in (None, -1) else experiment.arms[experiment.control or 0]
+    details = {"epsilon": experiment.question.epsilon, "control": control}
+    details |= {
+        name: getattr(experiment, name) for name in ("features", "costs", "floors", "unit", "cap")
+    }
+    details["lower_is_better"] = experiment.lower_is_better or None
+    details["retired"] = experiment.retired or None
+    return {name: value for name, value in details.items() if value is not None}

@@ -1,0 +1,153 @@
+"""Rows that each include the batches before them: seeing that they do, and undoing it.
+
+Traffic may grow every day, so growth alone shows nothing. But from one row to the next, the gap
+between two arms moves by at least its noise if the rows are apart, and by far less if they overlap.
+"""
+
+import enum
+from dataclasses import replace
+
+import numpy as np
+import scipy  # It loads `special` on first use, which most commands never make.
+
+from jaxbandit._src.core.validation import InputError
+from jaxbandit._src.experiments.data.batches import Batches
+from jaxbandit._src.experiments.data.days import chronological
+from jaxbandit._src.experiments.data.grouping import RowLayout
+from jaxbandit._src.experiments.data.rows import Rows
+
+#: Totals are corrected now and then, so this share of their steps may fall, by so much of them.
+_CORRECTED, _CORRECTION = 0.1, 0.02
+#: Growing rows are taken as apart if that reading is so many times less surprising.
+_CLEARER = 5
+#: Rows whose gaps are steadier than this chance allows are taken to overlap.
+_FALSE_ALARM = 1e-5
+#: Rows with less of their noise than this were worked out, as for a dry run, and not observed.
+_NO_NOISE = 0.01
+#: A ramp whose rows, as totals, would overstate the evidence by less is taken as a ramp.
+_MOST_OVERSTATED = 3
+#: Steps within this factor of one another are those of steady traffic, a sign of totals.
+_STEADY = 1.5
+
+REFUSAL = (
+    "the trials grow from each batch to the next as running totals do, and adding such rows up "
+    "would count the same samples many times. If they are totals, pass --running-totals; if each "
+    "row has only its own batch's samples, pass --no-running-totals"
+)
+
+
+class Overlap(enum.Enum):
+    """What a group's rows show. `POSSIBLE` is for too few of them to tell."""
+
+    NONE = enum.auto()
+    POSSIBLE = enum.auto()
+    TOTALS = enum.auto()
+    WINDOWS = enum.auto()
+
+
+def overlap_of(batches: Batches, variances: np.ndarray) -> Overlap:
+    """From a group's batches, and the variance `(K,)` of one sample of each arm."""
+    counts, sums = batches.counts, batches.sums
+    if len(counts) < 2:
+        return Overlap.NONE
+    if not batches.dated and counts[0].sum() > counts[-1].sum():
+        counts, sums = counts[::-1], sums[::-1]
+    gaps, noises = _gaps(counts, sums, variances)
+    # An arm that is absent keeps its totals.
+    latest = np.maximum.accumulate(np.arange(len(counts))[:, None] * (counts > 0))
+    counts, sums = (np.take_along_axis(each, latest, 0) for each in (counts, sums))
+    moves, freedom = _moves(gaps, noises)
+    if not _grows(counts, sums):
+        steady = moves > _NO_NOISE * freedom and _as_small(moves, freedom) < _FALSE_ALARM
+        return Overlap.WINDOWS if steady else Overlap.NONE
+    steps = np.diff(counts.sum(axis=1), prepend=0)
+    overstated = np.arange(len(steps), 0, -1) ** 2 @ steps / counts.sum()
+    if steps[-1] > 2 * steps[0] and overstated < _MOST_OVERSTATED:
+        return Overlap.NONE
+    new_counts, new_sums = (np.diff(each, axis=0, prepend=0) for each in (counts, sums))
+    misfit, spare = _misfit(*_gaps(new_counts, new_sums, variances))
+    # A lift that varies by day widens the moves under both readings.
+    widening = max(np.divide(*_misfit(gaps, noises)), 1)
+    if _CLEARER * scipy.special.chdtrc(spare, misfit) < _as_small(moves / widening, freedom) > 1e-3:
+        return Overlap.NONE
+    signs = len(steps) + (steps.max() <= _STEADY * steps.min())
+    return Overlap.TOTALS if signs > 3 else Overlap.POSSIBLE if signs == 3 else Overlap.NONE
+
+
+def _grows(counts: np.ndarray, sums: np.ndarray) -> bool:
+    for totals in [counts] if (sums < 0).any() else [counts, sums]:
+        falls = -np.diff(totals, axis=0)
+        if np.mean(falls > 0) > _CORRECTED or (falls > _CORRECTION * totals[:-1] + 1).any():
+            return False
+    return bool(np.mean(np.diff(counts.sum(axis=1)) > 0) > 0.5)
+
+
+def _gaps(counts: np.ndarray, sums: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The gaps `(B, K // 2)` within pairs of arms, which drift leaves alone, and their noise."""
+    seen = counts > 0
+    means = np.where(seen, sums, 0) / np.where(seen, counts, 1)
+    noises = np.where(seen, variances / np.where(seen, counts, 1), np.inf)
+    if counts.shape[1] == 1:
+        return means, noises
+    first, second = (
+        np.argsort(-seen.sum(axis=0), kind="stable")[: len(variances) // 2 * 2].reshape(-1, 2).T
+    )
+    return means[:, first] - means[:, second], noises[:, first] + noises[:, second]
+
+
+def _misfit(gaps: np.ndarray, noises: np.ndarray) -> tuple[float, float]:
+    """The chi-square of the gaps around one gap a pair, and its degrees of freedom."""
+    weights = 1 / noises
+    totals = weights.sum(axis=0)
+    centres = np.sum(weights * gaps, axis=0) / np.where(totals > 0, totals, 1)
+    spare = np.count_nonzero(weights) - np.count_nonzero(totals)
+    return float(np.sum(weights * (gaps - centres) ** 2)), max(spare, 1)
+
+
+def _moves(gaps: np.ndarray, noises: np.ndarray) -> tuple[float, float]:
+    """The chi-square of the moves between neighbours. Each shares a row with the next."""
+    weights = 1 / (noises[1:] + noises[:-1])
+    number = max(np.count_nonzero(weights), 1)
+    freedom = (2 * number + 1) / 3
+    return float(np.sum(weights * np.diff(gaps, axis=0) ** 2)) * freedom / number, freedom
+
+
+def _as_small(chi_square: float, freedom: float) -> float:
+    return float(scipy.special.chdtr(freedom, chi_square))
+
+
+def differenced(rows: Rows, layout: RowLayout) -> Rows:
+    """Each row less the one before it of the same arm."""
+    numbers, batches = rows.numbers, rows.labels.get("batch")
+    if batches is None or "trials" not in numbers:
+        raise InputError("--running-totals applies to counts or means by batch, with their trials")
+    trials, ranks, arms = numbers["trials"], chronological(batches.texts), layout.arms.of_row
+    order = np.lexsort((trials if ranks is None else ranks[batches.codes], arms))
+    earlier = np.empty_like(order)
+    earlier[order] = np.where(np.diff(arms[order], prepend=-1) == 0, np.roll(order, 1), -1)
+
+    def before(values: np.ndarray) -> np.ndarray:
+        return np.where(earlier >= 0, values[earlier], 0)
+
+    new = {"trials": (added := trials - before(trials))}
+    advice = "; mend the row, or keep only each arm's latest one"
+    rows.refuse(
+        added < 0,
+        "trials" if "trials" in rows.names else "batch",
+        f"the running total of the trials falls here{advice}",
+    )
+    if "successes" in numbers:
+        new["successes"] = gained = numbers["successes"] - before(numbers["successes"])
+        rows.refuse(gained < 0, "successes", f"the running total falls here{advice}")
+        late = (gained > added) & (numbers["successes"] <= trials)
+        rows.refuse(late, "successes", f"the total gains more successes than trials here{advice}")
+    else:
+        old = before(numbers["mean"])
+        new["mean"] = old + (numbers["mean"] - old) * trials / np.where(added > 0, added, np.inf)
+        for name in numbers.keys() & {"variance", "reported"}:
+            squares = numbers[name] * np.maximum(trials - 1, 0)
+            between = (new["mean"] - old) ** 2 * added * before(trials) / np.maximum(trials, 1)
+            new[name] = np.maximum(squares - before(squares) - between, 0) / np.maximum(
+                added - 1, 1
+            )
+    return replace(rows, numbers=numbers | new)

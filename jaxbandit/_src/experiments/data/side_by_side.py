@@ -1,0 +1,87 @@
+"""Tables that hold all the arms in one row, under names such as mean_c and mean_t."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxbandit._src.tables.table import Coded, Heading, Table, TableError, name_key
+
+ARM = "arm"
+
+
+class Sides(NamedTuple):
+    """The arms' labels, and for each option the positions of its columns, one an arm."""
+
+    arms: list[str]
+    columns: dict[str, list[int]]
+
+    @property
+    def positions(self) -> set[int]:
+        """Of all the arms' columns."""
+        return {position for own in self.columns.values() for position in own}
+
+    def heading(self, table: Heading) -> Heading:
+        """That of the table with one row an arm: the new columns come last, the arms' unnamed."""
+        header = ["" if at in self.positions else name for at, name in enumerate(table.header)]
+        return Heading(table.name, table.separator, [*header, ARM, *self.columns], table.preview)
+
+    def stacked(self, table: Table) -> Table:
+        """The table with one row an arm. It must hold all the arms' columns."""
+        size, width = len(table.rows), len(self.arms)
+        rows, sides = np.repeat(np.arange(size), width), np.tile(np.arange(width), size)
+        columns = {at: cells.take(rows) for at, cells in table.columns.items()}
+        columns[len(table.header)] = Coded(sides, np.array(self.arms, object))
+        for at, positions in enumerate(self.columns.values(), len(table.header) + 1):
+            parts = [table.columns[position] for position in positions]
+            texts = np.stack([texts[codes] for codes, texts in parts], axis=1).ravel()
+            columns[at] = Coded(np.arange(texts.size), texts).distinct()
+        header = self.heading(table).header
+        return _Stacked(
+            table.name, table.separator, header, [], columns, table.rows[rows], {}, table, self
+        )
+
+
+@dataclass(frozen=True)
+class _Stacked(Table):
+    original: Table
+    sides: Sides
+
+    def error(self, index: int, column: str, problem: str) -> TableError:
+        """It points at the cell of the user's own table."""
+        row, side = divmod(index, len(self.sides.arms))
+        if column != ARM and column not in self.sides.columns:
+            return self.original.error(row, column, problem)
+        positions = self.sides.columns.get(column) or next(iter(self.sides.columns.values()))
+        return self.original.error(row, self.original.header[positions[side]], problem)
+
+
+def find_sides(table: Heading, stems: Mapping[str, str]) -> Sides | None:
+    """The arms that each have a column for the same options. `stems` has each option's pattern."""
+    found: dict[str, dict[str, tuple[str, int]]] = {option: {} for option in stems}
+    for position, name in enumerate(table.header):
+        words = re.findall(r"[^\s_\-.:()\[\]]+", name)
+        cuts = [(words[:at], words[at:]) for at in range(len(words) - 1, 0, -1)]
+        matches = (
+            (option, " ".join(side))
+            for stem, side in [*cuts, *(cut[::-1] for cut in reversed(cuts))]
+            for option, pattern in stems.items()
+            if re.fullmatch(pattern, name_key(" ".join(stem)))
+        )
+        if match := next(matches, None):
+            found[match[0]].setdefault(name_key(match[1]), (match[1], position))
+    for measure in ("successes", "mean"):
+        # Without trials for each, "avg order" and "avg revenue" would be taken for arms.
+        own = found.get(measure, {})
+        if len(sides := [side for side in own if side in found.get("trials", own)]) < 2:
+            continue
+        other = "mean" if measure == "successes" else "successes"
+        columns = {
+            option: [by_side[side][1] for side in sides]
+            for option, by_side in found.items()
+            if option != other and by_side.keys() >= set(sides)
+        }
+        return Sides([own[side][0] for side in sides], columns)
+    return None

@@ -1,0 +1,183 @@
+"""`plan` and `next_batch`: the commands' options, as keywords."""
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxbandit._src.core.validation import InputError, check_count
+from jaxbandit._src.execution.cores import has_float64
+from jaxbandit._src.experiments.data.options import Source, Spending, Traffic
+from jaxbandit._src.experiments.data.question import Question
+from jaxbandit._src.experiments.data.reading import read_experiments
+from jaxbandit._src.experiments.plans.planning import checked_settings, plans
+from jaxbandit._src.experiments.results import Plan, Standing
+from jaxbandit._src.experiments.standing import check_options, standings
+from jaxbandit._src.families.by_name import FAMILIES
+from jaxbandit._src.families.family import Family
+
+
+def plan(
+    table: Any = None,
+    *,
+    delta: float | None = None,
+    log_delta: float | None = None,
+    difference: float | None = None,
+    min_weight: float = 0.0,
+    split: Any = None,
+    per_day: int | None = None,
+    known_means: bool = False,
+    seed: int = 0,
+    **options: Any,
+) -> list[Plan]:
+    """What `jaxbandit plan` finds: for each group, the samples that reach a target error.
+
+    After a pilot the target holds for all means in its 99% confidence region, beyond the difference
+    that the plan states. See docs/experiments.md. It computes in float64, and does not trace.
+
+    Args:
+        table: a path or a pandas DataFrame. Without one, `mean` or `successes` has the numbers.
+        delta: the target chance of a wrong answer, 0.05 by default.
+        log_delta: its natural logarithm, in its place.
+        difference: the least that matters, after a pilot. By default the pilot sets it.
+        min_weight: the least share of any arm.
+        split: shares of your own to size too: "equal", a list, or a dict by arm.
+        per_day: a day's samples in each group.
+        known_means: take a pilot's means as exactly right.
+        seed: of the draws behind `doubt`.
+        **options: the command's others, such as `outcome="revenue"`, `cap=200` and `epsilon=0.5`.
+            `family` may also be a built-in family, such as `Gaussian(4.0)`.
+
+    Raises:
+        ValueError: for a table or an option that cannot be used. The message spells a keyword as
+            the command's flag: `--min-weight` is `min_weight`.
+
+    Example:
+        >>> from jaxbandit import experiments
+        >>> (found,) = experiments.plan(successes=[100, 104], trials=5000, epsilon=0.002)
+        >>> found.recommended.difference, found.recommended.method
+        (0.002, 'worst_case')
+    """
+    settings = checked_settings(
+        delta,
+        log_delta,
+        difference=difference,
+        min_weight=min_weight,
+        split=_as_typed(split),
+        per_day=per_day,
+        known_means=known_means,
+        seed=seed,
+    )
+    source, question, spending = _grouped(table, options, Spending)
+    with _in_float64():
+        return plans(read_experiments(source, question, spending, audited=True), settings)
+
+
+def next_batch(
+    table: Any = None,
+    *,
+    size: int,
+    delta: float = 0.05,
+    remaining: int | None = None,
+    min_weight: float = 0.0,
+    seed: int = 0,
+    **options: Any,
+) -> list[Standing]:
+    """What `jaxbandit next` finds: for each group, whether one may stop, and the next split.
+
+    The data are checked against the verdict's premises, and a broken one gives no stop. See
+    docs/experiments.md. It computes in float64, and does not trace.
+
+    Args:
+        table: a path or a pandas DataFrame. Without one, `mean` or `successes` has the numbers.
+        size: the next batch's samples in each group.
+        delta: the chance of ever stopping on a wrong answer.
+        remaining: the samples left in all, if the end is fixed.
+        min_weight: the least share of any arm.
+        seed: of the draws behind the split.
+        **options: the command's others, such as `outcome="revenue"`, `unit="user_id"`, `cap=200`
+            and `split={"old": 90, "new": 10}`. `family` may also be a built-in family.
+
+    Raises:
+        ValueError: as `plan` does.
+
+    Example:
+        >>> from jaxbandit import experiments
+        >>> counts = {"arm": ["a", "b"], "successes": [20, 90], "trials": 900}
+        >>> (found,) = experiments.next_batch(size=50, **counts)
+        >>> found.stop, found.answer
+        (True, 'b')
+    """
+    source, question, traffic = _grouped(table, options, Traffic)
+    check_options(source, size, delta, remaining, min_weight)
+    with _in_float64():
+        experiments = read_experiments(source, question, traffic, audited=True)
+        others: Any = {"remaining": remaining, "min_weight": min_weight, "seed": seed}
+        return standings(experiments, size=int(size), delta=delta, split=traffic.split, **others)
+
+
+@contextlib.contextmanager
+def _in_float64() -> Iterator[None]:
+    """For this thread alone, and on the host's CPU if the accelerator has no float64."""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(jax.enable_x64(True))
+        if not has_float64():
+            stack.enter_context(jax.default_device(jax.local_devices(backend="cpu")[0]))
+        yield
+
+
+def _grouped(table: Any, options: dict[str, Any], by_arm: type) -> list[Any]:
+    """The keywords as the groups of options that a command would have."""
+    if isinstance(table, str | os.PathLike):
+        table = Path(table)
+    elif table is not None and not hasattr(table, "iloc"):
+        raise TypeError(f"table must be a path or a pandas DataFrame, got {type(table).__name__}")
+    if isinstance(family := options.get("family"), Family):
+        if type(family) not in FAMILIES.values():
+            raise InputError(f"a table's family is one of {', '.join(FAMILIES)}")
+        if family.name == "gaussian" and "variance" in options:
+            raise InputError("give the variance either in Gaussian(variance) or as variance=")
+        spread = {"variance": family.dispersion} if family.name == "gaussian" else {}
+        options = options | {"family": family.name, **spread}
+    groups, left = [], dict(options)
+    for kind in (Source, Question, by_arm):
+        fields = (
+            field for field in dataclasses.fields(kind) if field.name in left.keys() - {"values"}
+        )
+        given = {field.name: _value(field, left.pop(field.name)) for field in list(fields)}
+        groups.append(kind(**given, **({"values": table} if kind is Source else {})))
+    if left:
+        raise TypeError(f"there is no option {min(left)!r}")
+    return groups
+
+
+def _value(field: dataclasses.Field[Any], value: Any) -> Any:
+    """A keyword's value as its flag would give it."""
+    kind = field.metadata["kind"]
+    if value is None:
+        return field.default
+    if kind is None:
+        return bool(value)
+    if not isinstance(kind, str):
+        if (name := str(value).replace("-", "_").lower()) not in kind:
+            raise InputError(f"{field.name} must be one of {', '.join(kind)}; got {value!r}")
+        return name
+    if kind in ("NUMBER", "INTEGER"):
+        return float(value) if kind == "NUMBER" else check_count(field.name, value, least=0)
+    if field.type == list[str] | None:
+        return [str(each) for each in ([value] if np.ndim(value) == 0 else value)]
+    return _as_typed(value)
+
+
+def _as_typed(value: Any) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, Mapping):
+        return ",".join(f"{arm}={share}" for arm, share in value.items())
+    rows = np.atleast_2d(np.asarray(value, object))
+    return ";".join(",".join(map(str, row)) for row in rows)

@@ -1,0 +1,1 @@
+"""How many samples an experiment needs, and how to split them."""

@@ -1,0 +1,143 @@
+"""The plans of experiments, and what each one promises."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from jaxbandit._src.core.progress import progress_bar
+from jaxbandit._src.core.validation import InputError, check_count, log_target
+from jaxbandit._src.experiments.data.experiment import Experiment
+from jaxbandit._src.experiments.data.lists import parse_split
+from jaxbandit._src.experiments.plans.pilots import as_pilot
+from jaxbandit._src.experiments.plans.recommended import (
+    Advice,
+    Settings,
+    after_pilots,
+    on_true_means,
+)
+from jaxbandit._src.experiments.plans.taken_as_true import PlainPlans, plain_plans, standard_errors
+from jaxbandit._src.experiments.results import Plan, Split
+from jaxbandit._src.experiments.solving import check_min_weight, solve_experiments
+
+MAX_GROUPS = 10_000
+USUAL_DELTA = 0.05
+#: From this posterior chance that the pilot's answer is wrong, a near tie is not ruled out.
+NEAR_TIE = 0.025
+
+_TAKEN_AS_TRUE = (
+    "The means are taken as true. If the true gaps are smaller, the error will be larger."
+)
+_IN_THE_REGION = (
+    "The recommended plan holds for all means in the pilot's 99% confidence region. For the keys "
+    "oracle and uniform the pilot means are taken as true."
+)
+_STEADY = "The true means hold steady, and the split is kept to the end."
+_ONE_ARM = "the arm that does best in these samples is more than {:g} from the true best"
+#: What an error is on known means, and beyond a difference.
+_WRONG = {
+    "best_arm": ("the arm that does best in these samples is not truly the best", _ONE_ARM),
+    "good_arm": (_ONE_ARM, _ONE_ARM),
+    "top_m": (
+        "the arms that do best in these samples are not the true top",
+        "the arms that do best in these samples include one more than {:g} from the true top",
+    ),
+    "beats_control": (
+        "these samples put some arm on the wrong side of the control",
+        "these samples put some arm that is more than {:g} from the control on its wrong side",
+    ),
+    "thresholding": (
+        "these samples put some arm on the wrong side of the threshold",
+        "these samples put some arm that is more than {:g} from the threshold on its wrong side",
+    ),
+}
+
+
+def checked_settings(delta: float | None, log_delta: float | None, **options: Any) -> Settings:
+    """The settings, once they are seen to make sense whatever the table holds."""
+    delta = USUAL_DELTA if delta is None and log_delta is None else delta
+    settings = Settings(float(log_target(delta, log_delta, ("--delta", "--log-delta"))), **options)
+    check_min_weight(settings.min_weight)
+    if settings.difference is not None and not 0 < settings.difference < math.inf:
+        raise InputError(f"--difference must be positive and finite, got {settings.difference:g}")
+    if settings.per_day is not None:
+        return settings._replace(per_day=check_count("--per-day", settings.per_day, 10**12))
+    return settings
+
+
+def plans(experiments: Sequence[Experiment], settings: Settings) -> list[Plan]:
+    """One plan an audited experiment, in order. An invalid experiment spoils no other."""
+    if len(experiments) > MAX_GROUPS:
+        raise InputError(f"{len(experiments):,} groups are over plan's limit of {MAX_GROUPS:,}")
+    piloted = settings.is_piloted(experiments[0])
+    if settings.difference is not None and (not piloted or experiments[0].question.epsilon):
+        raise InputError("--difference applies to a pilot, without --epsilon or --known-means")
+    for experiment in experiments if settings.split is not None else ():
+        parse_split(settings.split or "", experiment.arms)
+    solutions, plain = solve_experiments(experiments, min_weight=settings.min_weight), []
+    with progress_bar("Planning", len(experiments)) as advance:
+        for experiment, solution in zip(experiments, solutions, strict=True):
+            plain.append(plain_plans(experiment, solution, settings.target))
+            advance()
+    if piloted:
+        pilots = list(map(as_pilot, experiments))
+        advice = after_pilots(pilots, settings)
+        experiments = [
+            replace(each, broken=pilot.broken)
+            for each, pilot in zip(experiments, pilots, strict=True)
+        ]
+    else:
+        advice = on_true_means(experiments, plain, settings)
+    return [_plan(*parts, settings) for parts in zip(experiments, plain, advice, strict=True)]
+
+
+def _plan(experiment: Experiment, plain: PlainPlans, advice: Advice, settings: Settings) -> Plan:
+    def timed(split: Split | None) -> Split | None:
+        days = split and settings.per_day and -(-split.budget // settings.per_day)
+        return split and replace(split, days=days)
+
+    piloted, described = settings.is_piloted(experiment), experiment.described()
+    asked = {"per_day": settings.per_day, "split": settings.split}
+    described["options"] |= {name: value for name, value in asked.items() if value is not None}
+    return Plan(
+        **described,
+        status=plain.status.label,
+        problem=plain.problem,
+        premises=(*experiment.premises, _STEADY) if piloted else (),
+        broken=experiment.broken if piloted else (),
+        remarks=experiment.remarks,
+        recommended=timed(advice.recommended),
+        recommended_problem=advice.problem,
+        promise=advice.recommended and _promise(experiment, advice.recommended),
+        given=timed(advice.given),
+        oracle=timed(plain.oracle),
+        uniform=timed(plain.uniform),
+        near_tie=_near_tie(experiment, advice.recommended),
+        means=experiment.shown_means,
+        standard_errors=standard_errors(experiment),
+        prior=experiment.prior,
+        delta=math.exp(settings.target),
+        log_delta=settings.target,
+        assumption=_IN_THE_REGION if piloted else _TAKEN_AS_TRUE,
+        min_weight=settings.min_weight,
+    )
+
+
+def _promise(experiment: Experiment, split: Split) -> str:
+    known, beyond = _WRONG.get(
+        experiment.question.task, ("these samples give the wrong answer", "")
+    )
+    if split.difference is None:
+        wrong = known.format(experiment.question.epsilon)
+        return f"The error is the chance that {wrong}. {_TAKEN_AS_TRUE}"
+    return (
+        f"The error is the chance that {beyond.format(split.difference)}. It is no larger for any "
+        "true means in the pilot's 99% confidence region."
+    )
+
+
+def _near_tie(experiment: Experiment, split: Split | None) -> dict[str, Any] | None:
+    if split is None or split.doubt is None or split.doubt < NEAR_TIE:
+        return None
+    offer = {"epsilon": split.difference, "budget": split.budget}
+    return {"doubt": split.doubt, "epsilons": [offer] * (experiment.question.task == "best_arm")}

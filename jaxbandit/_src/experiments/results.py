@@ -1,0 +1,205 @@
+"""What `plan` and `next_batch` return. Each is a record of its command's JSON, with types."""
+
+import abc
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+SPLITS = ("oracle", "uniform")
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupResult(abc.ABC):
+    """What the results of all groups share.
+
+    Attributes:
+        group: its label, or "all".
+        arms: the K labels.
+        status: a `Status` label.
+        problem: the cause of any status but "converged".
+        premises: what the guarantee rests on.
+        broken: how the data contradict those, and what to do. There is then no stop and no plan.
+        remarks: what else the data show.
+        warnings: about the reading of the whole table.
+        options: those that were given, such as `epsilon`, `control`, `cap` and `retired`.
+    """
+
+    format: ClassVar[str]
+
+    group: str
+    arms: list[str]
+    family: str
+    task: str
+    status: str
+    problem: str | None
+    premises: tuple[str, ...] = ()
+    broken: tuple[str, ...] = ()
+    remarks: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    options: dict[str, Any] = field(default_factory=dict)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The record that the command writes as JSON."""
+        record = dict(vars(self))
+        return record | record.pop("options") | {"format": self.format}
+
+    def to_pandas(self) -> Any:
+        """A DataFrame with one row an arm, and the columns that the command writes as CSV."""
+        import pandas
+
+        return pandas.DataFrame(self.rows())
+
+    @abc.abstractmethod
+    def rows(self) -> Iterator[dict[str, Any]]:
+        """Those rows."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Standing(GroupResult):
+    """Where an experiment stands. If it has a `problem`, what was not found is None.
+
+    Attributes:
+        stop: whether the answer is proved at `delta`.
+        answer: a label, or a list of them. Until `stop` it is only the best guess.
+        counts: `(K,)`, the next batch, which sums to `size`.
+        evidence: against the likeliest way in which the answer could be wrong.
+        threshold: what the evidence must pass.
+        guarantee: "proved"; "asymptotic" for Gaussian arms whose variances are estimated; or "none"
+            if a premise is broken or lacking.
+        estimates: `(K,)`, the means on which the answer rests.
+        reference: the control, or else the leading arm.
+        lifts: `(K,)`, each arm against the reference, as `lift_kind` says.
+        lift_lower: `(K,)`. All intervals hold at all looks. Without a guarantee they are NaN.
+        samples: `(K,)`, the counts so far.
+        by_batch: whether the arms were compared within batches.
+    """
+
+    format = "jaxbandit-next/1"
+
+    stop: bool = False
+    answer: str | list[str] | None = None
+    counts: np.ndarray | None = None
+    evidence: float | None = None
+    threshold: float | None = None
+    guarantee: Literal["proved", "asymptotic", "none"]
+    estimates: np.ndarray | None = None
+    reference: str | None = None
+    lifts: np.ndarray | None = None
+    lift_lower: np.ndarray | None = None
+    lift_upper: np.ndarray | None = None
+    lift_kind: str | None = None
+    samples: np.ndarray
+    size: int
+    delta: float
+    by_batch: bool
+
+    def rows(self) -> Iterator[dict[str, Any]]:
+        named = {self.answer} if isinstance(self.answer, str) else set(self.answer or ())
+        per_arm = {"arm": self.arms, "samples": self.samples, "mean": self.estimates}
+        per_arm |= {"count": self.counts, "lift": self.lifts}
+        per_arm |= {"lift_lower": self.lift_lower, "lift_upper": self.lift_upper}
+        keys = ("lift_kind", "reference", "stop", "guarantee", "status", "format")
+        shared = {key: getattr(self, key) for key in keys} | {"broken": " ".join(self.broken)}
+        for arm, label in enumerate(self.arms):
+            own = {name: None if cells is None else cells[arm] for name, cells in per_arm.items()}
+            yield {"group": self.group, **own, "in_answer": label in named, **shared}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Split:
+    """A number of samples for each arm, and its error. What does not apply is None.
+
+    Attributes:
+        budget: the sum of the counts.
+        counts: `(K,)`.
+        weights: `(K,)`, their shares before rounding.
+        log_error: of these counts.
+        method: "worst_case" over a pilot's confidence region; or on means taken as true, "exact"
+            or Chernoff's "bound".
+        difference: after a pilot, the least by which an arm must be misplaced to make an error.
+        estimates: `(K,)`, the pilot's means, shrunk towards their average.
+        deviations: `(K,)`, their posterior standard deviations.
+        doubt: the posterior chance that the pilot's own answer is wrong.
+        limit: H log(1 / delta).
+        budget_if_wider: if each mean were a standard error further from the wrong answers.
+        budget_if_narrower: or nearer. Either is NaN if no budget would do.
+    """
+
+    budget: int
+    counts: np.ndarray
+    weights: np.ndarray
+    log_error: float
+    method: Literal["worst_case", "exact", "bound"]
+    cost: float | None = None
+    days: int | None = None
+    difference: float | None = None
+    relative_error: float | None = None
+    estimates: np.ndarray | None = None
+    deviations: np.ndarray | None = None
+    doubt: float | None = None
+    limit: float | None = None
+    budget_if_wider: float | None = None
+    budget_if_narrower: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan(GroupResult):
+    """How many samples an experiment needs. `status` and `problem` are of `oracle` and `uniform`.
+
+    Attributes:
+        recommended: the split to follow, or None.
+        recommended_problem: why there is none.
+        promise: what following it guarantees, in words.
+        given: the plan for the shares of `split`, on the same footing.
+        oracle: for the oracle's shares, if `means` are exactly right.
+        uniform: for equal shares, likewise.
+        near_tie: None unless the pilot's own answer is in doubt. It then has that `doubt`, and for
+            best arm the plan's difference and budget under `epsilons`.
+    """
+
+    format = "jaxbandit-plan/1"
+
+    recommended: Split | None
+    recommended_problem: str | None
+    promise: str | None
+    given: Split | None
+    oracle: Split | None
+    uniform: Split | None
+    near_tie: dict[str, Any] | None
+    means: np.ndarray
+    standard_errors: np.ndarray | None
+    prior: float | None
+    delta: float
+    log_delta: float
+    assumption: str
+    min_weight: float
+
+    def to_dict(self) -> dict[str, Any]:
+        record = super().to_dict()
+        for name, split in record.items():
+            if isinstance(split, Split):
+                record[name] = {
+                    key: value for key, value in vars(split).items() if value is not None
+                }
+        if "split" not in self.options:
+            del record["given"]
+        return record
+
+    def rows(self) -> Iterator[dict[str, Any]]:
+        costs, days = ["cost"] * ("costs" in self.options), ["days"] * ("per_day" in self.options)
+        moves = ["budget_if_wider", "budget_if_narrower"] * (self.standard_errors is not None)
+        for arm, label in enumerate(self.arms):
+            row = {"group": self.group, "arm": label, "mean": self.means[arm]}
+            for name in SPLITS:
+                row |= self._cells(name, arm, costs + moves)
+            row |= {"log_delta": self.log_delta, "status": self.status, "format": self.format}
+            for name in ["recommended", *["given"] * ("split" in self.options)]:
+                row |= self._cells(name, arm, costs + days)
+            yield row | {"recommended_difference": self.recommended and self.recommended.difference}
+
+    def _cells(self, name: str, arm: int, extras: list[str]) -> dict[str, Any]:
+        split, keys = getattr(self, name), ("budget", "log_error", "method", *extras)
+        count = {f"{name}_count": split and split.counts[arm]}
+        return count | {f"{name}_{key}": getattr(split, key, None) for key in keys}

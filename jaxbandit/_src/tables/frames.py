@@ -1,0 +1,58 @@
+"""A pandas DataFrame, read as the file that it would be saved to."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxbandit._src.tables.reading import MAX_ROWS, PREVIEW_ROWS
+from jaxbandit._src.tables.table import Coded, Heading, Table, TableError
+
+
+@dataclass(frozen=True)
+class TableFrame(Heading):
+    """What `TableFile` is to a file."""
+
+    frame: Any
+    labels: np.ndarray
+
+    def read(self, positions: Collection[int], others: Collection[int] = ()) -> Table:
+        """The columns at these positions, and the fingerprints of others."""
+        used = self.frame.notna().any(axis=1).to_numpy()
+        if not used.any():
+            raise TableError(f"{self.name} has no rows")
+        frame = self.frame if used.all() else self.frame[used]
+        columns = {position: _coded(frame.iloc[:, position]) for position in positions}
+        prints = {position: _fingerprints(frame.iloc[:, position]) for position in others}
+        return Table(self.name, self.separator, self.header, [], columns, self.labels[used], prints)
+
+
+def open_frame(frame: Any) -> TableFrame:
+    """The frame's columns, and the levels of its index that have names."""
+    if len(frame) > MAX_ROWS:
+        raise TableError(f"the DataFrame is over the limit of {MAX_ROWS:,} rows; split it")
+    labels = frame.index.to_numpy()
+    if named := [name for name in frame.index.names if name is not None and name not in frame]:
+        frame = frame.reset_index(named)
+    header = [" ".join(map(str, np.atleast_1d(name))).strip() for name in frame.columns]
+    top = frame.head(PREVIEW_ROWS)
+    cells = (_coded(top.iloc[:, position]) for position in range(len(header)))
+    preview = list(map(list, zip(*(texts[codes] for codes, texts in cells), strict=True)))
+    return TableFrame("the DataFrame", ",", header, preview, frame, labels)
+
+
+def _coded(column: Any) -> Coded:
+    import pandas as pd
+
+    codes, values = column.factorize(use_na_sentinel=False)
+    texts = np.array([str(value).strip() for value in values.tolist()], object)
+    texts[pd.isna(values)] = ""
+    return Coded(codes.astype(np.int32), texts)
+
+
+def _fingerprints(column: Any) -> np.ndarray:
+    # Cells may hold lists, which have no hash.
+    hashable = column.astype(str) if column.dtype == object else column
+    blank = (column.isna() | hashable.isin([""])).to_numpy(bool)
+    return np.where(blank, 0, hashable.factorize()[0] + 1).astype(np.uint64)

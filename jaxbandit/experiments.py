@@ -1,0 +1,6 @@
+"""Sizing and running an experiment from its table: all that `jaxbandit plan` and `next` do."""
+
+from jaxbandit._src.experiments.interface import next_batch, plan
+from jaxbandit._src.experiments.results import GroupResult, Plan, Split, Standing
+
+__all__ = ["GroupResult", "Plan", "Split", "Standing", "next_batch", "plan"]
