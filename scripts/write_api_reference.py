@@ -41,9 +41,10 @@ PAGES = (
     Page("rates", "Errors and rates", "rates"),
     Page(
         "experiments",
-        "Experiments",
+        "Splits, batches and budgets",
         names="design_split SplitDesign next_batch NextBatch plan_budget BudgetPlan",
     ),
+    Page("experiment-tables", "Experiments from their tables", "experiments"),
     Page("minimax", "Testing and regret", "minimax"),
     Page("sweeps", "Sweeps", "sweeps"),
     Page("plots", "Plots", "plots"),

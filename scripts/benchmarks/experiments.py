@@ -48,22 +48,6 @@ def after_pilots(rng, rates, budget, pilots=200, runs=2000):
     return [true_error(rng, rates, counts, runs) for counts in (equal, design.counts)]
 
 
-def from_the_prior(rng, size, arms, pilot=5000, rate=0.02):
-    """Rates from the prior that the design assumes, around a fixed centre."""
-    shrinkage = rng.uniform(0, arms / (arms + 1), (size, 1))
-    spread = np.sqrt((1 / shrinkage - 1) / pilot)
-    places = 2 * np.arcsin(rate**0.5) + spread * rng.normal(size=(size, arms))
-    return np.sin(np.clip(places, 0.01, 3) / 2) ** 2
-
-
-def planned_error(rng, rates, epsilon=0.0, pilot=5000, runs=200):
-    """The true error of the plan for 0.05 from a pilot on each row of rates."""
-    task = jb.GoodArm(jb.Bernoulli(), epsilon) if epsilon else TASK
-    seen = rng.binomial(pilot, rates) / pilot
-    design = jb.design_split(KEY, task, seen, delta=0.05, pilot_counts=pilot).check()
-    return true_error(rng, rates, design.counts, runs, epsilon)
-
-
 def equal_shares(_rng, counts, _sums, size, _left):
     return np.full(counts.shape, size // counts.shape[-1])
 
@@ -123,17 +107,6 @@ def pilots(rng):
         print(f"{len(rates)} arms, {budget:,}: equal {spell(equal)}, designed {spell(designed)}")
 
 
-def calibration(rng, size=1000):
-    for arms in (2, 4, 10):
-        truths = {"the prior": from_the_prior(rng, size, arms)}
-        for spread in (0.001, 0.002, 0.004):
-            truths[f"sd {spread}"] = np.abs(rng.normal(0.02, spread, (size, arms)))
-        for epsilon in (0, 0.001):
-            errors = {name: planned_error(rng, rates, epsilon) for name, rates in truths.items()}
-            cells = ", ".join(f"{name} {spell(values)}" for name, values in errors.items())
-            print(f"{arms} arms, epsilon {epsilon}: {cells}")
-
-
 def daily(rng):
     for rates, size in DAILY:
         rules = {
@@ -185,7 +158,7 @@ def archive(rng, path):
 
 
 def main():
-    parts = {part.__name__: part for part in (pilots, calibration, daily, stopping)}
+    parts = {part.__name__: part for part in (pilots, daily, stopping)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
     parser.add_argument("--archive", metavar="TABLE", help=archive.__doc__)

@@ -1,8 +1,6 @@
 """Reading a log of visitors, against a plain `pandas.read_csv` and `groupby`."""
 
-import contextlib
 import functools
-import io
 import tempfile
 from pathlib import Path
 
@@ -38,9 +36,8 @@ def write_log(path, size):
 
 def ours(path, outcome):
     source = Source([str(path)], arm="variant", batch="day", outcome=outcome)
-    with contextlib.redirect_stderr(io.StringIO()):
-        (experiment,) = read_experiments(source, Question())
-    return dict(zip(experiment.arms, experiment.sums, strict=True))
+    (experiment,) = read_experiments(source, Question(), audited=True)
+    return dict(zip(experiment.arms, experiment.cells.sums.sum(axis=0), strict=True))
 
 
 def plain(path, outcome):

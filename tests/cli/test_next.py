@@ -33,7 +33,7 @@ def run(capsys, tmp_path, monkeypatch):
 def test_groups_by_batch_and_in_a_mirror(run, tmp_path):
     code, out, err = run(*BY_DAY, "--json")
     undecided, clear, lone = json.loads(out)
-    assert code == 0 and "at least 2 arms" in err and "may drift" in err
+    assert code == 0 and "at least 2 arms" in err and "may drift" in " ".join(err.split())
     assert (clear["format"], clear["arms"]) == ("jaxbandit-next/1", ["control", "=new"])
     assert [each["stop"] for each in (undecided, clear, lone)] == [False, True, False]
     assert (clear["answer"], sum(clear["counts"]), lone["counts"]) == ("=new", 1001, None)
@@ -59,8 +59,10 @@ def test_estimated_variances_are_called_asymptotic_and_wait_for_samples(run, tmp
             f"{arm},{base + k % 2}\n" for arm, base in (("a", 0), ("b", 9)) for k in range(visitors)
         ]
         (tmp_path / "log.csv").write_text("arm,spent\n" + "".join(rows))
-        out = run("log.csv", "--outcome", "spent", "--control", "a", "--size", 10)[1]
-        assert "only asymptotic" in out and ("You may stop" in out) == stops and "'b'" in out
+        out = run(
+            "log.csv", "--outcome", "spent", "--family", "gaussian", "--control", "a", "--size", 10
+        )[1]
+        assert "asymptotic" in out and ("You may stop" in out) == stops and "'b'" in out
 
 
 @pytest.mark.parametrize(
@@ -68,6 +70,8 @@ def test_estimated_variances_are_called_asymptotic_and_wait_for_samples(run, tmp
     [
         ((0.5, 0.4, "--size", 10), "pass --trials, or --outcome"),
         (BY_DAY[:-2], "--size"),
+        ((20, 20.4, "--trials", 4000, "--size", 10), "without the variance"),
+        (("daily.csv", "more.csv", "--size", 10), "are two tables"),
         ((*BY_DAY, "--delta", 5), "0.05 for 5%"),
         ((*BY_DAY, "--remaining", 5), "cannot be under --size"),
         ((*BY_DAY, "--task", "positivity", "--threshold", 0.1), "next serves"),
@@ -83,4 +87,7 @@ def test_an_arm_that_has_yet_to_see_a_large_amount_is_not_taken_to_be_sure(run, 
     old = [f"old,{60 * (k % 50 == 0)}\n" for k in range(5000)]
     new = [f"new,{5 * (k == 0)}\n" for k in range(100)]
     (tmp_path / "log.csv").write_text("day,arm,spent\n" + "".join(f"1,{row}" for row in old + new))
-    assert "Do not stop" in run("log.csv", "--outcome", "spent", "--batch", "day", "--size", 10)[1]
+    assert (
+        "Do not stop"
+        in run("log.csv", "--outcome", "spent", "--family", "gaussian", "--size", 10)[1]
+    )

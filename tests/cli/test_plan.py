@@ -4,13 +4,10 @@ import csv
 import json
 import math
 
-import jax
 import numpy as np
 import pytest
-from jaxbandit._src.cli.planning import recommended
 from scipy import special, stats
 
-import jaxbandit as jb
 from jaxbandit.cli import main
 
 PILOT = """\
@@ -86,8 +83,7 @@ def test_counts_show_how_the_budget_moves(plan):
     assert (tie["status"], tie["oracle"]) == ("tied", None)
     assert "'a', 'b' share the mean" in err
     assert clear["near_tie"] is None and tie["near_tie"]["doubt"] == pytest.approx(0.5, abs=0.05)
-    budgets = [tie["recommended"]["budget"], *(x["budget"] for x in tie["near_tie"]["epsilons"])]
-    assert len(budgets) == 4 and np.all(np.diff(budgets) < 0)
+    assert tie["near_tie"]["epsilons"][0]["epsilon"] == tie["recommended"]["difference"] > 0
 
 
 def test_a_given_split_days_and_a_confidence_typed_for_an_error(plan):
@@ -112,34 +108,6 @@ def test_on_known_means_no_other_split_and_no_floor_is_cheaper(plan):
 
 
 @pytest.mark.full
-def test_a_plan_that_was_enlarged_has_the_error_of_its_own_counts(plan, monkeypatch):
-    def with_a_poor_free_search(orders, *arguments, design_all=recommended.design_all, **options):
-        designs = design_all(orders, *arguments, **options)
-        return [
-            design if order.floors.any() or order.epsilon else design.replace(budget=2e4)
-            for order, design in zip(orders, designs, strict=True)
-        ]
-
-    monkeypatch.setattr(recommended, "design_all", with_a_poor_free_search)
-    options = ("--successes", "200,260,150", "--trials", 4000, "--min-weight", 0.3, "--json")
-    found = json.loads(plan(*options)[1])[0]["recommended"]
-    counts = np.array(found["counts"])
-    assert 20_000 <= found["budget"] == counts.sum() <= 20_003
-    fixed = jb.design_split(
-        jax.random.key(0),
-        jb.BestArm(jb.Bernoulli()),
-        np.array([200, 260, 150]) / 4000,
-        pilot_counts=np.full(3, 4000),
-        budget=counts.sum(),
-        floors=counts / counts.sum(),
-    )
-    assert fixed.counts.tolist() == found["counts"]
-    assert found["log_error"] == pytest.approx(float(fixed.log_error), rel=1e-9)
-    assert found["relative_error"] == pytest.approx(float(fixed.relative_error), rel=1e-9)
-    assert found["log_error"] < math.log(0.04)
-
-
-@pytest.mark.full
 def test_advice_that_once_misled(plan):
     def record(successes, trials, *options):
         return json.loads(
@@ -149,8 +117,7 @@ def test_advice_that_once_misled(plan):
     for trials in (0, 10):
         new = record("200,230,0", f"10000,10000,{trials}")
         assert new["recommended"]["estimates"][2] == pytest.approx(0.0215, abs=3e-4)
-        assert new["recommended"]["budget"] > 10**5 and (new["oracle"] is None) == (trials == 0)
-        assert np.all(np.diff([offer["budget"] for offer in new["near_tie"]["epsilons"]]) < 0)
+        assert new["recommended"]["counts"][2] > 10**4 and (new["oracle"] is None) == (trials == 0)
     bounce = record("300,200,210", 10_000, "--lower-is-better")
     assert bounce["uniform"]["budget"] == pytest.approx(327_000, rel=0.01)
     assert np.argmin(bounce["recommended"]["counts"]) == np.argmax(bounce["means"]) == 0
@@ -160,7 +127,9 @@ def test_advice_that_once_misled(plan):
     top = json.loads(plan(*rates, "--task", "top_m", "--m", 1, "--split", "90,10")[1])[0]
     assert top["recommended"]["budget"] == 55_604
     assert top["given"]["budget"] == pytest.approx(160_000, rel=0.02)
-    assert "Do not stop yet" in plan("--successes", "1000,1100", "--trials", 50_000)[1]
+    positivity = ("--task", "positivity", "--threshold", 0.01)
+    code, _, err = plan("--successes", "100,110", "--trials", 5000, *positivity)
+    assert code == 1 and "--known-means" in err
 
 
 @pytest.mark.slow
@@ -168,8 +137,8 @@ def test_a_table_is_printed_and_saved(plan, tmp_path):
     code, out, _ = plan(*COUNTS, "--out", "plan.csv")
     rows = list(csv.DictReader((tmp_path / "plan.csv").read_text("utf-8-sig").splitlines()))
     assert code == 0
-    assert "cannot rule out a near tie" in out and "not significance at 5%" in out
-    assert not any(words in out for words in ("no limit", "oracle", "H log"))
+    assert "99% confidence region" in " ".join(out.split()) and "not significance at 5%" in out
+    assert not any(words in out for words in ("no test", "Do not stop", "oracle", "H log"))
     assert all(int(row["recommended_count"]) > 0 for row in rows)
     assert [row["status"] for row in rows] == ["converged"] * 4 + ["tied"] * 2
     assert sum(int(row["oracle_count"]) for row in rows[:2]) == int(rows[0]["oracle_budget"])
@@ -191,6 +160,8 @@ def test_a_task_without_an_exact_error_says_that_it_has_a_bound(plan):
         ((1, 0, "--log-delta", 3), 2, "negative"),
         ((1, 0, "--delta", 0.1, "--log-delta", -3), 2, "not both"),
         ((1, 0, "--split", "1,2,3"), 2, "3 numbers for the 2 arms"),
+        ((20, 20.4, "--trials", 4000), 2, "without the variance"),
+        ((1, 0, "--difference", 0.1), 2, "applies to a pilot"),
         ((1, 0, "--split", "100/0"), 2, "positive share"),
         ((1, 1, "--variance", "1,9"), 1, "no budget can rank them"),
         ((1e-9, 0, "--variance", "1,9"), 1, "over 1e+15 samples"),

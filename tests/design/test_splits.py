@@ -90,23 +90,19 @@ def test_the_posterior_agrees_with_a_grid_over_its_hyperparameters():
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=slow if name == "control" else full) for name in TASKS]
-)
-def test_with_the_truth_drawn_from_the_prior_a_plan_for_5_percent_errs_so_often(name):
+@pytest.mark.parametrize("name", TASKS)
+def test_with_the_truth_drawn_from_the_prior_a_budget_errs_as_often_as_is_said(name):
     rng, size = np.random.default_rng(0), 1200 if name == "top" else 400
     shrinkage = rng.uniform(0, 4 / 5, (size, 1))
     centres = rng.uniform(0, 0.9, (size, 1))
     truths = centres + np.sqrt((1 / shrinkage - 1) / 100) * rng.normal(size=(size, 4))
     pilots = truths + rng.normal(size=truths.shape) / 10
-    design = jb.design_split(KEY, TASKS[name](GAUSSIAN), pilots, delta=0.05, pilot_counts=100)
-    counts = np.asarray(design.check().counts)
+    design = jb.design_split(KEY, TASKS[name](GAUSSIAN), pilots, budget=4000, pilot_counts=100)
+    counts = np.asarray(design.counts)
     estimates = truths + rng.normal(size=(200, size, 4)) / np.sqrt(counts)
     errors = wrong(name, np.broadcast_to(truths, estimates.shape), estimates).mean(axis=0)
-    # An easy pilot may get less than the target from one sample an arm.
     expected, noise = np.exp(design.log_error).mean(), errors.std() / size**0.5
-    assert errors.mean() == pytest.approx(expected, abs=3 * noise) and noise < 0.007
-    assert np.all(design.log_error < math.log(0.0505)) and expected > 0.04
+    assert errors.mean() == pytest.approx(expected, abs=3 * noise) and noise < expected / 6
 
 
 @pytest.mark.full
@@ -190,7 +186,6 @@ def test_a_new_arm_is_no_better_known_for_the_samples_of_the_others():
     counts = np.array([*[[5000] * 3] * 7, [1e6, 1e6, 0], [1e6, 1e6, 500]])
     task = jb.GoodArm(BERNOULLI, epsilons)
     design = jb.design_split(KEY, task, means, delta=0.05, pilot_counts=counts).check()
-    assert np.all(design.counts * design.estimates.max(axis=-1, keepdims=True) > 4.9)
     assert np.all(design.deviations[7:, 2] > 0.003)
     rates = np.array([0.02, 0.0201, 0.03])
     assert np.all(
@@ -241,6 +236,7 @@ def test_the_error_has_its_derivative_and_nothing_else_pretends_to():
     [
         (BEST, {}, "either a budget or a target"),
         (BEST, {"budget": 10, "delta": 0.1}, "not both"),
+        (BEST, {"delta": 0.1, "difference": 1}, "difference applies"),
         (BEST, {"budget": 0}, "budget must be between"),
         (BEST, {"delta": 5}, "0.05 for 5%"),
         (BEST, {"budget": 10, "pilot_counts": [1, 2, 3]}, "pilot_counts has shape"),

@@ -9,12 +9,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jaxbandit._src.cli import grouping, periods
-from jaxbandit._src.cli.reading import describe
+from jaxbandit._src.cli.reading import describe, read_experiments
+from jaxbandit._src.experiments.data import batches, grouping
 from jaxbandit._src.experiments.data.experiment import details_of
 from jaxbandit._src.experiments.data.options import Source, Spending
 from jaxbandit._src.experiments.data.question import Question
-from jaxbandit._src.experiments.data.reading import read_experiments
 from jaxbandit._src.experiments.padding import padded_batches
 from jaxbandit._src.tables import reading
 from jaxbandit.cli import main
@@ -56,7 +55,7 @@ def read(tmp_path):
             for kind in (Source, Question, Spending)
         ]
         assert not options
-        return read_experiments(*groups)
+        return read_experiments(*groups, audited=bool(groups[0].outcome))
 
     return run
 
@@ -70,15 +69,15 @@ def test_binary_outcomes_become_counts(read, capsys, words):
     yes, no = words.split()
     (found,) = read(LOG.replace("TRUE", yes).replace("FALSE", no), outcome="converted")
     assert (found.arms, found.family, found.variances) == (["old", "new"], "bernoulli", None)
-    assert (found.sums.tolist(), found.trials.tolist()) == ([1, 2], [4, 4])
-    assert (found.successes.tolist(), found.means.tolist()) == ([1, 2], [1.5 / 5, 2.5 / 5])
+    assert (found.cells.sums.sum(0).tolist(), found.trials.tolist()) == ([1, 2], [4, 4])
+    assert found.means.tolist() == [1.5 / 5, 2.5 / 5]
     assert capsys.readouterr().err == ""
 
 
 def test_amounts_become_gaussian_arms(read, capsys):
     (found,) = read(LOG, arm="variant", outcome="revenue")
     assert (found.family, found.estimated_variances, found.prior) == ("gaussian", True, None)
-    assert (found.means.tolist(), found.sums.tolist()) == ([3, 12.375], [12, 49.5])
+    assert (found.means.tolist(), found.cells.sums.sum(0).tolist()) == ([3, 12.375], [12, 49.5])
     assert found.variances == pytest.approx([36, statistics.variance([31.5, 0, 18, 0])])
     assert "too few to trust a variance" in capsys.readouterr().err
     (given,) = read(LOG, outcome="converted", variance="2,3")
@@ -103,7 +102,11 @@ def test_an_arm_without_a_spread_borrows_the_pooled_variance(read, capsys):
 @pytest.mark.parametrize("family", ["poisson", "exponential"])
 def test_a_total_of_zero_stays_inside_the_range(read, family):
     (found,) = read(log_of(a=[2, 4, 3], b=[0, 0]), outcome="y", family=family)
-    assert (found.sums.tolist(), found.trials.tolist(), found.variances) == ([9, 0], [3, 2], None)
+    assert (found.cells.sums.sum(0).tolist(), found.trials.tolist(), found.variances) == (
+        [9, 0],
+        [3, 2],
+        None,
+    )
     assert 0 < found.means[1] < 1 < found.means[0] <= 3
 
 
@@ -123,8 +126,8 @@ def test_a_shuffled_log_in_many_chunks_agrees_with_pandas(read, monkeypatch):
         assert (experiment.group, experiment.arms) == (" / ".join(key), [*rows.variant.unique()])
         assert experiment.means == pytest.approx(arms.mean().to_numpy())
         assert experiment.variances == pytest.approx(arms.var().to_numpy())
-        days, counts, sums = experiment.batches
-        assert days == [*rows.day.unique()]
+        days, counts, sums, *_ = experiment.batches
+        assert days == sorted(rows.day.unique())
         for values, how in ((counts, "count"), (sums, "sum")):
             cells = rows.pivot_table("y", "day", "variant", how, fill_value=0)
             assert values == pytest.approx(cells.loc[days, experiment.arms].to_numpy())
@@ -133,14 +136,17 @@ def test_a_shuffled_log_in_many_chunks_agrees_with_pandas(read, monkeypatch):
     daily = frame.groupby([*labels], sort=False).y.agg(mean="mean", trials="size", sd="std")
     pooled = read(daily.fillna(0).to_csv(), group=["country, device"], batch="day")
     for first, second in zip(found, pooled, strict=True):
-        for name in ("means", "variances", "trials", "sums"):
+        for name in ("means", "variances", "trials"):
             assert getattr(second, name) == pytest.approx(getattr(first, name))
         assert second.estimated_variances
 
 
 def test_daily_counts_are_pooled_and_kept(read, capsys):
     (found,) = read(DAILY + "4,late,0,10\n", arm="variant", batch="day")
-    assert (found.sums.tolist(), found.trials.tolist()) == ([123, 151, 0], [6000, 6000, 10])
+    assert (found.cells.sums.sum(0).tolist(), found.trials.tolist()) == (
+        [123, 151, 0],
+        [6000, 6000, 10],
+    )
     assert found.batches.labels == ["1", "2", "3", "4"]
     assert found.batches.counts[2:].tolist() == [[1900, 1950, 0], [0, 0, 10]]
     assert found.batches.sums[2:].tolist() == [[44, 47, 0], [0, 0, 0]]
@@ -148,10 +154,10 @@ def test_daily_counts_are_pooled_and_kept(read, capsys):
 
 
 @pytest.mark.parametrize("days", [(1, 2, 3), (3, 2, 1), (8, 9, 10, 11, 12)])
-def test_running_totals_get_a_warning(read, capsys, days):
+def test_running_totals_are_refused(read, days):
     rows = "".join(f"{day},{arm},{4 * day},{100 * day}\n" for day in days for arm in "ab")
-    read("day,arm,successes,trials\n" + rows, batch="day")
-    assert "running totals" in capsys.readouterr().err
+    with pytest.raises(ValueError, match="running totals"):
+        read("day,arm,successes,trials\n" + rows)
 
 
 def test_means_may_come_with_their_trials(read):
@@ -161,12 +167,11 @@ def test_means_may_come_with_their_trials(read):
     renamed = REVENUE.replace("users", "Trials")
     for (found,) in (read(REVENUE, trials="users"), read(renamed), read(REVENUE, trials="4000")):
         assert (found.means.tolist(), found.trials.tolist()) == ([2, 2.3, 2.1], [4000] * 3)
-        assert found.sums == pytest.approx([8000, 9200, 8400])
         assert found.variances.tolist() == [300, 420, 900] and found.estimated_variances
     (rates,) = read(None, mean="0.07,0", trials="100,10", family="bernoulli")
-    assert (rates.sums.tolist(), rates.means.tolist()) == ([7, 0], [7.5 / 101, 0.5 / 11])
+    assert rates.means.tolist() == [7.5 / 101, 0.5 / 11]
     (untried,) = read(None, values=["3", "6", "99"], trials="20,10,0", variance="1")
-    assert (untried.sums.tolist(), untried.means.tolist()) == ([60, 60, 0], [3, 6, 4])
+    assert untried.means.tolist() == [3, 6, 4]
 
 
 def test_distinct_combinations_keep_distinct_labels(read):
@@ -186,8 +191,7 @@ def test_the_solvers_see_a_mirror_image(read, family, top):
     assert (found.family, found.shown_means.tolist()) == (family, plain.means.tolist())
     assert found.means.tolist() == (top - plain.means).tolist()
     assert found.shown(found.means) == pytest.approx(plain.means)
-    assert found.sums.tolist() == found.successes.tolist() == [6000 * top - 123, 6000 * top - 151]
-    assert found.batches.sums[0].tolist() == [2000 * top - 41, 2000 * top - 49]
+    assert found.batches.sums[0].tolist() == [41, 49]
     (batch,) = padded_batches([found])
     assert batch.task.threshold == found.task.threshold == found.threshold == top - 0.022
     assert batch.task.family.lower < found.means.min() < found.means.max() < batch.task.family.upper
@@ -207,7 +211,7 @@ def test_the_solvers_see_a_mirror_image(read, family, top):
         ("date", "--batch date"),
         ("revenue_sd", "--sd revenue_sd"),
         ("var", "--variance var"),
-        ("std_err", "--variance"),
+        ("std_err", "--se std_err"),
         ("user_id", "--outcome mean"),
     ],
 )
@@ -228,7 +232,7 @@ def test_a_column_that_matters_is_named_with_its_flag(read, capsys, column, flag
         ("mean,sd\n0.2,1\n0.3,2\n", {}, ""),
         ("mean,cost,variance\n2,1,1\n3,2,1\n", {"cost": "cost", "variance": "4"}, ""),
         ("mean\n" + "0\n1\n" * 6, {}, "--outcome"),
-        ("day,arm,y\n1,a,0\n2,a,1\n1,b,1\n", {"outcome": "y"}, "--batch day"),
+        ("last day,arm,y\n1,a,0\n2,a,1\n1,b,1\n", {"outcome": "y"}, "--batch 'last day'"),
         ("day,arm,y\n1,a,0\n2,a,1\n3,b,1\n", {"outcome": "y", "batch": "day"}, "one arm alone"),
         (log_of(new=[0, 1], New=[1]), {"outcome": "y"}, "'new' and 'New' look alike"),
         (LOG, {"mean": "revenue", "arm": "visitor"}, "--arm variant --outcome revenue"),
@@ -245,7 +249,7 @@ def test_doubtful_input_gets_a_warning(read, capsys, table, options, warning):
 @pytest.mark.parametrize(
     ("table", "options", "cause"),
     [
-        (DAILY, {}, "'control' appears twice .*'new'.* --arm variant --batch day"),
+        (DAILY, {"ignore": ["day"]}, "'control' appears twice .*'new'.* --arm variant --batch"),
         (DAILY + "2,new,1,9\n", {"batch": "day"}, "row 8, .*'new' appears twice in the batch '2'"),
         (DAILY, {"batch": "variant", "arm": "variant"}, "both name the column"),
         (DAILY, {"batch": "day", "cost": "trials"}, "row 4, .*must be the same in every row"),
@@ -282,7 +286,7 @@ def test_bad_input_names_its_cause(read, capsys, table, options, cause):
 
 
 @pytest.mark.parametrize(
-    ("module", "limit"), [(grouping, "MAX_ARMS"), (periods, "MAX_BATCH_CELLS")]
+    ("module", "limit"), [(grouping, "MAX_ARMS"), (batches, "MAX_BATCH_CELLS")]
 )
 def test_limits_are_enforced(read, monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, 1)

@@ -9,12 +9,11 @@ import numpy as np
 import pytest
 
 from jaxbandit._src.tables import numerals, reading
+from jaxbandit._src.tables.numerals import read_numbers
 from jaxbandit._src.tables.table import position_of
 from jaxbandit.tables import (
     TableError,
     atomic_path,
-    read_numbers,
-    read_table,
     to_csv,
     to_json,
     write_text,
@@ -43,6 +42,11 @@ SAVED = {
 }
 
 
+def read_table(path, columns):
+    with reading.open_table(path, columns) as file:
+        return file.read(range(len(file.header)))
+
+
 @pytest.fixture
 def table_of(tmp_path):
     def read(content, columns=("arm", "rate", "views"), name="pilot.csv"):
@@ -66,7 +70,7 @@ def numbers_of(table_of):
 @pytest.mark.parametrize("form", SAVED)
 def test_saved_forms_give_the_clean_result(table_of, form):
     table = table_of(SAVED[form])
-    assert table.column("arm").tolist() == ["007", "NA", "café"]
+    assert table.column("arm").texts.tolist() == ["007", "NA", "café"]
     assert read_numbers(table, "rate").tolist() == [0.25, -1.5, 0.125]
     assert read_numbers(table, "views", counts=True).tolist() == [1200, 30, 4]
 
@@ -80,7 +84,7 @@ def test_one_column_read_in_small_chunks_gives_the_clean_result(
     monkeypatch.setattr(numerals, "_TEXTS_AT_ONCE", 2)
     with reading.open_table(tmp_path / "pilot.csv", ("arm", "rate", "views")) as file:
         table = file.read([position_of(file, "rate")])
-    assert numerals.coded_numbers(table, "rate").tolist() == [0.25, -1.5, 0.125]
+    assert read_numbers(table, "rate").tolist() == [0.25, -1.5, 0.125]
     assert table.rows.tolist() == whole.rows.tolist()
 
 
@@ -184,7 +188,7 @@ def test_a_workbook_is_named_as_such(table_of):
         table_of(b"PK", name="pilot.xlsx")
 
 
-@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_ROWS", "MAX_CELLS", "MAX_KEPT_CELLS"])
+@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_ROWS", "MAX_CELLS"])
 def test_limits_are_enforced(table_of, monkeypatch, limit):
     monkeypatch.setattr(reading, limit, 100)
     assert len(table_of(CLEAN).rows) == 3
@@ -199,6 +203,10 @@ def test_labels_stay_text_in_csv():
     expected = ["007", "'=1+1", "'+A1", "'-2+3", "'@SUM(A1)", "' =1", 'a,"b"\nc', "-1"]
     assert [row["arm"] for row in rows] == expected
     assert text.splitlines()[:2] == ["arm,mean,gain", '"007",-0.1,""']
+
+
+def test_a_terminal_obeys_nothing_in_a_csv():
+    assert to_csv([{"arm": "\x1b[2Ja\x9b\x07"}]) == 'arm\n"\\x1b[2Ja\\x9b\\x07"\n'
 
 
 def test_json_is_strict():

@@ -19,7 +19,8 @@ class TableFrame(Heading):
 
     def read(self, positions: Collection[int], others: Collection[int] = ()) -> Table:
         """The columns at these positions, and the fingerprints of others."""
-        used = self.frame.notna().any(axis=1).to_numpy()
+        # Empty rows are left out, but in a single column a gap is a missing number.
+        used = self.frame.notna().any(axis=1).to_numpy() | (len(self.header) == 1)
         if not used.any():
             raise TableError(f"{self.name} has no rows")
         frame = self.frame if used.all() else self.frame[used]

@@ -64,7 +64,8 @@ def command(
     settings = checked_settings(delta, log_delta, **options)
     output.check(source.path)
     experiments = read_experiments(source, question, spending, audited=True)
-    found, piloted = plans(experiments, settings), settings.is_piloted(experiments[0])
+    found = plans(experiments, settings, whole=output.as_json or output.out is not None)
+    piloted = settings.is_piloted(experiments[0])
     warn_of_a_large_delta(math.exp(settings.target))
     panels = [
         (plan.group, functools.partial(plan_report.draw, experiment, plan))

@@ -11,7 +11,13 @@ from jaxbandit._src.core.labels import shorten
 from jaxbandit._src.core.validation import InputError
 from jaxbandit._src.experiments.data.column_names import EXPERIMENTS, typed
 from jaxbandit._src.experiments.data.days import chronological
-from jaxbandit._src.experiments.data.grouping import Classes, RowLayout, classes, groups_of, renumbered
+from jaxbandit._src.experiments.data.grouping import (
+    Classes,
+    RowLayout,
+    classes,
+    groups_of,
+    renumbered,
+)
 from jaxbandit._src.experiments.data.rows import Rows
 from jaxbandit._src.tables.table import name_key
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from jaxbandit._src.core.progress import progress_bar
+from jaxbandit._src.core.status import Status
 from jaxbandit._src.core.validation import InputError, check_count, log_target
 from jaxbandit._src.experiments.data.experiment import Experiment
 from jaxbandit._src.experiments.data.lists import parse_split
@@ -65,8 +66,13 @@ def checked_settings(delta: float | None, log_delta: float | None, **options: An
     return settings
 
 
-def plans(experiments: Sequence[Experiment], settings: Settings) -> list[Plan]:
-    """One plan an audited experiment, in order. An invalid experiment spoils no other."""
+def plans(
+    experiments: Sequence[Experiment], settings: Settings, *, whole: bool = True
+) -> list[Plan]:
+    """One plan an audited experiment, in order. An invalid experiment spoils no other.
+
+    Unless they are wanted `whole`, plans from pilots lack the slow `oracle` and `uniform`.
+    """
     if len(experiments) > MAX_GROUPS:
         raise InputError(f"{len(experiments):,} groups are over plan's limit of {MAX_GROUPS:,}")
     piloted = settings.is_piloted(experiments[0])
@@ -74,11 +80,13 @@ def plans(experiments: Sequence[Experiment], settings: Settings) -> list[Plan]:
         raise InputError("--difference applies to a pilot, without --epsilon or --known-means")
     for experiment in experiments if settings.split is not None else ():
         parse_split(settings.split or "", experiment.arms)
-    solutions, plain = solve_experiments(experiments, min_weight=settings.min_weight), []
-    with progress_bar("Planning", len(experiments)) as advance:
-        for experiment, solution in zip(experiments, solutions, strict=True):
-            plain.append(plain_plans(experiment, solution, settings.target))
-            advance()
+    plain = [PlainPlans(Status.CONVERGED, None)] * len(experiments)
+    if whole or not piloted:
+        solutions = solve_experiments(experiments, min_weight=settings.min_weight)
+        with progress_bar("Planning", len(experiments)) as advance:
+            for at, solution in enumerate(solutions):
+                plain[at] = plain_plans(experiments[at], solution, settings.target)
+                advance()
     if piloted:
         pilots = list(map(as_pilot, experiments))
         advice = after_pilots(pilots, settings)
