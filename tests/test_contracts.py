@@ -86,7 +86,8 @@ def test_the_built_in_tasks(task):
     "algorithm",
     [
         *(jb.Uniform(), jb.SuccessiveRejects(), jb.SequentialHalving(), jb.ContinuousRejects()),
-        *(jb.UCBE(2.0), jb.UCB(), jb.EpsilonGreedy(0.5), jb.TrackAndStop(0.2), jb.APT()),
+        *(jb.UCBE(2.0), jb.UCB(), jb.EpsilonGreedy(0.5), jb.APT()),
+        jb.TrackAndStop(0.2, threshold="heuristic"),
         *(jb.TopTwo(0.2, "heuristic"), jb.LUCB(0.2, "heuristic")),
     ],
     ids=lambda algorithm: algorithm.name,

@@ -15,7 +15,7 @@ PUBLISHED = (
     ((0.3, 0.21, 0.2, 0.19, 0.18), 1406, 2716),
 )
 ALGORITHMS = {
-    "Track-and-Stop": jb.TrackAndStop(DELTA),
+    "Track-and-Stop": jb.TrackAndStop(DELTA, threshold="heuristic"),
     "LUCB": jb.LUCB(DELTA, "heuristic"),
     "top-two": jb.TopTwo(DELTA, "heuristic"),
     "top-two, beta 1/2": jb.TopTwo(DELTA, "heuristic", beta=0.5),

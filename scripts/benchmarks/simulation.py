@@ -55,7 +55,7 @@ RUNS = {
     "APT": (_SIDES, TEN_ARMS, APT(), 1000, 50_000),
     "UCB": (_BEST, TEN_ARMS, UCB(), 1000, 20_000),
     "TopTwo": (_BEST, TEN_ARMS, TopTwo(0.1), 1000, 4096),
-    "TrackAndStop": (_BEST, TEN_ARMS, TrackAndStop(0.1), 1000, 512),
+    "TrackAndStop": (_BEST, TEN_ARMS, TrackAndStop(0.1, threshold="heuristic"), 1000, 512),
     "RankShares": (_BEST, TEN_ARMS, RankShares(), 1000, 16_384),
     "a user's own select": (_BEST, TEN_ARMS, Chaser(), 1000, 16_384),
 }

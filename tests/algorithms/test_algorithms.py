@@ -143,7 +143,7 @@ def test_ucb_has_logarithmic_regret_and_constant_exploration_linear():
 
 
 def stop(means, budget, **target):
-    algorithm = TrackAndStop(**target)
+    algorithm = TrackAndStop(**target, threshold="heuristic")
     runs = simulate(jax.random.key(0), BEST, means, algorithm, budget=budget, num_runs=400)
     return jax.device_get(runs.check())
 

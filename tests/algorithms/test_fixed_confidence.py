@@ -2,6 +2,8 @@
 
 import itertools
 import math
+import pickle
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +13,7 @@ from scipy import optimize, special
 
 import jaxbandit as jb
 from jaxbandit._src.algorithms.thresholds import count_term, level
-from jaxbandit.algorithms import LikelihoodRatio, Until
+from jaxbandit.algorithms import History, LikelihoodRatio, Problem, Until
 from tests import toys
 from tests.algorithms.test_algorithms import assert_agrees, assert_same_law
 
@@ -270,7 +272,7 @@ TASKS = {
 ALGORITHMS = {
     "top_two": jb.TopTwo(0.1),
     "thompson": jb.TopTwo(0.1, leader="thompson", beta=0.5),
-    "track_and_stop": jb.TrackAndStop(0.1, threshold="proved"),
+    "track_and_stop": jb.TrackAndStop(0.1),
     "lucb": jb.LUCB(0.1),
 }
 
@@ -295,16 +297,36 @@ def test_proved_thresholds_keep_delta_on_every_task(task, algorithm):
     assert kl(0.1, 0.9) < runs.stopping_times.mean() / difficulty < 70
 
 
-@pytest.mark.full
-@slow
-def test_on_positivity_with_20_arms_only_the_proved_threshold_keeps_delta():
+@pytest.mark.parametrize(
+    "kind", [pytest.param(jb.TrackAndStop, marks=slow), pytest.param(jb.TopTwo, marks=full)]
+)
+def test_on_positivity_with_20_arms_the_default_keeps_delta_and_the_heuristic_does_not(kind):
     task, means = jb.Positivity(GAUSSIAN, 0), np.full(20, 0.3)
     errors = []
-    for threshold in ("heuristic", "proved"):
-        runs = jb.simulate(KEY, task, means, jb.TopTwo(0.01, threshold), budget=10**5, num_runs=512)
+    for algorithm in (kind(0.01, threshold="heuristic"), kind(0.01)):
+        runs = jb.simulate(KEY, task, means, algorithm, budget=10**5, num_runs=512)
         assert not runs.capped.any()
         errors.append(1 - runs.correct.mean())
     assert errors[0] > 0.05 and errors[1] < 0.01
+
+
+@pytest.mark.parametrize(
+    "algorithm",
+    [jb.TrackAndStop(0.1), jb.TopTwo(0.1), Until(jb.Uniform(), LikelihoodRatio(0.1))],
+    ids=lambda algorithm: algorithm.name,
+)
+def test_without_a_proof_the_default_is_refused_and_names_the_choice(algorithm):
+    with pytest.raises(ValueError, match=r"proved for LinearBestArm.*threshold='heuristic'"):
+        jb.start(KEY, toys.LinearBestArm(GAUSSIAN, FEATURES), algorithm, 3, budget=9)
+
+
+def test_a_pickle_from_when_the_heuristic_was_the_default_keeps_it():
+    stored = pickle.loads((Path(__file__).parent / "track-and-stop-13744ad.pickle").read_bytes())
+    # Two arms 1 apart, pulled 16 times each, have the evidence 4: above log(log(32 e) / 0.1) = 3.8.
+    history = History(jnp.array([16, 16]), jnp.array([16.0, 0.0]), jnp.zeros(2))
+    problem = Problem(jb.BestArm(GAUSSIAN), jnp.ones(2, bool), 100, ())
+    assert stored.rule.stops(problem, history)
+    assert not jb.TrackAndStop(0.1).rule.stops(problem, history)
 
 
 @pytest.mark.parametrize(
@@ -314,12 +336,6 @@ def test_on_positivity_with_20_arms_only_the_proved_threshold_keeps_delta():
         (lambda: jb.TopTwo(0.1, beta=1), "strictly between 0 and 1"),
         (lambda: jb.TopTwo(0.1, leader="ucb"), "'empirical' or 'thompson'"),
         (lambda: jb.start(KEY, jb.Positivity(GAUSSIAN, 0), jb.LUCB(0.1), 2, budget=9), "or TopM"),
-        (
-            lambda: jb.start(
-                KEY, toys.LinearBestArm(GAUSSIAN, FEATURES), jb.TopTwo(0.1), 3, budget=9
-            ),
-            "no threshold is proved for LinearBestArm",
-        ),
     ],
 )
 def test_bad_input_is_named(call, message):

@@ -45,7 +45,7 @@ def test_no_algorithm_sees_the_true_means(family, chance):
 @pytest.mark.parametrize(
     "algorithm",
     [
-        jb.TrackAndStop(0.1),
+        jb.TrackAndStop(0.1, threshold="heuristic"),
         *(
             pytest.param(each, marks=full)
             for each in (jb.UCB(0.02), jb.UCBE(0.05), jb.EpsilonGreedy())

@@ -324,7 +324,7 @@ EVERY_KIND = [
     pytest.param(BERNOULLI, ContinuousRejects("aggressive"), 50, marks=full),
     pytest.param(GAUSSIAN, SuccessiveRejects(), 50, marks=full),
     pytest.param(BERNOULLI, EpsilonGreedy(), 50, marks=full),
-    pytest.param(BERNOULLI, TrackAndStop(0.3), 80, marks=full),
+    pytest.param(BERNOULLI, TrackAndStop(0.3, threshold="heuristic"), 80, marks=full),
 ]
 
 

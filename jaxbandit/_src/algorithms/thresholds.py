@@ -75,7 +75,8 @@ def proved_thresholds(
     num_arms, pulls = jnp.sum(mask).astype(counts.dtype), jnp.sum(counts)
     if is_bernoulli_best_arm(task):
         return bernoulli_best_arm(pulls, num_arms, log_delta)
-    if isinstance(task, Linear):
+    if keeps(type(task), Linear, ["estimate_means"]):
+        assert isinstance(task, Linear)
         rank = jnp.minimum(task.features.shape[-1], num_arms)
         spread = rank / 2 * jnp.log1p(pulls / (_PRIOR_SHARE * rank))
         return (1 + _PRIOR_SHARE) * (spread - log_delta)

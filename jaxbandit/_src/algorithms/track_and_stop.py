@@ -11,10 +11,9 @@ from jaxbandit._src.algorithms.stopping import (
     estimates,
     judged_answers,
 )
-from jaxbandit._src.algorithms.thresholds import Threshold, heuristic_threshold
 from jaxbandit._src.core.axes import parameters_of
 from jaxbandit._src.core.capabilities import centred
-from jaxbandit._src.core.pytree import ARM, static_field
+from jaxbandit._src.core.pytree import ARM
 from jaxbandit._src.core.tracing import with_fused_products
 from jaxbandit._src.execution.reductions import arm_max
 from jaxbandit._src.families.history import History, run_by_run
@@ -39,11 +38,9 @@ class TrackAndStop(FixedConfidence):
     Args:
         delta: the target error, between 0 and 1.
         log_delta: its logarithm, instead.
-        threshold: as for `LikelihoodRatio`, but the default is the heuristic. A new function
+        threshold: "proved", "heuristic" or a function, as for `LikelihoodRatio`. A new function
             object compiles again.
     """
-
-    threshold: Threshold = static_field(default=heuristic_threshold)
 
     name = "track_and_stop"
     cpu_chunk_size = 64
