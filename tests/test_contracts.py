@@ -115,6 +115,7 @@ def test_the_toys_match_their_closed_forms():
     assert abs(estimate.log_probability - np.log(error)) < 4 * estimate.relative_error
 
 
+@capabilities.formulas_hold.declare
 class WrongDivergence(jb.Poisson):
     def unit_kl(self, x, y):
         return super().unit_kl(y, x)
@@ -162,6 +163,24 @@ class MissingPiece(jb.Thresholding):
 def test_a_faulty_task_fails(kind, message):
     with pytest.raises(ContractError, match=message):
         check_task(KEY, kind(jb.Gaussian(), 0.4), MEANS)
+
+
+class OfFixedSize(jb.Thresholding):
+    def is_valid(self, means, mask):
+        return jnp.all(means.reshape(len(MEANS), 1) < 9)
+
+
+class BlindToMasks(jb.BestArm):
+    def is_tied(self, means, mask):
+        return jnp.sum(means == means.max()) > 1
+
+
+@pytest.mark.parametrize(
+    "task", [OfFixedSize(jb.Gaussian(), 0.4), pytest.param(BlindToMasks(jb.Gaussian()), marks=full)]
+)
+def test_a_task_that_ignores_masks_is_told_so(task):
+    with pytest.raises(ContractError, match=r"masked arm.*`mask` is False"):
+        check_task(KEY, task, np.sort(MEANS)[::-1])
 
 
 @capabilities.static.declare

@@ -18,7 +18,7 @@ from jaxbandit._src.core.capabilities import static
 from jaxbandit._src.errors.rates.asymptotic import has_rate
 from jaxbandit._src.families.rewards import draw_sums, empty_history, has_sampler
 from jaxbandit._src.tasks.instances import checked
-from jaxbandit._src.tasks.task import has_one_answer
+from jaxbandit._src.tasks.task import check_pieces, has_one_answer
 from jaxbandit.algorithms import Algorithm, Static, Stream
 from jaxbandit.allocation import closest_alternatives, oracle
 from jaxbandit.experiment import start
@@ -80,6 +80,10 @@ def check_task(key: Array, task: Task, means: Any) -> None:
         means: `(K,)`, not tied, with a difficulty from about 10 to 1e6.
     """
     task, means = _one_instance(task, means)
+    try:
+        check_pieces(task)
+    except ValueError as error:
+        raise ContractError(f"its pieces must fit its answer: {error}") from None
     real = jnp.ones(means.shape, bool)
 
     def answers_rightly(point: Array) -> Array:
@@ -108,11 +112,7 @@ def check_task(key: Array, task: Task, means: Any) -> None:
             is_right(nearer), "just short of the closest alternative, the answer must be right"
         )
 
-    arms, mask = jnp.arange(real.size + 1) % real.size, jnp.append(real, False)
-    padded = oracle(take_arms(task, arms), jnp.append(means, jnp.nan), mask=mask)
-    weights = padded.check().weights[:-1]
-    difficulty = asymptotic_difficulty(task, means, Static(weights))
-    _require_close("a masked arm must not change the oracle", difficulty, padded.difficulty)
+    weights = _check_mask(task, means)
     if not has_sampler(task.family):
         return
     # An arm that no piece moves gets almost no pulls from the oracle, so a missing piece shows.
@@ -168,6 +168,24 @@ def check_algorithm(
         key, draw = jax.random.split(key)
         live = live.tell(pulls, _draw(draw, task.family, means, pulls, 1)[:, 0])
     _require(pickle.loads(pickle.dumps(live)).answer == live.answer, "it must survive pickling")
+
+
+def _check_mask(task: Task, means: Array) -> Array:
+    """Hold the oracle to itself with one more arm that is masked out, and return its weights."""
+    plain, size = oracle(task, means).check(), means.size
+    rule = (
+        "a masked arm must not change the oracle, so every method must take any number of arms and "
+        f"leave out those whose `mask` is False. With {size} arms and one masked copy of the first"
+    )
+    arms, mask = jnp.arange(size + 1) % size, jnp.arange(size + 1) < size
+    try:
+        padded = oracle(take_arms(task, arms), jnp.append(means, jnp.nan), mask=mask).check()
+    except Exception as error:  # The task's own code may raise anything on another shape.
+        raise ContractError(f"{rule}: {type(error).__name__}: {error}") from error
+    _require_close(rule, padded.difficulty, plain.difficulty)
+    weights = padded.weights[:-1]
+    _require_close(rule, asymptotic_difficulty(task, means, Static(weights)), plain.difficulty)
+    return weights
 
 
 def _check_rate(key: Array, task: Task, means: Array, algorithm: Algorithm) -> int:

@@ -325,8 +325,8 @@ def test_a_pickle_from_when_the_heuristic_was_the_default_keeps_it():
     # Two arms 1 apart, pulled 16 times each, have the evidence 4: above log(log(32 e) / 0.1) = 3.8.
     history = History(jnp.array([16, 16]), jnp.array([16.0, 0.0]), jnp.zeros(2))
     problem = Problem(jb.BestArm(GAUSSIAN), jnp.ones(2, bool), 100, ())
-    assert stored.rule.stops(problem, history)
-    assert not jb.TrackAndStop(0.1).rule.stops(problem, history)
+    stops = jax.jit(lambda algorithm: algorithm.rule.stops(problem, history))
+    assert stops(stored) and not stops(jb.TrackAndStop(0.1))
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,7 @@ from jaxbandit._src.oracle.allocation_game import make_game
 from jaxbandit._src.oracle.units import rescale
 from jaxbandit._src.tasks.good_arm import GoodArm
 from jaxbandit._src.tasks.instances import as_means, checked, is_well_posed
-from jaxbandit._src.tasks.task import Task, defends_one_answer
+from jaxbandit._src.tasks.task import Task, check_pieces, defends_one_answer
 
 
 class Contest(NamedTuple):
@@ -91,6 +91,7 @@ def evidence(task: Task, counts: Any, sums: Any, *, mask: Any = None) -> Array:
 
 def check_evidence(task: Task) -> None:
     """Raise unless it is known on which instances the task's empirical answer is wrong."""
+    check_pieces(task)
     if task.has_several_answers and not defends_one_answer(task, "fixed_confidence"):
         raise ValueError(
             f"fixed confidence needs a task with one answer, not {type(task).__name__}; or give it "

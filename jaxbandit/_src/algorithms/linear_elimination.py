@@ -8,7 +8,6 @@ from jax import Array, lax
 
 from jaxbandit._src.algorithms.algorithm import Algorithm, Problem
 from jaxbandit._src.algorithms.rounding import round_design
-from jaxbandit._src.core.capabilities import keeps
 from jaxbandit._src.families.history import History
 from jaxbandit._src.numerics.choice import pick_any, pick_top
 from jaxbandit._src.numerics.elementary import dot
@@ -16,7 +15,7 @@ from jaxbandit._src.numerics.least_squares import basis_of
 from jaxbandit._src.numerics.streams import Stream
 from jaxbandit._src.oracle.linear_solver import optimal_design
 from jaxbandit._src.tasks.linear import Linear
-from jaxbandit._src.tasks.task import Task
+from jaxbandit._src.tasks.task import Task, asks
 from jaxbandit._src.tasks.thresholding import Thresholding
 
 #: A design need be no nearer the optimum than its rounding to whole pulls leaves it.
@@ -35,8 +34,7 @@ class LinearElimination(Algorithm):
     name = "linear_elimination"
 
     def check(self, task: Task, mask: np.ndarray | None, num_arms: int) -> None:
-        linear = keeps(type(task), Linear, ("answer", "is_correct"))
-        if not linear or getattr(task, "question", None) == Thresholding.name:
+        if not asks(task, Linear) or getattr(task, "question", None) == Thresholding.name:
             asked = f"Linear {task.question}" if isinstance(task, Linear) else type(task).__name__
             raise ValueError(
                 f"LinearElimination answers Linear of BestArm, GoodArm or TopM, not {asked}; "

@@ -25,10 +25,7 @@ from jaxbandit._src.families.history import History, run_by_run
 from jaxbandit._src.numerics.choice import pick_any
 from jaxbandit._src.numerics.streams import Stream
 from jaxbandit._src.tasks.answers import answers_by_order, empirical_answers
-from jaxbandit._src.tasks.task import (
-    Task,
-    borrows_its_pieces,
-)
+from jaxbandit._src.tasks.task import Task
 
 
 class StoppingRule(Node, abc.ABC):
@@ -125,12 +122,6 @@ class FixedConfidence(Confidence, Algorithm):
 
     def check(self, task: Task, mask: np.ndarray | None, num_arms: int) -> None:
         super().check(task, mask, num_arms)
-        if borrows_its_pieces(task):
-            raise ValueError(
-                f"{type(self).__name__} answers a task whose pieces are its own, not "
-                f"{type(task).__name__}, which changes the question. If they fit, declare that "
-                "with errors_are_pieces"
-            )
         self.check_task(task)
 
     def recommend(self, problem: Problem, state: Any, history: History, random: Stream) -> Array:

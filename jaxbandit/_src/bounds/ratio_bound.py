@@ -15,7 +15,7 @@ from jaxbandit._src.core.status import SolveError, Status, raise_unless_converge
 from jaxbandit._src.oracle.proxies import h1, h2, h_delta
 from jaxbandit._src.tasks.best_arm import BestArm
 from jaxbandit._src.tasks.linear import Linear
-from jaxbandit._src.tasks.task import Task, asks
+from jaxbandit._src.tasks.task import Task, asks, check_pieces
 from jaxbandit.bounds.verifier import FORMAT
 
 DIFFICULTIES: dict[str, Difficulty | None] = {
@@ -111,6 +111,7 @@ class RatioBound(Result):
 
 def resolve_difficulty(task: Task, difficulty: Any) -> tuple[Difficulty | None, str]:
     """The function, None for the oracle's, and its name in a certificate."""
+    check_pieces(task)
     if not lists_its_answers(task):
         raise ValueError(
             f"{type(task).__name__} may have several right answers, which the bounds allow only of "

@@ -4,9 +4,11 @@ Nothing is guessed. A capability is declared for a class, and a subclass keeps i
 keeps the behaviour that it rests on. Without it the library is slower, flags its result or refuses.
 """
 
+import abc
 import dataclasses
+import functools
 import inspect
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
 C = TypeVar("C", bound=type)
@@ -24,8 +26,13 @@ def defining_class(cls: type, *names: str) -> type:
     return next(base for base in cls.__mro__ if vars(base).keys() & names)
 
 
-def keeps(cls: type, owner: type, behaviour: Collection[str]) -> bool:
-    """Whether a class has these attributes as `owner` has. Writing an abstract one is no change."""
+def is_built_in(cls: type) -> bool:
+    """Whether this very class is the library's."""
+    return cls.__module__.startswith("jaxbandit.")
+
+
+def changes(cls: type, owner: type, behaviour: Collection[str]) -> list[str]:
+    """Which of these attributes of a base the class overrides. Writing an abstract one is none."""
 
     def original(name: str) -> Any:
         found = inspect.getattr_static(owner, name, None)
@@ -34,9 +41,30 @@ def keeps(cls: type, owner: type, behaviour: Collection[str]) -> bool:
         versions = (vars(base)[name] for base in reversed(cls.__mro__) if name in vars(base))
         return next((v for v in versions if not getattr(v, "__isabstractmethod__", False)), found)
 
-    return issubclass(cls, owner) and all(
-        inspect.getattr_static(cls, name, None) is original(name) for name in behaviour
-    )
+    written = {name for base in cls.__mro__ if base not in owner.__mro__ for name in vars(base)}
+    return [
+        name
+        for name in sorted(written)
+        if name in behaviour and inspect.getattr_static(cls, name) is not original(name)
+    ]
+
+
+def keeps(cls: type, owner: type, behaviour: Collection[str]) -> bool:
+    """Whether a class has these attributes as `owner` has."""
+    return issubclass(cls, owner) and not changes(cls, owner, behaviour)
+
+
+def own_methods(cls: type, root: type) -> set[str]:
+    """What a built-in class adds to the interface `root`, and may use in any of its methods."""
+    if not is_built_in(cls):  # A user's class may be made to have such methods overridden.
+        return set()
+    return _behaviour(cls) - _behaviour(root)
+
+
+@functools.cache
+def _behaviour(cls: type) -> set[str]:
+    fields = {field.name for field in dataclasses.fields(cls)}
+    return {name for name in dir(cls) if not name.startswith("__")} - fields - _HARMLESS
 
 
 class Capability:
@@ -52,7 +80,6 @@ class Capability:
     ) -> None:
         self._rests_on, self._all_but = rests_on, all_but
         self._declared: dict[type, tuple[Any, set[str]]] = {}
-        self._known: dict[type, Any] = {}
 
     def declare(self, cls: C, value: Any = True, *, despite: Collection[str] = ()) -> C:
         """Vouch for a class, before it is first used. This works as a class decorator too.
@@ -64,11 +91,8 @@ class Capability:
         """
         behaviour = set(self._rests_on)
         if self._all_but is not None:
-            fields = {field.name for field in dataclasses.fields(cls)}
-            own = {name for name in dir(cls) if not name.startswith("__")}
-            behaviour |= own - fields - _HARMLESS - set(self._all_but)
+            behaviour |= _behaviour(cls) - set(self._all_but)
         self._declared[cls] = value, behaviour - set(despite)
-        self._known.clear()
         return cls
 
     def __contains__(self, cls: type) -> bool:
@@ -77,13 +101,51 @@ class Capability:
 
     def of(self, node: object) -> Any:
         """What was declared for this object's class, or None if it does not hold for it."""
-        if (cls := type(node)) not in self._known:
-            claims = (
-                (base, *self._declared[base]) for base in cls.__mro__ if base in self._declared
-            )
-            kept = (value for owner, value, behaviour in claims if keeps(cls, owner, behaviour))
-            self._known[cls] = next(kept, None)
-        return self._known[cls]
+        cls = type(node)
+        for base in cls.__mro__:
+            if base in self._declared:
+                value, behaviour = self._declared[base]
+                if base is cls or keeps(cls, base, behaviour):
+                    return value
+        return None
+
+
+def unvouched(
+    cls: type, names: Collection[str], rests_on: Callable[[type], Collection[str]], by: Capability
+) -> str | None:
+    """Say which of these methods a class inherits although it has changed what they rest on.
+
+    Args:
+        cls: a class that is not abstract.
+        names: the methods.
+        rests_on: from the class for which a method was written, to the attributes that it rests on.
+        by: a class that declares this vouches for all that it inherits.
+    """
+    if is_built_in(cls):
+        return None
+    inherited, changed = [], set()
+    for name in names:
+        writer = next((base for base in cls.__mro__ if name in vars(base)), None)
+        if writer is None or (is_built_in(writer) and abc.ABC in writer.__bases__):
+            continue  # The interface's defaults hold for every class.
+        heirs = [base for base in cls.__mro__ if issubclass(base, writer)]
+        # A mixin or an abstract class is written for the first class that completes it.
+        first = next(base for base in reversed(heirs) if _is_complete(base))
+        owner = next((base for base in heirs if base in by and _is_complete(base)), first)
+        if found := changes(cls, owner, rests_on(first)):
+            inherited.append(name)
+            changed.update(found)
+    if not inherited:
+        return None
+    return f"{cls.__name__} overrides {_listed(sorted(changed))} but inherits {_listed(inherited)}"
+
+
+def _is_complete(cls: type) -> bool:
+    return dataclasses.is_dataclass(cls) and not inspect.isabstract(cls)
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
 
 
 #: How a task's answer comes from a history, and how it is judged.
@@ -93,6 +155,8 @@ _JUDGING = ("estimate_means", "empirical_answer", "is_correct")
 law = Capability(["sample_sum"], all_but=())
 #: Of a family: the built-in one whose sampler draws its rewards.
 sampler = Capability(["natural", "dispersion"])
+#: Of a family: that the formulas and the sampler that it inherits hold for it.
+formulas_hold = Capability()
 #: Of a task: the function that solves its games faster than the general method.
 solver = Capability(all_but=_JUDGING)
 #: Of a task: that its `solver` hands a few games on to a slow method, which can be `postponed`.
@@ -115,4 +179,5 @@ rate = Capability(all_but=())
 tilts = Capability(all_but=())
 #: Of a task: that its pieces are the ways in which its empirical answer errs, on which the rates
 #: and the tilts of static allocations rest. Every task has it that keeps the default judging.
+#: Declaring it also vouches for the pieces that a subclass inherits.
 errors_are_pieces = Capability(_JUDGING)

@@ -52,7 +52,7 @@ _ADVICE = {
     ),
     Status.NOT_CERTIFIED: (
         "the closest alternative could not be proved closest, as when the search for it is not "
-        "convex, or a subclass's pieces do not fit its answer. Rely on `lower` and `upper` only"
+        "convex. Rely on `lower` and `upper` only"
     ),
 }
 

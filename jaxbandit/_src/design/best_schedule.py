@@ -147,11 +147,12 @@ def gaussian_worst_ratio(algorithm: Algorithm, num_arms: int) -> float:
         num_arms: K; with recall, up to 1,000.
     """
     num_arms = check_count("num_arms", num_arms, 10**7, least=2)
-    known = rate.of(algorithm) is not None
+    # A subclass that declares a rate of its own does not have its parent's ratio.
+    known = rate.of(algorithm) in (rate.of(Uniform()), rate.of(SequentialHalving()))
     if known and isinstance(algorithm, Uniform):
         return num_arms / 2
     if not (known and isinstance(algorithm, SuccessiveRejects | SequentialHalving)):
-        hint = "; use find_worst_case" if known else ""
+        hint = "; use find_worst_case" if rate.of(algorithm) else ""
         raise ValueError(
             "the worst ratio is proved for Uniform, SuccessiveRejects and SequentialHalving, not "
             f"for {type(algorithm).__name__}{hint}"

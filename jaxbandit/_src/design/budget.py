@@ -17,7 +17,7 @@ from jaxbandit._src.core.axes import batch_shape
 from jaxbandit._src.core.capabilities import law
 from jaxbandit._src.core.pytree import static_field
 from jaxbandit._src.core.results import Result
-from jaxbandit._src.core.status import Status, raise_unless_converged
+from jaxbandit._src.core.status import raise_unless_converged
 from jaxbandit._src.core.validation import as_array, as_dtype, log_target
 from jaxbandit._src.design.splits.known_error import level_arms
 from jaxbandit._src.design.splits.questions import is_designed_for
@@ -162,8 +162,6 @@ def _costs(task: Task, means: Array, mask: Array, weights: Array) -> tuple[Any, 
     task, means, mask, status = jax.tree.map(lambda leaf: leaf[0], flatten(task, means, mask, ()))
     game = make_game(task, means, mask, None, setting="fixed_budget")
     costs = jnp.where(game.pieces.exists, game.respond(weights).costs, jnp.inf)
-    missed = (status == Status.CONVERGED) & game.misses_the_question(weights)
-    status = jnp.where(missed, Status.NOT_CERTIFIED.value, status)
     return (
         status,
         costs,

@@ -1,6 +1,7 @@
 """What a family must say about itself, and the accurate forms that follow from that."""
 
 import abc
+import functools
 import math
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -11,7 +12,14 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxbandit._src.core.axes import Axes, map_parameters, parameters_of
-from jaxbandit._src.core.capabilities import defining_class, keeps, law
+from jaxbandit._src.core.capabilities import (
+    defining_class,
+    formulas_hold,
+    is_built_in,
+    keeps,
+    law,
+    unvouched,
+)
 from jaxbandit._src.core.dependence import trace_sources
 from jaxbandit._src.core.pytree import ARM, Node
 from jaxbandit._src.numerics.elementary import at_least, bits_of, epsilon, tiny, with_value
@@ -24,6 +32,11 @@ _CLOSED_FORMS = (
     *("unit_variance", "point_kl", "natural_difference", "tilt", "slide"),
     *("convex_in_second_mean", "_excluded", "_kl", "_degree_near_zero"),
 )
+_DERIVED = (
+    *("kl", "_kl", "point_kl", "divergence", "divergence_slope", "start_slope", "move_to_slope"),
+    *("unit_variance", "natural_difference", "tilt", "slide"),
+)
+_LAW = (*_DEFINITION, "dispersion")
 #: These nodes integrate to float64's rounding over this share of the way to an end of the range.
 _QUADRATURE_NODES, _SHORT_MOVE = 10, 0.4
 #: A textbook divergence has terms as large as 1 + |x|. Below this share of it they have cancelled.
@@ -110,6 +123,7 @@ class Family(Node, abc.ABC):
         It keeps its relative accuracy however close the means are. The ends of the range are
         allowed, as empirical means reach them; outside the range the result is NaN.
         """
+        check_formulas(self)
         dtype = jnp.result_type(x, y, float)
         x, y = jnp.broadcast_arrays(jnp.asarray(x, dtype), jnp.asarray(y, dtype))
         value = self._kl(x, y, jnp.asarray(self.dispersion, dtype))
@@ -276,6 +290,40 @@ class Family(Node, abc.ABC):
 
     def _room(self, mean: Array) -> Array:
         return jnp.minimum(mean - self.lower, self.upper - mean)
+
+
+def check_formulas(family: Family) -> None:
+    """Raise if a subclass has changed a part of its parent's definition, and nobody vouches."""
+    for kind in map(type, with_inner_families(family)):
+        doubt = unvouched(kind, _DEFINITION, functools.partial(_defining, kind), formulas_hold)
+        if doubt := doubt or unvouched(kind, ["kl"], lambda _: _LAW, formulas_hold):
+            raise ValueError(
+                f"{doubt}, which may no longer hold. Write natural, from_natural and unit_kl "
+                "together, scale the divergence with `dispersion`, narrow the range with "
+                "`contains`, or declare that all agree with "
+                "@jaxbandit.capabilities.formulas_hold.declare"
+            )
+
+
+def inherits_a_stale_sampler(family: Family) -> bool:
+    """Whether its `sample_sum` was written for other distributions, for all that is known."""
+    kinds = map(type, with_inner_families(family))
+    return any(unvouched(kind, ["sample_sum"], lambda _: _LAW, formulas_hold) for kind in kinds)
+
+
+def with_inner_families(family: Family) -> list[Family]:
+    """The family, and any that it is made from."""
+    inner = (part for part in vars(family).values() if isinstance(part, Family))
+    return [family, *(each for part in inner for each in with_inner_families(part))]
+
+
+def _defining(kind: type, parent: Any) -> set[str]:
+    """By what a subclass can leave the distributions that its parent's formulas describe."""
+    if not is_built_in(parent):
+        return {*_DEFINITION, "kl"}
+    derived = {name for name in _DERIVED if getattr(kind, name) is not getattr(Family, name)}
+    # The closed forms measure means from the top of the range.
+    return {*_DEFINITION, *derived, *([] if _is_endless(parent.upper) else ["upper"])}
 
 
 def _is_denormal(x: Array) -> Array:

@@ -8,11 +8,16 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit._src.core.axes import take_arms
-from jaxbandit._src.core.capabilities import defining_class, keeps, sampler
+from jaxbandit._src.core.capabilities import defining_class, formulas_hold, keeps, sampler
 from jaxbandit._src.core.tracing import for_a_kernel
 from jaxbandit._src.families.bernoulli import Bernoulli
 from jaxbandit._src.families.exponential import Exponential
-from jaxbandit._src.families.family import Family, dispersions
+from jaxbandit._src.families.family import (
+    Family,
+    dispersions,
+    inherits_a_stale_sampler,
+    with_inner_families,
+)
 from jaxbandit._src.families.gaussian import Gaussian
 from jaxbandit._src.families.history import History
 from jaxbandit._src.families.poisson import Poisson
@@ -27,7 +32,9 @@ POISSON_LIMITS = (2e9, 1e12)
 
 def sampler_of(family: Family) -> type[Family] | None:
     """The built-in family whose sampler serves, `Family` for one with its own, or None."""
-    return Family if hasattr(family, "sample_sum") else sampler.of(family)
+    if not hasattr(family, "sample_sum"):
+        return sampler.of(family)
+    return None if inherits_a_stale_sampler(family) else Family
 
 
 def has_sampler(family: Family) -> bool:
@@ -37,10 +44,25 @@ def has_sampler(family: Family) -> bool:
 
 def replaces_its_sampler(family: Family) -> bool:
     """Whether a subclass draws otherwise than its parent, whose likelihood it keeps."""
-    cls = type(family)
-    owner = defining_class(cls, "natural", "dispersion")
-    had_one = sampler.of(family) is not None or hasattr(owner, "sample_sum")
-    return had_one and not keeps(cls, owner, ["sample_sum"])
+
+    def replaces(family: Family) -> bool:
+        cls = type(family)
+        owner = defining_class(cls, "natural", "dispersion")
+        had_one = sampler.of(family) is not None or hasattr(owner, "sample_sum")
+        trusted = (owner, *(base for base in cls.__mro__ if base in formulas_hold))
+        return had_one and not any(keeps(cls, base, ["sample_sum"]) for base in trusted)
+
+    return any(map(replaces, with_inner_families(family)))
+
+
+def check_sampler(family: Family) -> None:
+    """Raise where errors are worked out from formulas that the rewards may not follow."""
+    if replaces_its_sampler(family):
+        raise ValueError(
+            f"{type(family).__name__} overrides `sample_sum` but inherits its formulas, from which "
+            "its errors would be worked out. Write them anew, count errors with `simulate`, or "
+            "declare that they agree with @jaxbandit.capabilities.formulas_hold.declare"
+        )
 
 
 def can_draw(family: Family, means: Any, budget: Any) -> Any:

@@ -10,7 +10,7 @@ from jax import Array
 from jaxbandit._src.core.axes import cast_parameters
 from jaxbandit._src.core.pytree import Node
 from jaxbandit._src.core.validation import as_dtype
-from jaxbandit._src.families.family import Family, central_mean
+from jaxbandit._src.families.family import Family, central_mean, check_formulas
 from jaxbandit._src.numerics.elementary import by_precision, entropy_gap, log_ratio
 from jaxbandit._src.tasks.instances import as_means
 
@@ -81,6 +81,8 @@ def as_arrays(family: Distributions, p: Any, q: Any, samples: Any) -> tuple[Any,
     """Check types and shapes, and give everything one float type. Call it outside `jit`."""
     if not isinstance(family, Distributions):
         raise TypeError(f"family must be a family such as Bernoulli(), or Finite(); got {family!r}")
+    if isinstance(family, Family):
+        check_formulas(family)
     if np.isscalar(p) and np.isscalar(q):
         as_means([p, q], "p and q")  # It warns if float32 loses their difference.
     p, q = (value if np.isscalar(value) else _as_floats(value) for value in (p, q))

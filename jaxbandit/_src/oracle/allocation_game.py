@@ -9,10 +9,7 @@ from jaxbandit._src.core.pieces import Closest
 from jaxbandit._src.core.pytree import static_field
 from jaxbandit._src.families.family import Setting
 from jaxbandit._src.games.game import Game, Solution
-from jaxbandit._src.tasks.task import Task, borrows_its_pieces, warn_of_borrowed_pieces
-
-#: How far to either side of a closest point the answer is tried, as a share of the move.
-_PROBE = 0.01
+from jaxbandit._src.tasks.task import Task, check_pieces
 
 #: A flat batch's solutions, and the values' derivatives in the means if the solver found them.
 Solved = tuple[Solution, Array | None]
@@ -48,19 +45,6 @@ class AllocationGame(Game):
         dense = jax.vmap(lambda moved, point: means.at[moved].set(point))(arms, points)
         return dense if joint is None else jnp.where(joint, means.at[arms].set(points), dense)
 
-    def misses_the_question(self, weights: Array) -> Array:
-        """Whether borrowed pieces are shown wrong: the answer changes elsewhere than they say."""
-        task, means, mask = self.task, self.means, self.mask
-        if not borrows_its_pieces(task):
-            return jnp.array(False)
-        closest = self.closest(self.row_weights(weights))
-        costs = self.costs(weights, closest.divergences)
-        moves = self.alternatives(means, closest.points) - means
-        cheapest = self.pieces.exists & (costs <= (1 + _PROBE) * self.least(costs))
-        is_right = jax.vmap(lambda point: task.is_correct(task.answer(point, mask), means, mask))
-        short, past = (is_right(means + (1 + side) * moves) for side in (-_PROBE, _PROBE))
-        return jnp.any(cheapest & (past | ~short))
-
 
 def make_game(
     task: Task,
@@ -72,6 +56,6 @@ def make_game(
     setting: Setting,
 ) -> AllocationGame:
     """The game of one screened instance."""
-    warn_of_borrowed_pieces(task)
+    check_pieces(task)
     pieces = task.pieces(lax.stop_gradient(means), mask)
     return AllocationGame(pieces, mask, floor, task, means, setting, pull_costs)

@@ -155,8 +155,7 @@ def _static_difficulty(
             & (least < 1 / tiny(least))
             & ~jnp.any(exists[:, None] & hidden)
         )
-        least = jnp.where(vanishes, 0, jnp.where(sound, least, jnp.nan))
-        return jnp.where(game.misses_the_question(weights), jnp.nan, least)
+        return jnp.where(vanishes, 0, jnp.where(sound, least, jnp.nan))
 
     inputs = task, means, weights
     safe = jnp.array(False)
@@ -180,7 +179,7 @@ def _closest_alternatives(
     costs = game.costs(weights, closest.divergences)
     # An arm without weight moves for nothing, so that a cost may be as small as it likes.
     judged = jnp.where(jnp.any(weights[arms] == 0, axis=-1, where=mask[arms]), 1, costs)
-    sound = jax.vmap(rescaled.holds, (0, None))(judged, mask) & ~game.misses_the_question(weights)
+    sound = jax.vmap(rescaled.holds, (0, None))(judged, mask)
     return Alternatives(
         means=jnp.where((exists & sound)[:, None] & mask, dense, jnp.nan),
         costs=jnp.where(exists, jnp.where(sound, costs, jnp.nan), jnp.inf),

@@ -34,7 +34,7 @@ from jaxbandit._src.oracle.several_answers import solve_cheapest_answer
 from jaxbandit._src.oracle.solvers import solve_games
 from jaxbandit._src.oracle.units import rescale
 from jaxbandit._src.tasks.instances import blank_unusable, check_setting, checked, flatten
-from jaxbandit._src.tasks.task import Task, borrows_its_pieces, defends_one_answer, has_one_answer
+from jaxbandit._src.tasks.task import Task, defends_one_answer, has_one_answer
 
 
 class OracleResult(Result):
@@ -160,10 +160,6 @@ def _report(
     usable, rescaled = screened == Status.CONVERGED.value, rescale(task, means)
     sound = usable & is_representable(solution) & rescaled.holds(solution.upper, mask)
     status = jnp.where(sound, solution_status(solution, tolerance), Status.PRECISION_LIMIT.value)
-    if borrows_its_pieces(task):
-        game = game_of(lax.stop_gradient(inputs), setting=setting)
-        missed = game.misses_the_question(solution.weights)
-        sound, status = sound & ~missed, jnp.where(missed, Status.NOT_CERTIFIED.value, status)
     smooth = sound & rescaled.holds_derivatives(solution.upper, (task, means))
     attached = detach_unless(smooth, inputs), slopes
     point = saddle(game_of(*attached, setting=setting), solution.weights, solution.mixture)

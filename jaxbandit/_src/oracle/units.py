@@ -24,7 +24,7 @@ from jaxbandit._src.tasks.beats_control import BeatsControl
 from jaxbandit._src.tasks.best_arm import BestArm
 from jaxbandit._src.tasks.good_arm import DefendedArm, GoodArm
 from jaxbandit._src.tasks.half_space import HalfSpace
-from jaxbandit._src.tasks.instances import is_well_posed
+from jaxbandit._src.tasks.instances import has_valid_parameters
 from jaxbandit._src.tasks.linear import Linear
 from jaxbandit._src.tasks.positivity import Positivity
 from jaxbandit._src.tasks.task import Task
@@ -53,7 +53,7 @@ class Rescaled(NamedTuple):
         fits = keeps_digits(rate * jnp.minimum(dispersion, 1)) & _is_moderate(dispersion, 0.45)
         if law.of(family) is Exponential:
             fits &= _is_moderate(self.means, 0.45)
-        return jnp.all(fits & family.contains(self.means)) & is_well_posed(
+        return jnp.all(fits & family.contains(self.means)) & has_valid_parameters(
             self.task, self.means, mask
         )
 

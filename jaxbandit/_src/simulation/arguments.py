@@ -70,7 +70,7 @@ def check_arguments(
     task, means, mask = checked(task, means, mask)
     if not has_sampler(task.family):
         raise TypeError(
-            f"{type(task.family).__name__} cannot be simulated: give it a method "
+            f"{type(task.family).__name__} cannot be simulated: give it its own method "
             "sample_sum(self, key, mean, count) that returns the sum of `count` rewards of one arm"
         )
     arguments = Arguments(task, means, mask, *plan_phases(task, algorithm, budget, mask, means))

@@ -16,14 +16,14 @@ from jaxbandit._src.core.axes import (
     flatten_parameters,
     flatten_with_axes,
 )
-from jaxbandit._src.core.capabilities import keeps
+from jaxbandit._src.core.capabilities import defining_class, is_built_in, keeps
 from jaxbandit._src.core.pytree import ARM, detach_unless
 from jaxbandit._src.core.status import Status
 from jaxbandit._src.core.validation import ENABLE_FLOAT64, as_array, as_dtype, is_traced
-from jaxbandit._src.families.family import Setting
+from jaxbandit._src.families.family import Setting, check_formulas
 from jaxbandit._src.families.gaussian import Gaussian
 from jaxbandit._src.tasks.best_arm import BestArm
-from jaxbandit._src.tasks.task import Task
+from jaxbandit._src.tasks.task import Task, check_judging
 
 
 class Instances(NamedTuple):
@@ -70,6 +70,8 @@ def checked(task: Task, means: Any, mask: Any = None) -> tuple[Task, Any, Any]:
     """Check types and shapes, and give the parameters the means' type. Call it outside `jit`."""
     if not isinstance(task, Task):
         raise TypeError(f"task must be a task such as BestArm(Bernoulli()), got {task!r}")
+    check_judging(task)
+    check_formulas(task.family)
     means = as_means(means, task=task)
     if means.shape[-1] < task.min_arms:
         raise ValueError(
@@ -102,8 +104,24 @@ def flatten(task: Task, means: Array, mask: Array | None, shape: tuple[int, ...]
 
 
 def is_well_posed(task: Task, means: Array, mask: Array) -> Array:
-    """Whether one instance's parameters are valid, and allow more than one answer."""
-    valid = task.is_valid(means, mask) & (jnp.sum(mask) >= task.min_arms)
+    """Whether one instance is valid for its task, and allows more than one answer."""
+    valid = has_valid_parameters(task, means, mask)
+    return valid & task.is_valid(means, mask) if restricts_instances(task) else valid
+
+
+def restricts_instances(task: Task) -> bool:
+    """Whether the task has an `is_valid` of the user's, which may ask anything of the means."""
+    return not is_built_in(defining_class(type(task), "is_valid"))
+
+
+def has_valid_parameters(task: Task, means: Array, mask: Array) -> Array:
+    """`is_well_posed` but for a user's `is_valid`, so that the means may be stand-ins."""
+    kind: Any = type(task)
+    if restricts_instances(task):
+        # Built-in pieces need their own class's check, whatever a subclass puts in its place.
+        owner = defining_class(kind, "closest")
+        kind = owner if is_built_in(owner) else Task
+    valid = kind.is_valid(task, means, mask) & (jnp.sum(mask) >= task.min_arms)
     for leaf in jax.tree.leaves(task):
         valid &= jnp.all(jnp.isfinite(leaf))
     return valid & jnp.all(task.family.dispersion > 0)

@@ -39,4 +39,4 @@ class Positivity(ThresholdTask):
         moves = mask & (self.answer(means, mask) | (means < self.threshold))
         points = jnp.where(moves, self.threshold, means)
         divergences = jnp.where(moves, self.crossing_divergences(means, setting), 0)
-        return Closest(points[:, None], divergences[:, None])
+        return self._by_row(arms, points, divergences)

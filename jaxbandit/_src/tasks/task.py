@@ -1,14 +1,14 @@
 """What a task must say about itself."""
 
 import abc
-import warnings
+from collections.abc import Callable, Collection
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandit._src.core.capabilities import errors_are_pieces, keeps
+from jaxbandit._src.core.capabilities import errors_are_pieces, keeps, own_methods, unvouched
 from jaxbandit._src.core.pieces import Closest, Pieces
 from jaxbandit._src.core.pytree import Node
 from jaxbandit._src.families.family import Family, Setting
@@ -18,6 +18,7 @@ from jaxbandit._src.numerics.streams import Stream
 
 #: In units of rounding: enough distinct values that two shaken means seldom tie again.
 _SHAKE = 64
+_PIECES = ("pieces", "closest", "is_tied")
 
 
 @errors_are_pieces.declare
@@ -47,7 +48,7 @@ class Task(Node, abc.ABC):
         return 1
 
     def is_valid(self, means: Array, mask: Array) -> Array:
-        """Whether the task's own parameters allow another answer. The means are checked apart."""
+        """Whether the task covers this instance. The family's range is checked apart."""
         return jnp.array(True)
 
     def check_instance(self, means: np.ndarray, mask: np.ndarray) -> None:
@@ -135,7 +136,7 @@ class Task(Node, abc.ABC):
 
 def asks(task: Task, kind: type[Task]) -> bool:
     """Whether a task asks the question of this class. A subclass may ask another."""
-    return kind is Task or keeps(type(task), kind, ("answer", "is_correct"))
+    return kind is Task or keeps(type(task), kind, _question_of(kind))
 
 
 def keeps_all(task: Task, kind: type[Task]) -> bool:
@@ -151,30 +152,39 @@ def has_one_answer(task: Task) -> bool:
 
 def defends_one_answer(task: Task, setting: Setting) -> bool:
     """Whether one of several right answers must be chosen before there is a game."""
-    return setting == "fixed_confidence" and task.has_several_answers and task.can_defend
+    defends = setting == "fixed_confidence" and task.has_several_answers and task.can_defend
+    if defends:
+        _check_inherited(task, "defending", "right_answers")
+    return defends
 
 
-def borrows_its_pieces(task: Task) -> bool:
-    """Whether a subclass asks a new question with its parent's pieces, and nobody vouches."""
-    owner = next(
-        base
-        for base in type(task).__mro__
-        if {"pieces", "closest"} & vars(base).keys() or base in errors_are_pieces
-    )
-    return not keeps(type(task), owner, ("answer", "is_correct"))
+def check_pieces(task: Task) -> None:
+    """Raise if a subclass asks a new question with its parent's pieces, and nobody vouches."""
+    _check_inherited(task, *_PIECES)
 
 
-def warn_of_borrowed_pieces(task: Task) -> None:
-    """Call it where a result rests on the pieces. They often do fit, so this is no refusal."""
-    if borrows_its_pieces(task):
-        warnings.warn(
-            f"{type(task).__name__} overrides `answer` or `is_correct` but inherits its pieces, so "
-            "the result may be that of its parent's question. Write `pieces`, `closest` and "
-            "`is_tied` for it or, if the parent's fit, declare that with errors_are_pieces",
-            stacklevel=2,
-        )
+def check_judging(task: Task) -> None:
+    """Raise if a subclass gives a new answer, and would judge it by its parent's question."""
+    _check_inherited(task, "is_correct", rests_on=lambda _owner: ["answer"])
 
 
 def has_its_pieces(task: Task) -> bool:
     """Whether the pieces are known to be the ways to err."""
-    return bool(errors_are_pieces.of(task)) and not borrows_its_pieces(task)
+    return bool(errors_are_pieces.of(task)) and not unvouched(
+        type(task), _PIECES, _question_of, errors_are_pieces
+    )
+
+
+def _question_of(kind: type) -> set[str]:
+    return {"answer", "is_correct", *own_methods(kind, Task)}
+
+
+def _check_inherited(
+    task: Task, *names: str, rests_on: Callable[[type], Collection[str]] = _question_of
+) -> None:
+    if doubt := unvouched(type(task), names, rests_on, errors_are_pieces):
+        raise ValueError(
+            f"{doubt}, so the result could be that of its parent's question. Write what it "
+            "inherits anew or, if the parent's fit, declare that with "
+            "@jaxbandit.capabilities.errors_are_pieces.declare"
+        )

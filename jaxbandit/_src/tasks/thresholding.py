@@ -6,6 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxbandit._src.core.capabilities import defining_class, is_built_in
+from jaxbandit._src.core.fixed_order import take
 from jaxbandit._src.core.pieces import Closest, Pieces
 from jaxbandit._src.core.pytree import parameter
 from jaxbandit._src.families.family import Move, Setting
@@ -35,6 +37,12 @@ class ThresholdTask(Task):
         arms = jnp.arange(exists.size, dtype=jnp.int32)
         return Pieces(arms[:, None], exists, hubs=arms[:0], joint=joint)
 
+    def _by_row(self, arms: Array, points: Array, divergences: Array) -> Closest:
+        """From one entry an arm. Only a subclass's pieces can list the arms in another order."""
+        if is_built_in(defining_class(type(self), "pieces")):
+            return Closest(points[:, None], divergences[:, None])
+        return Closest(take(points, arms), take(divergences, arms))
+
 
 class Thresholding(ThresholdTask):
     """On which side of a threshold is each arm? The answer is a `(K,)` mask of those above.
@@ -60,4 +68,4 @@ class Thresholding(ThresholdTask):
     def closest(
         self, means: Array, mask: Array, arms: Array, weights: Array, setting: Setting
     ) -> Closest:
-        return Closest(self.threshold[:, None], self.crossing_divergences(means, setting)[:, None])
+        return self._by_row(arms, self.threshold, self.crossing_divergences(means, setting))

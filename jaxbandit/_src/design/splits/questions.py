@@ -4,17 +4,17 @@ from jaxbandit._src.core.capabilities import keeps
 from jaxbandit._src.tasks.beats_control import BeatsControl
 from jaxbandit._src.tasks.best_arm import BestArm
 from jaxbandit._src.tasks.good_arm import GoodArm
-from jaxbandit._src.tasks.task import Task
+from jaxbandit._src.tasks.task import Task, asks
 from jaxbandit._src.tasks.thresholding import Thresholding
 from jaxbandit._src.tasks.top_m import TopM
 
 _KINDS = (BestArm, GoodArm, BeatsControl, TopM, Thresholding)
-_JUDGING = ("answer", "is_correct", "estimate_means", "empirical_answer")
+_JUDGING = ("estimate_means", "empirical_answer")
 
 
 def is_designed_for(task: Task) -> bool:
     """Whether the task asks and answers as one of the five built-in ones does."""
-    return any(keeps(type(task), kind, _JUDGING) for kind in _KINDS)
+    return any(asks(task, kind) and keeps(type(task), kind, _JUDGING) for kind in _KINDS)
 
 
 def check_question(task: Task, function: str) -> None:

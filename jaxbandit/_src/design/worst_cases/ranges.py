@@ -8,9 +8,10 @@ import numpy as np
 from jaxbandit._src.core.axes import batch_shape
 from jaxbandit._src.core.validation import check_count
 from jaxbandit._src.families.family import Family
+from jaxbandit._src.families.rewards import check_sampler
 from jaxbandit._src.tasks.instances import checked
 from jaxbandit._src.tasks.linear import Linear
-from jaxbandit._src.tasks.task import Task
+from jaxbandit._src.tasks.task import Task, check_pieces
 from jaxbandit._src.tasks.thresholding import ThresholdTask
 
 #: The most arms in a search.
@@ -23,6 +24,8 @@ def check_search(
     """The task in the default float type, and the ends of the range `(2,)`."""
     num_arms = check_count("num_arms", num_arms, MAX_SEARCH_ARMS)
     task, means, _ = checked(task, np.zeros(num_arms, int))
+    check_pieces(task)
+    check_sampler(task.family)
     if shape := batch_shape(task, means):
         raise ValueError(f"a search takes one task, but its parameters have batch axes {shape}")
     if isinstance(task, Linear) and not linear:

@@ -19,6 +19,7 @@ from jaxbandit._src.errors.paths.black_box import arenas_of
 from jaxbandit._src.errors.paths.reward_path import RewardPath
 from jaxbandit._src.errors.paths.witness import Witness, witness_of_batches
 from jaxbandit._src.experiment.step import blank_answers, raise_if_illegal
+from jaxbandit._src.families.rewards import check_sampler
 from jaxbandit._src.numerics.elementary import without_derivative
 from jaxbandit._src.simulation.arguments import Arguments, instances_of
 from jaxbandit._src.tasks.instances import blank_unusable, checked, flatten
@@ -121,6 +122,7 @@ def find_error_path(
         An `ErrorPath`, whose difficulty is a lower estimate.
     """
     task, means, mask = checked(task, means, mask)
+    check_sampler(task.family)
     effort = ladder.check_effort(method, budget, num_starts, num_steps, progress)
     arguments_at = functools.partial(ladder.planned, task, means, mask, algorithm)
     largest = arguments_at(effort.budget or ladder.large_budget(means))

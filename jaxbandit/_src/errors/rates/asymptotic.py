@@ -33,6 +33,7 @@ from jaxbandit._src.errors.rates.thresholding import check_thresholding, thresho
 from jaxbandit._src.experiment.problems import check_algorithm
 from jaxbandit._src.families.family import differs_only_in_dispersion
 from jaxbandit._src.families.gaussian import Gaussian
+from jaxbandit._src.families.rewards import check_sampler
 from jaxbandit._src.numerics.elementary import epsilon, tiny
 from jaxbandit._src.numerics.scaling import keeps_digits, reciprocal
 from jaxbandit._src.oracle.given_weights import static_difficulty
@@ -92,6 +93,7 @@ def check_rate(task: Task, algorithm: Algorithm, num_arms: int, mask: Any = None
             "estimate_error"
         )
     check_algorithm(task, algorithm, mask, num_arms)
+    check_sampler(task.family)
     if rate.of(algorithm) is _elimination_rate:
         check_elimination(task, algorithm, num_arms, mask)
     elif rate.of(algorithm) is thresholding_rate:
@@ -148,6 +150,11 @@ def check_elimination(task: Task, algorithm: Algorithm, num_arms: int, mask: Any
     if by_arm and not differs_only_in_dispersion(family):
         raise ValueError(f"the rate of {name} is not known on arms of different kinds")
     if isinstance(algorithm, SuccessiveRejects) and algorithm.recall:
+        if not errors_are_pieces.of(task):
+            raise ValueError(
+                f"with recall the answer is the task's, and {type(task).__name__} estimates in its "
+                "own way, so the rate is not known; use estimate_error"
+            )
         check_recall(num_arms, varies_by_arm(family.dispersion, mask))
     if not varies_by_arm(family.dispersion, mask):
         return False
