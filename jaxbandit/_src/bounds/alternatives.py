@@ -8,6 +8,7 @@ from jaxbandit._src.bounds.span import Span, span_of
 from jaxbandit._src.core.capabilities import keeps
 from jaxbandit._src.numerics.elementary import epsilon
 from jaxbandit._src.tasks.good_arm import GoodArm
+from jaxbandit._src.tasks.instances import is_well_posed, restricts_instances
 from jaxbandit._src.tasks.linear import Linear
 from jaxbandit._src.tasks.task import Task, has_one_answer
 
@@ -22,7 +23,7 @@ def lists_its_answers(task: Task) -> bool:
 
 
 def is_alternative(task: Task, means: Array, point: Array, span: Span | None) -> Array:
-    """Whether `point`, `(K,)`, is not tied and shares no right answer with `means`.
+    """Whether `point`, `(K,)`, is an instance that shares no right answer with `means`.
 
     Where no answer is wrong the difficulty is 0. Such a point shares an answer with every other.
     """
@@ -34,7 +35,14 @@ def is_alternative(task: Task, means: Array, point: Array, span: Span | None) ->
     if span is not None:
         assert isinstance(task, Linear)
         differs &= jnp.maximum(span.doubt(task, means), span.doubt(task, point)) < _MOST_DOUBT
-    return differs & ~task.is_tied(point, mask) & jnp.all(task.family.contains(point))
+    return differs & is_instance(task, point)
+
+
+def is_instance(task: Task, point: Array) -> Array:
+    """Whether a search may use `point`, `(K,)`. It keeps to the built-in checks by itself."""
+    mask = jnp.ones(point.shape, bool)
+    usable = ~task.is_tied(point, mask) & jnp.all(task.family.contains(point))
+    return usable & task.is_valid(point, mask) if restricts_instances(task) else usable
 
 
 def are_alternatives(task: Task, means: Array, points: Array) -> Array:
@@ -42,7 +50,7 @@ def are_alternatives(task: Task, means: Array, points: Array) -> Array:
     span, mask = span_of(task, means), jnp.ones(means.shape, bool)
 
     def fits(point: Array) -> Array:
-        return is_alternative(task, means, point, span) & task.is_valid(point, mask)
+        return is_alternative(task, means, point, span) & is_well_posed(task, point, mask)
 
     return jax.vmap(fits)(points).all()
 

@@ -68,9 +68,10 @@ class RatioBound(Result):
         except SolveError as error:
             if np.any(np.asarray(self.status) == Status.INVALID_INPUT):
                 advice = (
-                    "Each alternative needs another answer and a positive difficulty, too. It may "
-                    "share no right answer with the instance, and for linear arms both must lie in "
-                    "the span, with answers that rounding cannot change."
+                    "Each alternative must pass the task's `is_valid`, too, and have a positive "
+                    "difficulty. It needs another answer and may share no right one with the "
+                    "instance, and for linear arms both must lie in the span, with answers that "
+                    "rounding cannot change."
                 )
                 raise SolveError(f"{error}\n{advice}") from None
             raise

@@ -44,7 +44,7 @@ class WorstCase(Result):
 
     Attributes:
         ratio: the algorithm's asymptotic difficulty at `means` over the oracle's.
-        means: `(K,)`.
+        means: `(K,)`, a valid instance of the task. Both are NaN if none with an error was found.
         ratios: what each start reached, or each island that was kept. NaN if it found nothing.
         exact: whether `ratio` is exact at `means`, from a known rate. Otherwise it is that of the
             cheapest path found there, and so a lower estimate twice over.
@@ -68,6 +68,8 @@ class WorstCase(Result):
     is_lower_estimate: ClassVar[bool] = True
 
     def __str__(self) -> str:
+        if not is_traced(self.ratio) and np.isnan(self.ratio).all():
+            return "no valid instance was found on which the algorithm errs"
         remark = "exact" if self.exact else "as the cheapest error found shows it"
         if not is_traced(self.settled) and not np.all(self.settled):
             remark = f"that at the budget {self.budget:,}, and no limit"
@@ -123,13 +125,22 @@ def find_worst_case(
             f"a search takes one algorithm, but its parameters have batch axes {shape}"
         )
     if method == "black_box" or isinstance(task, Linear):
-        return _by_evolution(key, task, algorithm, ends, like, effort)
-    if has_rate(task, algorithm, like.size):
-        means, ratios = ascend_known_rate(key, task, algorithm, ends, like.size, *effort[1:3])
-        winner = _winner(ratios)
-        return WorstCase(ratios[winner], means[winner], ratios)
-    search = _by_gradient if has_smooth_paths(task, algorithm) else _by_evolution
-    return search(key, task, algorithm, ends, like, effort)
+        search = _by_evolution
+    elif has_rate(task, algorithm, like.size):
+        search = _by_rate
+    else:
+        search = _by_gradient if has_smooth_paths(task, algorithm) else _by_evolution
+    worst = search(key, task, algorithm, ends, like, effort)
+    # A search that found nothing ends anywhere, perhaps on no instance of the task.
+    return worst.replace(means=jnp.where(jnp.isnan(worst.ratio), jnp.nan, worst.means))
+
+
+def _by_rate(
+    key: Array, task: Task, algorithm: Algorithm, ends: Any, like: Any, effort: ladder.SearchEffort
+) -> WorstCase:
+    means, ratios = ascend_known_rate(key, task, algorithm, ends, like.size, *effort[1:3])
+    winner = _winner(ratios)
+    return WorstCase(ratios[winner], means[winner], ratios)
 
 
 def _winner(ratios: Array) -> Array:
@@ -137,10 +148,10 @@ def _winner(ratios: Array) -> Array:
 
 
 def _by_gradient(
-    key: Array, task: Task, rule: Any, ends: Any, like: Any, effort: ladder.SearchEffort
+    key: Array, task: Task, algorithm: Any, ends: Any, like: Any, effort: ladder.SearchEffort
 ) -> WorstCase:
     budget = effort.budget or ladder.large_budget(like)
-    arguments = ladder.planned(task, like, None, rule, budget)
+    arguments = ladder.planned(task, like, None, algorithm, budget)
     found: Any = None
     with long_search("Searching", shown=effort.progress and is_eager((key, arguments))) as watch:
 
@@ -150,14 +161,15 @@ def _by_gradient(
             watch.report(done / rounds, f"worst ratio {best[0][_winner(best[0])]:.4f}")
 
         starts, steps = _STARTS_A_START * effort.num_starts, _STEPS_A_STEP * effort.num_steps
-        found = batched_worst_case(key, task, rule, ends, like.size, starts, steps, keep)
+        found = batched_worst_case(key, task, algorithm, ends, like.size, starts, steps, keep)
     (ratios, means, levels), winner = found, _winner(found[0])
     arenas = roaming_arenas(key, ends, arguments, None)
     witness = _replay_batches(arenas, *jax.lax.stop_gradient((means[winner], levels[winner])))
     if not is_traced(ratios) and np.isnan(ratios).all():
         raise ValueError(
-            f"no error of {type(rule).__name__} was found. Its shares may not be valid at all the "
-            "means that it can meet, such as equal ones; or no answer is wrong within mean_range"
+            f"no error of {type(algorithm).__name__} was found. Its shares may not be valid at all "
+            "the means that it can meet, such as equal ones; or within mean_range no answer is "
+            "wrong, or no instance that was tried passes the task's `is_valid`"
         )
     path = without_derivative(_path_of(witness, 0), arguments)
     return WorstCase(

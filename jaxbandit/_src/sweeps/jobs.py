@@ -231,5 +231,5 @@ class SearchJob(Node):
         key = jax.random.wrap_key_data(jnp.asarray(data), impl=impl)
         found = find_hard_instance(key, self.task, self.num_arms, **options)
         row = {name: getattr(found, name) for name in ("means", "bound", "weights", "status")}
-        row["certificate"] = json.dumps(found.certificate()).encode()
+        row["certificate"] = json.dumps(found.certificate() if found.bound > 0 else None).encode()
         return {name: np.asarray(value)[None] for name, value in row.items()}

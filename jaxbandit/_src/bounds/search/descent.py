@@ -16,7 +16,7 @@ import numpy as np
 import optax
 from jax import Array, lax
 
-from jaxbandit._src.bounds.alternatives import is_alternative, keeps_a_margin
+from jaxbandit._src.bounds.alternatives import is_alternative, is_instance, keeps_a_margin
 from jaxbandit._src.bounds.search.variables import (
     Candidate,
     Placement,
@@ -39,6 +39,7 @@ from jaxbandit._src.games.projected_gradient import (
 from jaxbandit._src.kernels.choice import Compiler
 from jaxbandit._src.numerics.elementary import by_precision, tiny
 from jaxbandit._src.oracle.allocation_game import make_game
+from jaxbandit._src.tasks.instances import restricts_instances
 from jaxbandit._src.tasks.task import Task
 
 _ADAM = optax.scale_by_adam(b1=0.8, b2=0.98, eps=1e-8)
@@ -92,12 +93,18 @@ def _descend(
     dtype = start.arm_multipliers.dtype
 
     def step(index: Array, carry: tuple) -> tuple:
-        start, moments, _ = carry
+        start, moments, kept = carry
         # The multipliers settle before the points move, and again after.
         progress = (index - _WARM_UP_STEPS).astype(dtype) / (num_steps - 2 * _WARM_UP_STEPS)
         decay = (1 - progress) ** 2
         size = jnp.where((progress < 0) | (progress >= 1), 0, rate * decay + _FINAL_RATE)
-        return _step(problem, start, moments, size, moves_boundary)
+        start, moments, found = _step(problem, start, moments, size, moves_boundary)
+        if restricts_instances(problem.task):
+            # No gradient shows the edge of the valid instances, so a step may leave them for good.
+            found = jax.tree.map(
+                functools.partial(jnp.where, found.bound >= kept.bound), found, kept
+            )
+        return start, moments, found
 
     moments = _ADAM.init(_variables(start))
     start, _, candidate = lax.fori_loop(0, num_steps, step, (start, moments, no_candidate(start)))
@@ -170,7 +177,7 @@ def _step(
 
     safe = jnp.where(usable, mixture * found.safe_difficulty, 0)
     bound = 1 / jnp.max(jnp.sum(safe[:, None] * divergences, axis=0))
-    proves = usable.any() & jnp.isfinite(bound) & ~task.is_tied(means, jnp.ones(means.shape, bool))
+    proves = usable.any() & jnp.isfinite(bound) & is_instance(task, means)
     allocations = jax.nn.softmax(start.alternatives.log_allocations)
     bound, spending = jnp.where(proves, bound, 0), of_divergences * divergences
     candidate = Candidate(

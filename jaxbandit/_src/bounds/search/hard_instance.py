@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandit._src.bounds.alternatives import divergences_to
+from jaxbandit._src.bounds.alternatives import are_alternatives, divergences_to, is_instance
 from jaxbandit._src.bounds.ratio import difficulties_of, solve_ratio_game
 from jaxbandit._src.bounds.ratio_bound import RatioBound, resolve_difficulty, why_unverifiable
 from jaxbandit._src.bounds.search.chart import Chart, make_chart
@@ -25,7 +25,12 @@ from jaxbandit._src.core.validation import ENABLE_FLOAT64, check_count, float_ty
 from jaxbandit._src.execution.paths import note
 from jaxbandit._src.kernels.cpu import stopped_by_ctrl_c
 from jaxbandit._src.tasks.good_arm import GoodArm
-from jaxbandit._src.tasks.instances import checked, is_well_posed
+from jaxbandit._src.tasks.instances import (
+    blank_unusable,
+    checked,
+    has_valid_parameters,
+    restricts_instances,
+)
 from jaxbandit._src.tasks.linear import Linear
 from jaxbandit._src.tasks.task import Task
 from jaxbandit._src.tasks.thresholding import ThresholdTask
@@ -73,7 +78,8 @@ def find_hard_instance(
 
     Returns:
         A bound whose unused alternatives have been removed. For the built-in tasks, families and
-        difficulties it has been through `verify_certificate`.
+        difficulties it has been through `verify_certificate`. With an `is_valid` of your own it
+        rests on valid instances alone, and is NaN with the status INVALID_INPUT if none were found.
 
     Raises:
         ValueError: for a wrong argument, or if no start found two answers within `mean_range`.
@@ -106,10 +112,14 @@ def find_hard_instance(
             population, path = jax.block_until_ready(moved)
         leader = jax.tree.map(lambda leaf: np.asarray(leaf)[0], population.candidates)
         if leader.bound > record:
-            record, found = leader.bound, _proved(_polished(leader, problem, name))
-            best = found if found.bound > (0 if best is None else best.bound) else best
+            polished = _polished(leader, problem, name)
+            if polished.bound > 0:
+                record, found = leader.bound, _proved(polished)
+                best = found if found.bound > (0 if best is None else best.bound) else best
         if best is not None and callback is not None:
             callback(index + 1, best)
+    if best is None and restricts_instances(task):
+        best = _no_bound(task, leader.means, name)
     if best is None:
         raise ValueError(
             "the search found no two instances with different answers and finite difficulties: "
@@ -134,7 +144,18 @@ def _polished(candidate: Candidate, problem: Problem, name: str) -> RatioBound:
     bound, weights, mixture, status = solve_ratio_game(
         values, divergences, statuses, candidate.weights, None
     )
+    if restricts_instances(task):  # The descent rounds differently, and may end on the very edge.
+        valid = is_instance(task, means) & are_alternatives(task, means, alternatives)
+        status = jnp.where(valid, status, Status.INVALID_INPUT.value)
+    bound = blank_unusable(status, bound, jnp.nan)
     return RatioBound(bound, means, weights, alternatives, mixture, allocations, status, task, name)
+
+
+def _no_bound(task: Task, like: np.ndarray, name: str) -> RatioBound:
+    nothing, status = jnp.full_like(like, jnp.nan), jnp.int32(Status.INVALID_INPUT)
+    return RatioBound(
+        nothing[0], nothing, nothing, nothing[None], nothing[:1], None, status, task, name
+    )
 
 
 def _proved(result: RatioBound) -> RatioBound:
@@ -177,11 +198,11 @@ def _for_one_instance(task: Task, num_arms: int, dtype: np.dtype) -> Task:
             name = type(task).__name__
             raise ValueError(f"{name} needs at least {task.min_arms} arms, got {num_arms}")
         _check_size(task, num_arms)
-    task, means, _ = checked(task, np.zeros(num_arms, dtype))
+    task, means, _ = checked(task, np.full(num_arms, np.nan, dtype))
     if batch_shape(task, means):
         raise ValueError("the search takes one task, but its parameters have batch axes")
     task = jax.device_get(one_instance(task, num_arms))
-    if not is_well_posed(task, means, jnp.ones(num_arms, bool)):
+    if not has_valid_parameters(task, np.zeros_like(means), jnp.ones(num_arms, bool)):
         raise ValueError(f"the task is invalid: {Status.INVALID_INPUT.advice}")
     return task
 

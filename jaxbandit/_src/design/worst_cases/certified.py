@@ -50,4 +50,4 @@ def certified_attack(arenas: Arena, points: Array) -> tuple[Array, Witness]:
     ratios = arena.problem.budget / (found.cost * best.difficulty)
     ratios = jnp.where(best.converged & (ratios < jnp.inf), ratios, 0)
     winner = jnp.argmax(ratios, keepdims=True)
-    return jax.tree.map(lambda leaf: leaf[winner], (ratios, found))
+    return jax.tree.map(lambda leaf: leaf[winner], (jnp.where(ratios > 0, ratios, jnp.nan), found))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxbandit._src.core.axes import batch_shape
-from jaxbandit._src.core.validation import check_count
+from jaxbandit._src.core.validation import check_count, float_type
 from jaxbandit._src.families.family import Family
 from jaxbandit._src.families.rewards import check_sampler
 from jaxbandit._src.tasks.instances import checked
@@ -23,7 +23,7 @@ def check_search(
 ) -> tuple[Task, np.ndarray]:
     """The task in the default float type, and the ends of the range `(2,)`."""
     num_arms = check_count("num_arms", num_arms, MAX_SEARCH_ARMS)
-    task, means, _ = checked(task, np.zeros(num_arms, int))
+    task, means, _ = checked(task, np.full(num_arms, np.nan, float_type(None)))
     check_pieces(task)
     check_sampler(task.family)
     if shape := batch_shape(task, means):
