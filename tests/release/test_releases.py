@@ -21,6 +21,10 @@ each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: pat
 
 def pinned(release, part):
     text = (release / f"{part}.json").read_text(encoding="utf-8")
+    # Track-and-Stop's default was the heuristic function, with which it erred too often.
+    text = text.replace(
+        "threshold POSITIONAL_OR_KEYWORD given", "threshold POSITIONAL_OR_KEYWORD 'proved'"
+    )
     # None takes the kernel where it makes the same runs, so a call that leaves it out keeps them.
     return json.loads(text.replace("fused KEYWORD_ONLY False", "fused KEYWORD_ONLY None"))
 
@@ -102,15 +106,7 @@ def test_a_stored_sweep_opens_and_resumes(release, name, tmp_path):
     (folder / "chunk-000001.npz").unlink()
     assert len(stored) == 4
     whole = {field: stored[field] for field in stored.fields}
-    began = pinned(folder, "manifest")["versions"]["jax"]
-    try:
-        resumed = sweeps.sweep(*surface.sweep_arguments(name), folder)
-    except sweeps.SweepError as refusal:
-        # A function is known by its program, which another JAX may spell differently.
-        if name != "random" or began == jax.__version__:
-            raise
-        assert f"Resume it with JAX {began}" in str(refusal)
-        resumed = sweeps.sweep(*surface.sweep_arguments(name), tmp_path / "anew")
+    resumed = sweeps.sweep(*surface.sweep_arguments(name), folder)
     for field, values in whole.items():
         np.testing.assert_allclose(resumed[field], values, rtol=1e-9)
 

@@ -4,18 +4,17 @@ import errno
 import json
 import os
 import shutil
+import zipfile
 from pathlib import Path
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
 import pytest
 from scipy import stats
 
 import jaxbandit as jb
 from jaxbandit._src.sweeps import jobs
-from jaxbandit._src.sweeps.settings import describe, program_digest
+from jaxbandit._src.sweeps.programs import program_digest
 from jaxbandit.algorithms import Static, SuccessiveRejects, Uniform
 from jaxbandit.bounds import find_hard_instance, ratio_lower_bound, verify_certificate
 from jaxbandit.simulation import simulate
@@ -189,13 +188,24 @@ def flip(marker, offset=0):
 def rewrite(change):
     def damage(path):
         with np.load(path) as archive:
-            columns = dict(archive)
+            columns, stamp = dict(archive), archive.zip.comment
         np.savez(path, **change(columns.pop("means")), **columns)
+        with zipfile.ZipFile(path, "a") as archive:
+            archive.comment = stamp
 
     return damage
 
 
+def from_another_sweep(path):
+    other = sweep(
+        OracleJob(TASK.replace(threshold=0.5)), MEANS, path.parents[1] / "b", chunk_size=30
+    )
+    shutil.copy(other.folder / path.name, path)
+
+
 DAMAGE = {
+    "another index": lambda path: shutil.copy(path.with_name("chunk-000000.npz"), path),
+    "another sweep": from_another_sweep,
     "a number": flip(MEANS[31].tobytes()),
     "the array's header": flip(b"'descr'"),
     "the flag for encryption": flip(b"PK\x01\x02", 8),
@@ -267,18 +277,10 @@ def test_other_settings_are_refused_by_name(unbroken, copy, change, named):
     assert contents(copy) == contents(unbroken.folder)
 
 
-def test_optimizers_are_told_apart_by_what_they_compute():
-    def settings(rate):
-        solver = jb.ProjectedGradient(optax.sgd(rate))
-        return describe("solver", solver, jax.ShapeDtypeStruct((3,), jnp.float32))
-
-    assert settings(0.1) == settings(0.1) != settings(0.2)
-
-
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": "jaxbandit-sweep/2"}, "'jaxbandit-sweep/2'.*upgrade"),
+        ({"format": "jaxbandit-sweep/3"}, "'jaxbandit-sweep/3'.*upgrade"),
         ({"format": None}, "not a sweep's manifest"),
         ({"chunk_size": 0}, "damaged: 'chunk_size'"),
     ],

@@ -7,6 +7,7 @@ import pytest
 from scipy import optimize
 
 import jaxbandit as jb
+from jaxbandit import capabilities
 from jaxbandit.tasks import closest_swaps, static_field
 from tests import toys
 
@@ -90,6 +91,7 @@ def test_a_meeting_that_is_only_a_local_minimum_is_not_trusted():
 
 
 def test_what_cannot_serve_such_arms_says_so():
+    @capabilities.formulas_hold.declare
     class Undeclared(jb.Gaussian):
         sizes: tuple = static_field(default=(1.0, 2.0, 3.0))
 

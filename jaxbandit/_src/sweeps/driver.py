@@ -14,15 +14,17 @@ import numpy as np
 
 from jaxbandit._src.core.progress import progress_bar
 from jaxbandit._src.core.validation import check_count
+from jaxbandit._src.games.game import default_tolerance
 from jaxbandit._src.kernels.choice import current_setting, with_setting
 from jaxbandit._src.sweeps import folder as folders
 from jaxbandit._src.sweeps.finished_rows import SweepResults
-from jaxbandit._src.sweeps.folder import MAX_CHUNKS, Manifest, SweepError
+from jaxbandit._src.sweeps.folder import FIRST_FORMAT, MAX_CHUNKS, Manifest, SweepError
 from jaxbandit._src.sweeps.hosts import together
 from jaxbandit._src.sweeps.jobs import InstanceJob, SearchJob
-from jaxbandit._src.sweeps.settings import describe
+from jaxbandit._src.sweeps.programs import has_own_code, is_known, traced_anew
+from jaxbandit._src.sweeps.settings import describe, differences
 from jaxbandit._src.sweeps.shards import FEWEST_PARTS, Columns, SearchBlocks, ShardedBlocks
-from jaxbandit._src.sweeps.sources import MAX_ROWS
+from jaxbandit._src.sweeps.sources import MAX_ROWS, has_own_draw
 
 Blocks = ShardedBlocks | SearchBlocks
 
@@ -44,7 +46,8 @@ def sweep(
 ) -> SweepResults:
     """Run a job on N instances, a chunk at a time, and keep the results in a folder.
 
-    The same call resumes a sweep that was stopped, and computes damaged chunks again. On one kind
+    The same call resumes a sweep that was stopped, and computes damaged chunks again. If your own
+    code has changed, it resumes only if the new code gives all the finished rows. On one kind
     of device the result is the same to the last bit, however it is cut into chunks and spread over
     devices and hosts. For several hosts, call `jax.distributed.initialize` and then this function
     on each, with a shared folder.
@@ -66,11 +69,13 @@ def sweep(
         The `SweepResults`, as from `load_sweep`.
 
     Raises:
-        SweepError: if the folder holds anything else, with the settings that differ.
+        SweepError: if the folder holds anything else, with the settings or the code that differ.
         OSError: if a chunk cannot be written. The finished ones are kept.
     """
     path, leads = Path(folder).absolute(), jax.process_index() == 0
     with contextlib.ExitStack() as stack:
+        if has_own_code(job) or has_own_draw(instances):
+            stack.enter_context(traced_anew())
         with together():
             blocks = _blocks_for(job, instances, mask, devices)
             text = None if labels is None else np.asarray(labels, str)
@@ -84,26 +89,93 @@ def sweep(
                 raise SweepError(f"{path} is not the folder of process 0: all hosts must share it")
             manifest = folders.resumed(path, wanted, chunk_size)
             share = range(jax.process_index(), manifest.num_chunks, jax.process_count())
-            missing = _missing(path, manifest, share, shown=progress is True)
+            # The paths round differently, so a sweep ends on the one that it began on.
+            stack.enter_context(with_setting(manifest.versions.get("fused", "0")))
+            kept = _sound(path, manifest, share, shown=progress is True)
+            kept = _confirmed(path, manifest, wanted, blocks, kept, text, shown=progress is True)
+        manifest = _with_this_code(path, manifest, wanted, kept)
+        missing = sorted(set(share) - set(kept))
         total, left = (sum(len(manifest.rows(c)) for c in chunks) for chunks in (share, missing))
-        # The paths round differently, so a sweep ends on the one that it began on.
-        stack.enter_context(with_setting(manifest.versions.get("fused", "0")))
         with together(), _reporter(progress, total - left, total) as advance:
-            _write_all(path, _chunks(blocks, manifest, missing, text, advance))
+            _write_all(path, manifest, _chunks(blocks, manifest, missing, text, advance))
     return SweepResults(path, manifest, range(manifest.num_chunks))
 
 
-def _missing(folder: Path, manifest: Manifest, chunks: range, *, shown: bool) -> list[int]:
-    """Those of the chunks that are absent or damaged. The others are read in full."""
-    sound = set()
+def _sound(folder: Path, manifest: Manifest, chunks: range, *, shown: bool) -> list[int]:
+    """Those of the chunks that are there and not damaged. They are read in full."""
+    sound = []
     present = [chunk for chunk in folders.finished_chunks(folder, manifest) if chunk in chunks]
     with _reporter(shown and bool(present), 0, len(present), "Checking chunks") as advance:
         for chunk in present:
             with contextlib.suppress(SweepError):
                 folders.read_chunk(folder, manifest, chunk, manifest.fields)
-                sound.add(chunk)
+                sound.append(chunk)
             advance(1)
-    return [chunk for chunk in chunks if chunk not in sound]
+    return sound
+
+
+def _confirmed(
+    folder: Path,
+    manifest: Manifest,
+    wanted: Manifest,
+    blocks: Blocks,
+    chunks: list[int],
+    labels: np.ndarray | None,
+    *,
+    shown: bool,
+) -> list[int]:
+    """Those of the chunks that this job gives. What the folder cannot vouch for is computed again.
+
+    A program also changes with JAX and with this package, so only its rows can condemn it.
+    """
+    changed, unstamped = manifest.code != wanted.code, manifest.format == FIRST_FORMAT
+    if not (chunks and (changed or unstamped)):
+        return chunks
+    confirmed, most = [], None if changed else manifest.block_size
+    total = sum(len(manifest.rows(chunk)[:most]) for chunk in chunks)
+    with _reporter(shown, 0, total, "Confirming rows") as advance:
+        for chunk, columns in _chunks(blocks, manifest, chunks, labels, advance, most):
+            stored = folders.read_chunk(folder, manifest, chunk, manifest.fields)
+            if all(_agree(stored[name][:most], columns[name], unstamped) for name in stored):
+                confirmed.append(chunk)
+            elif changed:
+                raise SweepError(_other_code(folder, manifest, wanted, chunk))
+    return confirmed
+
+
+def _agree(stored: np.ndarray, found: np.ndarray, rounded_otherwise: bool) -> bool:
+    if stored.dtype.kind != "f":
+        return np.array_equal(stored, found)
+    tolerance = default_tolerance(stored.dtype) if rounded_otherwise else 0
+    return np.allclose(stored, found, rtol=tolerance, atol=0, equal_nan=True)
+
+
+def _other_code(folder: Path, manifest: Manifest, wanted: Manifest, chunk: int) -> str:
+    began = manifest.versions.get("jax")
+    advice = "Restore the code to resume it"
+    if began != wanted.versions["jax"]:
+        advice = f"Another JAX may round differently, too. Resume it with JAX {began}"
+    return (
+        f"{folder} holds the results of code that has changed: chunk {chunk} now comes out "
+        f"differently, and {'; '.join(differences(manifest.code, wanted.code))}. {advice}, or "
+        "choose another folder. load_sweep still opens it"
+    )
+
+
+def _with_this_code(folder: Path, stored: Manifest, wanted: Manifest, kept: list[int]) -> Manifest:
+    """Record the code that has given the kept chunks again, and will give the others."""
+    with together():
+        if stored.code != wanted.code and jax.process_index() == 0:
+            new = {name: getattr(wanted, name) for name in ("format", "settings", "code")}
+            folders.write_manifest(folder, stored._replace(**new))
+    with together():
+        manifest = folders.read_manifest(folder)
+        if all(map(is_known, wanted.code.values())) and manifest.code != wanted.code:
+            raise SweepError("all processes must run the same code, and process 0 has another")
+        for chunk in kept if manifest.code != stored.code else ():
+            columns = folders.read_chunk(folder, stored, chunk, stored.fields)
+            folders.write_chunk(folder, manifest, chunk, columns)
+    return manifest
 
 
 @contextlib.contextmanager
@@ -165,15 +237,17 @@ def _plan(
         )
 
     (num_arms,), dtype = blocks.like.shape, blocks.like.dtype
-    settings = blocks.settings() | describe("labels", labels, blocks.like)
+    settings = blocks.settings() | describe("labels", labels)
     x64 = jax.dtypes.canonicalize_dtype(np.float64) == np.float64
     settings |= {"num_arms": num_arms, "dtype": dtype.name, "x64": x64}
     return Manifest(
+        format=folders.FORMAT,
         size=blocks.size,
         chunk_size=chunk_size,
         block_size=blocks.block_size,
         fields={name: folders.layout(column) for name, column in layouts.items()},
         settings=settings,
+        code=blocks.code(),
         versions={"jax": jax.__version__, "numpy": np.__version__, "fused": current_setting()},
     )
 
@@ -188,25 +262,26 @@ def _default_chunk_size(blocks: Blocks, row_bytes: int) -> int:
 def _chunks(
     blocks: Blocks,
     manifest: Manifest,
-    missing: list[int],
+    chunks: list[int],
     labels: np.ndarray | None,
     advance: Callable[[int], None],
+    most: int | None = None,
 ) -> Iterator[tuple[int, Columns]]:
-    """Each missing chunk with its columns, cut from the blocks that cover it."""
+    """These chunks, or the first `most` rows of each, cut from the blocks that cover them."""
     size, fields = manifest.block_size, [name for name in manifest.fields if name != "label"]
 
     def covering(chunk: int) -> range:
-        rows = manifest.rows(chunk)
+        rows = manifest.rows(chunk)[:most]
         return range(rows.start // size, -(-rows.stop // size))
 
     def computed() -> Iterator[tuple[int, Columns]]:
-        needed = (block for block, _ in itertools.groupby(b for c in missing for b in covering(c)))
+        needed = (block for block, _ in itertools.groupby(b for c in chunks for b in covering(c)))
         while group := list(itertools.islice(needed, len(blocks.devices))):
             yield from zip(group, blocks.compute(group, size, fields), strict=True)
 
     stream, current, columns = computed(), -1, Columns()
-    for chunk in missing:
-        rows, parts = manifest.rows(chunk), []
+    for chunk in chunks:
+        rows, parts = manifest.rows(chunk)[:most], []
         for block in covering(chunk):
             if block != current:
                 current, columns = next(stream)
@@ -217,13 +292,13 @@ def _chunks(
         yield chunk, whole if labels is None else whole | {"label": labels[rows.start : rows.stop]}
 
 
-def _write_all(folder: Path, chunks: Iterator[tuple[int, Columns]]) -> None:
+def _write_all(folder: Path, manifest: Manifest, chunks: Iterator[tuple[int, Columns]]) -> None:
     """Write each chunk while the next is computed."""
     with ThreadPoolExecutor(1) as writer:
         writing: Future[None] | None = None
         for chunk, columns in chunks:
             if writing is not None:
                 writing.result()
-            writing = writer.submit(folders.write_chunk, folder, chunk, columns)
+            writing = writer.submit(folders.write_chunk, folder, manifest, chunk, columns)
         if writing is not None:
             writing.result()

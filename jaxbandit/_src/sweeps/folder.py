@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import hashlib
 import io
 import json
 import os
@@ -15,10 +16,13 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from jaxbandit._src.sweeps.settings import Settings, differ_in_programs_alone, differences
+from jaxbandit._src.sweeps.programs import FUNCTION
+from jaxbandit._src.sweeps.settings import Settings, differences
 from jaxbandit.tables import atomic_path
 
-FORMAT = "jaxbandit-sweep/1"
+FORMAT = "jaxbandit-sweep/2"
+#: Its chunks do not say where they belong, and it knows a user's classes by their names alone.
+FIRST_FORMAT = "jaxbandit-sweep/1"
 MANIFEST = "manifest.json"
 #: Their six-digit names sort in the order of the rows.
 MAX_CHUNKS = 1_000_000
@@ -33,13 +37,15 @@ class SweepError(ValueError):
 
 
 class Manifest(NamedTuple):
-    """What `manifest.json` holds, besides the format."""
+    """What `manifest.json` holds."""
 
+    format: str
     size: int
     chunk_size: int
     block_size: int
     fields: dict[str, dict[str, Any]]
     settings: Settings
+    code: dict[str, str]
     versions: dict[str, str]
 
     @property
@@ -49,6 +55,11 @@ class Manifest(NamedTuple):
     def rows(self, chunk: int) -> range:
         """The global indices of a chunk's rows."""
         return range(chunk * self.chunk_size, min((chunk + 1) * self.chunk_size, self.size))
+
+    def stamp(self, chunk: int) -> bytes:
+        """What a chunk carries, to show which one it is, and of which sweep."""
+        identity = json.dumps(self._replace(versions={}), sort_keys=True).encode()
+        return f"chunk {chunk} of sha256:{hashlib.sha256(identity).hexdigest()}".encode()
 
 
 def layout(column: Any) -> dict[str, Any]:
@@ -66,13 +77,17 @@ def read_manifest(folder: Path) -> Manifest:
     except ValueError as error:
         raise SweepError(f"{path} is not JSON: {error}") from None
     found = document.get("format") if isinstance(document, dict) else None
-    if found != FORMAT:
+    if found not in (FORMAT, FIRST_FORMAT):
         newer = str(found).startswith("jaxbandit-sweep/")
         raise SweepError(
             f"{path} has the format {found!r}, and this release reads {FORMAT!r}: "
             + ("upgrade jaxbandit" if newer else "it is not a sweep's manifest")
         )
-    for name in Manifest._fields:
+    if found == FIRST_FORMAT and isinstance(document.get("settings"), dict):
+        document["code"] = {
+            name: value for name, value in document["settings"].items() if _is_digest(value)
+        }
+    for name in Manifest._fields[1:]:
         value = document.get(name)
         if not (type(value) is int and value > 0 if "size" in name else isinstance(value, dict)):
             raise SweepError(f"{path} is damaged: {name!r} is missing or wrong")
@@ -82,24 +97,28 @@ def read_manifest(folder: Path) -> Manifest:
     return manifest
 
 
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    """Write it whole or not at all."""
+    text = json.dumps(manifest._asdict(), indent=1, allow_nan=False)
+    _write(folder / MANIFEST, lambda file: file.write(f"{text}\n".encode()))
+
+
+def _is_digest(setting: Any) -> bool:
+    return str(setting).startswith(f"{FUNCTION} sha256:")
+
+
 def resumed(folder: Path, wanted: Manifest, chunk_size: int | None) -> Manifest:
-    """The folder's manifest, if it is that of the same sweep. It decides how rows are cut."""
+    """The folder's manifest, if it has the same settings. It decides how rows are cut."""
     stored = read_manifest(folder)
 
     def compared(manifest: Manifest, chunk_size: int) -> Settings:
         own = {"size": manifest.size, "fields": sorted(manifest.fields), "chunk_size": chunk_size}
-        return manifest.settings | own
+        functions = {name: FUNCTION for name, x in manifest.settings.items() if _is_digest(x)}
+        return manifest.settings | functions | own
 
     there = compared(stored, stored.chunk_size)
     here = compared(wanted, chunk_size or stored.chunk_size)
     if found := differences(there, here):
-        began, now = stored.versions.get("jax"), wanted.versions.get("jax")
-        if began not in (None, now) and differ_in_programs_alone(there, here):
-            raise SweepError(
-                f"{folder} was begun with JAX {began} and this is JAX {now}, so a changed function "
-                f"cannot be told from the same one: {'; '.join(found)}. "
-                f"Resume it with JAX {began}, or choose another folder. load_sweep still opens it"
-            )
         raise SweepError(
             f"{folder} holds another sweep: {'; '.join(found)}. "
             "Repeat its settings to resume it, or choose another folder"
@@ -127,8 +146,7 @@ def claimed(folder: Path, wanted: Manifest, chunk_size: int | None) -> Iterator[
             shutil.rmtree(scratch)
         is_new = not (folder / MANIFEST).exists()
         if is_new:
-            text = json.dumps({"format": FORMAT, **wanted._asdict()}, indent=1, allow_nan=False)
-            _write(folder / MANIFEST, lambda file: file.write(f"{text}\n".encode()))
+            write_manifest(folder, wanted)
         try:
             yield resumed(folder, wanted, chunk_size)
         except (TypeError, ValueError):
@@ -156,11 +174,14 @@ def finished_chunks(folder: Path, manifest: Manifest) -> list[int]:
 def read_chunk(
     folder: Path, manifest: Manifest, chunk: int, fields: Iterable[str]
 ) -> dict[str, np.ndarray]:
-    """These columns, or `SweepError` unless their checksums, shapes and types are right."""
+    """These columns, or `SweepError` unless the stamp, checksums, shapes and types are right."""
     path, columns = chunk_path(folder, chunk), {}
     with path.open("rb") as file:
         try:
             archive = zipfile.ZipFile(file)
+            unstamped = manifest.format == FIRST_FORMAT and not archive.comment
+            if not unstamped and archive.comment != manifest.stamp(chunk):
+                raise ValueError(f"it is not chunk {chunk} of this sweep")
             for name in fields:
                 # Only a read to the end checks the checksum, and `np.load` may stop short.
                 values = np.lib.format.read_array(io.BytesIO(archive.read(f"{name}.npy")))
@@ -177,14 +198,20 @@ def read_chunk(
     return columns
 
 
-def write_chunk(folder: Path, chunk: int, columns: Mapping[str, Any]) -> None:
+def write_chunk(folder: Path, manifest: Manifest, chunk: int, columns: Mapping[str, Any]) -> None:
     """Write a chunk whole or not at all."""
-    _write(chunk_path(folder, chunk), lambda file: np.savez(file, **columns))
+
+    def fill(file: IO[bytes]) -> None:
+        np.savez(file, **columns)
+        with zipfile.ZipFile(file, "a") as archive:  # NumPy shows no comment among the columns.
+            archive.comment = manifest.stamp(chunk)
+
+    _write(chunk_path(folder, chunk), fill)
 
 
 def _write(path: Path, fill: Callable[[IO[bytes]], object]) -> None:
     try:
-        with atomic_path(path) as scratch, scratch.open("wb") as file:
+        with atomic_path(path) as scratch, scratch.open("w+b") as file:
             fill(file)
             # The data reaches the disk before the name does, and a full disk is reported now.
             file.flush()

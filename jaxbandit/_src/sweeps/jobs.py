@@ -120,8 +120,7 @@ class SimulationJob(InstanceJob):
     """`simulate` on each instance: row i has the runs of the key `jax.random.fold_in(key, i)`.
 
     All instances share the algorithm. "oracle" stands for `Static` with each one's own weights.
-    A sweep records an algorithm's name and parameters, not its code. `revision` may be any text
-    that changes with that code, so that an edited algorithm does not resume the old one's sweep.
+    `revision` is any text of yours: a folder resumes only with the one that it was begun with.
 
     Columns: `errors` and `capped`, which count runs, `mean_regret` and `status` `(N,)`; `means`
     and `mean_counts` `(N, K)`. On request, each run's `correct`, `counts`, `answers` and `regret`.
@@ -202,7 +201,7 @@ class SearchJob(Node):
     The difficulty is given by its name. An option that is None keeps that function's default.
 
     Columns: `bound` and `status` `(N,)`; `means` and `weights` `(N, K)`; `certificate` `(N,)`,
-    the JSON of the proof, as bytes.
+    the JSON of the proof, as bytes, or null if there is no bound.
     """
 
     task: Task

@@ -1,4 +1,4 @@
-"""Everything that decides a sweep's result, spelt as JSON, so that two sweeps can be compared."""
+"""The values that decide a sweep's result, spelt as JSON, so that two sweeps can be compared."""
 
 import dataclasses
 import hashlib
@@ -12,7 +12,7 @@ import numpy as np
 import optax
 
 from jaxbandit._src.core.pytree import Node
-from jaxbandit._src.kernels.choice import with_setting
+from jaxbandit._src.sweeps.programs import FUNCTION
 
 Settings = dict[str, Any]
 
@@ -20,31 +20,29 @@ _LONGEST_LIST = 64
 _SLAB_BYTES = 2**24
 
 
-def describe(name: str, value: Any, like: jax.ShapeDtypeStruct) -> Settings:
-    """Flat settings such as `{"task": "TopM", "task.m": 2}`. `like` is one instance's means."""
+def describe(name: str, value: Any) -> Settings:
+    """Flat settings such as `{"task": "TopM", "task.m": 2}`. Code is known by its program."""
     if isinstance(value, Node):
         settings = {name: type(value).__name__}
         for field in dataclasses.fields(value):  # type: ignore[arg-type]
             if field.metadata.get("added") and getattr(value, field.name) == field.default:
                 continue  # So that a sweep from before the field still resumes.
             inner = field.name if name == "job" else f"{name}.{field.name}"
-            settings |= describe(inner, getattr(value, field.name), like)
+            settings |= describe(inner, getattr(value, field.name))
         return settings
     if value is None or isinstance(value, str):
         return {name: value}
-    if isinstance(value, optax.GradientTransformation):
-        return {name: program_digest(lambda x: value.update(x, value.init(x), x), like)}
-    if callable(value):
-        return {name: program_digest(value, like)}
+    if callable(value) or isinstance(value, optax.GradientTransformation):
+        return {name: FUNCTION}
     if isinstance(value, dict | list | tuple) and not _is_array(value):
         leaves = jax.tree.leaves_with_path(value)
-        parts = (describe(name + jax.tree_util.keystr(at), leaf, like) for at, leaf in leaves)
+        parts = (describe(name + jax.tree_util.keystr(at), leaf) for at, leaf in leaves)
         return {inner: setting for part in parts for inner, setting in part.items()}
     if isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
         return {name: f"{jax.random.key_impl(value)} {jax.random.key_data(value).tolist()}"}
     array = np.asarray(value)
     if array.dtype.kind not in "biufU":
-        raise TypeError(f"a sweep cannot record {name}: it is no number, text, array or function")
+        return {name: type(value).__name__}  # Only a user's code can read it.
     if array.size > _LONGEST_LIST or array.dtype.kind == "U":
         return {name: array_digest(array.__getitem__, len(array)) if array.ndim else str(array)}
     # Strict JSON has no infinities.
@@ -69,37 +67,15 @@ def array_digest(read: Callable[[slice], np.ndarray], size: int) -> str:
     return f"{dtype.name} {(size, *first.shape[1:])} {digest}"
 
 
-def program_digest(function: Callable[[Any], Any], argument: Any) -> str:
-    """Identifies what a function computes, with the numbers that it closes over."""
-    # Each platform has its own lowering, so one is fixed. It needs no device of that kind.
-    with with_setting("0"):  # A kernel's name would depend on the processor.
-        traced = jax.jit(lambda x: function(x)).trace(argument)
-    text = traced.lower(lowering_platforms=("cpu",)).as_text()
-    return f"function {_sha256([text.encode()])}"
-
-
 def differences(stored: Settings, wanted: Settings) -> list[str]:
     """One phrase for each setting that differs."""
-    names = _differing(stored, wanted)
+    names = [name for name in stored | wanted if stored.get(name) != wanted.get(name)]
     if "job" in names:  # Then nearly all the others differ too, and listing them is noise.
         names = ["job"]
     return [
         f"{name} is {json.dumps(stored.get(name))} there and {json.dumps(wanted.get(name))} here"
         for name in names
     ]
-
-
-def differ_in_programs_alone(stored: Settings, wanted: Settings) -> bool:
-    """Whether all that differs is the digests of functions."""
-    return all(
-        str(settings.get(name)).startswith("function sha256:")
-        for name in _differing(stored, wanted)
-        for settings in (stored, wanted)
-    )
-
-
-def _differing(stored: Settings, wanted: Settings) -> list[str]:
-    return [name for name in stored | wanted if stored.get(name) != wanted.get(name)]
 
 
 def _sha256(parts: Iterable[bytes]) -> str:

@@ -21,8 +21,17 @@ from jaxbandit._src.core.validation import check_count
 from jaxbandit._src.kernels.choice import current_setting, with_setting
 from jaxbandit._src.kernels.cpu import stopped_by_ctrl_c
 from jaxbandit._src.sweeps.jobs import InstanceJob, SearchJob
+from jaxbandit._src.sweeps.programs import has_own_code, program_digest, tracing_round
 from jaxbandit._src.sweeps.settings import Settings, describe
-from jaxbandit._src.sweeps.sources import MAX_ROWS, RandomMeans, StoredMeans, read_means
+from jaxbandit._src.sweeps.sources import (
+    MAX_ROWS,
+    RandomMeans,
+    StoredMeans,
+    has_own_draw,
+    read_means,
+)
+from jaxbandit.bounds import RatioBound, ratio_lower_bound
+from jaxbandit.tasks import Task
 
 Columns = dict[str, np.ndarray]
 
@@ -73,8 +82,16 @@ class ShardedBlocks:
 
     def settings(self) -> Settings:
         """What decides the result. It reads all of the input."""
-        mask = describe("mask", self.mask, self.like)
-        return describe("job", self.job, self.like) | self.source._settings(self.like) | mask
+        return describe("job", self.job) | self.source._settings() | describe("mask", self.mask)
+
+    def code(self) -> dict[str, str]:
+        """The digests of the programs that hold a user's code."""
+        code = self.source._code() if has_own_draw(self.source) else {}
+        if has_own_code(self.job):
+            code["code"] = program_digest(
+                _columns, self.shared, self._inputs(np.zeros(1, np.int64))
+            )
+        return code
 
     def compute(self, blocks: Sequence[int], size: int, fields: Sequence[str]) -> list[Columns]:
         """These blocks of `size` rows, at most one a device. The last row is repeated as filler."""
@@ -140,15 +157,31 @@ class SearchBlocks:
 
     def settings(self) -> Settings:
         """What decides the result."""
-        return describe("job", self.job, self.like)
+        return describe("job", self.job)
+
+    def code(self) -> dict[str, str]:
+        """A search loops on the host, but all that it asks of a task is asked for one bound too."""
+        if not has_own_code(self.job):
+            return {}
+
+        def bound(task: Task, means: Array) -> RatioBound:
+            return ratio_lower_bound(task, means, means[None], difficulty=self.job.difficulty)
+
+        return {"code": program_digest(bound, self.job.task, self.like)}
 
     def compute(self, blocks: Sequence[int], size: int, fields: Sequence[str]) -> list[Columns]:
         """These searches, at most one a device."""
         x64, setting = bool(self.like.dtype == np.float64), current_setting()
+        this_round = tracing_round.value
 
         def search(index: int, device: Any) -> Columns:
-            # All three are settings of a thread.
-            with jax.enable_x64(x64), jax.default_device(device), with_setting(setting):
+            # All four are settings of a thread.
+            with (
+                jax.enable_x64(x64),
+                jax.default_device(device),
+                with_setting(setting),
+                tracing_round(this_round),
+            ):
                 row = self.job.run(index)
             return {name: row[name] for name in fields}
 

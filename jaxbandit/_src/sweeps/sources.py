@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,8 @@ import numpy as np
 from jax import Array
 
 from jaxbandit._src.core.validation import as_array, check_count
-from jaxbandit._src.sweeps.settings import Settings, array_digest, describe, program_digest
+from jaxbandit._src.sweeps.programs import FUNCTION, program_digest
+from jaxbandit._src.sweeps.settings import Settings, array_digest, describe
 from jaxbandit._src.tasks.instances import as_means
 
 #: Rows are keyed by 32-bit indices.
@@ -54,10 +55,11 @@ class RandomMeans:
             raise IndexError(f"the indices must be from 0 to {self._size - 1:,}")
         return np.asarray(self._draw_rows(self._key, indices.astype(np.uint32)))
 
-    def _settings(self, like: jax.ShapeDtypeStruct) -> Settings:
-        return {"means": program_digest(self._draw, self._key)} | describe(
-            "means.key", self._key, like
-        )
+    def _settings(self) -> Settings:
+        return {"means": FUNCTION} | describe("means.key", self._key)
+
+    def _code(self) -> dict[str, str]:
+        return {"means": program_digest(self._draw, self._key)}
 
 
 class UniformMeans(RandomMeans):
@@ -97,13 +99,13 @@ class UniformMeans(RandomMeans):
         super().__init__(key, size, draw)
         self._mean_range = ends
 
-    def _settings(self, like: jax.ShapeDtypeStruct) -> Settings:
+    def _settings(self) -> Settings:
         # A few of the bits show whether JAX's generator has changed, as an option can make it.
         bits = jax.random.bits(jax.random.fold_in(self._key, 0), (4,), jnp.uint32)
         parts = {"key": self._key, "mean_range": self._mean_range, "generator": bits}
         settings: Settings = {"means": "uniform"}
         for name, value in parts.items():
-            settings |= describe(f"means.{name}", value, like)
+            settings |= describe(f"means.{name}", value)
         return settings
 
 
@@ -148,8 +150,13 @@ class StoredMeans:
         state = self._path.stat()
         return state.st_size, state.st_mtime_ns
 
-    def _settings(self, like: jax.ShapeDtypeStruct) -> Settings:
+    def _settings(self) -> Settings:
         return {"means": array_digest(self.take, self._size)}
+
+
+def has_own_draw(instances: Any) -> TypeGuard[RandomMeans]:
+    """Whether a user's function makes these instances."""
+    return isinstance(instances, RandomMeans) and not isinstance(instances, UniformMeans)
 
 
 def read_means(source: RandomMeans | StoredMeans, indices: np.ndarray) -> np.ndarray:
