@@ -115,7 +115,8 @@ def test_a_task_that_changes_the_question_is_refused(algorithm):
 
 def test_a_static_rule_serves_the_changed_question_but_its_tilts_are_not_trusted():
     task = toys.WorstArm(jb.Gaussian())
-    runs = jb.simulate(KEY, task, [1, 0.5, 0], jb.Uniform(), budget=3000, num_runs=10)
+    runs = jb.simulate(KEY, task, [1, 1, 0], jb.Uniform(), budget=3000, num_runs=10)
+    assert runs.status == jb.Status.CONVERGED  # Only its parent's question is tied.
     assert runs.answers.tolist() == [2] * 10 and runs.correct.all()
     assert not has_its_pieces(task) and has_its_pieces(GAUSSIAN)
 

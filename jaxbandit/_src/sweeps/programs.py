@@ -10,6 +10,7 @@ import jax
 
 from jaxbandit._src.core.capabilities import is_built_in
 from jaxbandit._src.core.pytree import Node, fields_of
+from jaxbandit._src.execution.paths import last_path, note
 from jaxbandit._src.kernels.choice import with_setting
 
 #: JAX remembers a trace by the function's identity, and so misses an edit of a helper or a global.
@@ -33,9 +34,11 @@ def program_digest(function: Callable[..., Any], *arguments: Any) -> str:
 
     A program that does not show all of that gets a digest that equals no other.
     """
+    path = last_path()
     # Each platform has its own lowering, so one is fixed. It needs no device of that kind.
     with with_setting("0"):  # A kernel's name would depend on the processor.
         traced = jax.jit(lambda *x: function(*x)).trace(*arguments)
+    note(path)  # Nothing has run on the plain path.
     text = traced.lower(lowering_platforms=("cpu",)).as_text()
     if "_callback" in text or "jax.const" in text:  # Python on the host; constants held apart.
         return f"{_UNKNOWN} {uuid.uuid4().hex}"

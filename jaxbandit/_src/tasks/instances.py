@@ -23,7 +23,7 @@ from jaxbandit._src.core.validation import ENABLE_FLOAT64, as_array, as_dtype, i
 from jaxbandit._src.families.family import Setting, check_formulas
 from jaxbandit._src.families.gaussian import Gaussian
 from jaxbandit._src.tasks.best_arm import BestArm
-from jaxbandit._src.tasks.task import Task, check_judging
+from jaxbandit._src.tasks.task import Task, check_judging, vouches_for
 
 
 class Instances(NamedTuple):
@@ -136,7 +136,9 @@ def blank_unusable(status: Array, values: Array, tied: float = math.inf) -> Arra
 
 def _screen(task: Task, means: Array, mask: Array) -> Array:
     valid = jnp.all(task.family.contains(means)) & is_well_posed(task, means, mask)
-    status = jnp.where(task.is_tied(means, mask), Status.TIED.value, Status.CONVERGED.value)
+    # Errors can be counted on a new question, where its parent's ties mean nothing.
+    tied = task.is_tied(means, mask) if vouches_for(task, "is_tied") else False
+    status = jnp.where(tied, Status.TIED.value, Status.CONVERGED.value)
     return jnp.where(valid, status, Status.INVALID_INPUT.value).astype(jnp.int32)
 
 

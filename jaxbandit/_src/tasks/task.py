@@ -170,9 +170,12 @@ def check_judging(task: Task) -> None:
 
 def has_its_pieces(task: Task) -> bool:
     """Whether the pieces are known to be the ways to err."""
-    return bool(errors_are_pieces.of(task)) and not unvouched(
-        type(task), _PIECES, _question_of, errors_are_pieces
-    )
+    return bool(errors_are_pieces.of(task)) and vouches_for(task, *_PIECES)
+
+
+def vouches_for(task: Task, *names: str) -> bool:
+    """Whether these methods were written for the task's own question, or declared to fit it."""
+    return not unvouched(type(task), names, _question_of, errors_are_pieces)
 
 
 def _question_of(kind: type) -> set[str]:
