@@ -32,7 +32,7 @@ from jaxbandit.allocation import (
     static_difficulty,
 )
 from jaxbandit.bounds import find_hard_instance, ratio_lower_bound, verify_certificate
-from jaxbandit.experiment import start
+from jaxbandit.experiment import load_experiment, start
 from jaxbandit.families import Bernoulli, Exponential, Family, Gaussian, Poisson
 from jaxbandit.paths import last_path
 from jaxbandit.rates import (
@@ -113,6 +113,7 @@ __all__ = [
     "h2",
     "h_delta",
     "last_path",
+    "load_experiment",
     "next_batch",
     "oracle",
     "parameter",

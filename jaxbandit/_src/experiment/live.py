@@ -1,6 +1,8 @@
 """Running an algorithm on real rewards."""
 
 import functools
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -10,11 +12,14 @@ from jax import Array, lax
 
 from jaxbandit._src.algorithms.algorithm import Algorithm, Problem
 from jaxbandit._src.core.axes import batch_shape, flatten_array, flatten_parameters, unflatten
+from jaxbandit._src.core.capabilities import law
 from jaxbandit._src.core.pytree import Node, static_field, with_fields
 from jaxbandit._src.core.status import Status, raise_unless_converged
 from jaxbandit._src.core.validation import as_array, check_count, float_type, is_traced
+from jaxbandit._src.experiment import pickles, storage
 from jaxbandit._src.experiment.problems import Plans, plan_phases
 from jaxbandit._src.experiment.step import Player, Progress, blank_answers, raise_if_illegal
+from jaxbandit._src.experiment.stored_names import Names
 from jaxbandit._src.families.family import central_mean
 from jaxbandit._src.families.history import History
 from jaxbandit._src.numerics.streams import Stream
@@ -22,7 +27,6 @@ from jaxbandit._src.tasks.answers import empirical_answers
 from jaxbandit._src.tasks.instances import checked, is_well_posed
 from jaxbandit._src.tasks.task import Task
 
-FORMAT = "jaxbandit-experiment/1"
 _REFUSALS = (
     "pulls must be whole numbers from 0 to what `ask` gave; pulls that it did not ask for would "
     "change the algorithm",
@@ -63,7 +67,7 @@ def _anchored(history: History, latest: History) -> History:
 
 
 class Experiment(Node):
-    """An algorithm's run on real rewards, from `start`. It is a pytree, and can be pickled.
+    """An algorithm's run on real rewards, from `start`. It is a pytree, and `save` stores it.
 
     Every method returns a new one and leaves this one as it is. With a batch of tasks, masks or
     algorithms, every array has those leading axes.
@@ -137,18 +141,58 @@ class Experiment(Node):
         raise_unless_converged(self.status)
         return self
 
+    def save(self, path: str | Path) -> None:
+        """Write it for `load_experiment`. A failure leaves any older file as it was."""
+        storage.write(path, self, Names(_STORED))
+
     def __repr__(self) -> str:
         name = type(self._runs.algorithm).__name__
         return f"Experiment({name}, counts={self.counts}, done={self.done})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"format": FORMAT, "_runs": jax.device_get(self._runs), "shape": self.shape}
+        return {"format": pickles.FORMAT, "_runs": jax.device_get(self._runs), "shape": self.shape}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if (found := state.pop("format")) != FORMAT:
-            raise ValueError(f"this release reads {FORMAT!r}, not {found!r}: upgrade jaxbandit")
-        float_type(state["_runs"].latest.origin.dtype)
+        if (found := state.pop("format")) != pickles.FORMAT:
+            raise ValueError(f"this release cannot read {found!r}: upgrade jaxbandit")
         vars(self).update(state)
+        _check_stored(self._runs)
+
+
+_STORED = {"Experiment": Experiment, "Run": _Run}
+
+
+def load_experiment(path: str | Path, *, custom: Iterable[Any] = ()) -> Experiment:
+    """Open what `Experiment.save` wrote, or the pickle of an experiment. It runs no stored code.
+
+    Args:
+        path: the file.
+        custom: your own classes and functions, matched by name. They are found without it if they
+            are defined where they were when it was saved, in a module that is already imported.
+
+    Raises:
+        ValueError: if the file is damaged, names what cannot be found, or needs float64 while JAX
+            has that turned off.
+    """
+    experiment = storage.read(path, Names(_STORED, custom))
+    if not isinstance(experiment, Experiment):
+        raise ValueError(f"{path} holds a {type(experiment).__name__}, not an experiment")
+    _check_stored(experiment._runs)
+    return experiment
+
+
+def _check_stored(runs: _Run) -> None:
+    """Raise unless JAX has its float type, and `tell` could have accepted its rewards."""
+    float_type(runs.latest.origin.dtype)
+    family = law.of(runs.problem.task.family)
+    lower, upper = (family.lower, family.upper) if family else (-np.inf, np.inf)
+    histories = jax.tree.map(lambda x: np.asarray(x, float), (runs.progress.history, runs.latest))
+    for counts, excess, origin in histories:
+        means = np.where(counts > 0, origin + excess / np.maximum(counts, 1), 0)
+        if not np.all((counts >= 0) & (means >= lower) & (means <= upper) & np.isfinite(means)):
+            raise ValueError(
+                "the stored experiment is damaged: no rewards give its counts and sums"
+            )
 
 
 def start(

@@ -1,16 +1,15 @@
 """Strict JSON, CSV in which labels stay text, and files that appear whole."""
 
-import contextlib
 import csv
 import io
 import json
 import math
 import re
-import shutil
-import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
+
+from jaxbandit._src.core.files import atomic_path
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _SIGNED_NUMBER = re.compile(r"[+-]\d+(\.\d+)?", re.ASCII)
@@ -39,18 +38,6 @@ def to_csv(rows: Iterable[Mapping[str, Any]]) -> str:
             csv.writer(text, lineterminator="\n").writerow(map(_cell, header))
         writer.writerow([_cell(row[name]) for name in header])
     return text.getvalue()
-
-
-@contextlib.contextmanager
-def atomic_path(path: str | Path) -> Iterator[Path]:
-    """A scratch path of the same name, which replaces `path` if the block ends without error."""
-    path = Path(path).resolve()
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".jaxbandit-") as folder:
-        scratch = Path(folder) / path.name
-        yield scratch
-        if path.exists():
-            shutil.copymode(path, scratch)
-        scratch.replace(path)
 
 
 def write_text(path: str | Path, text: str) -> None:
