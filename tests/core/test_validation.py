@@ -1,7 +1,6 @@
 """Input that must not be misread, and the rules that all entry points share."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -37,24 +36,6 @@ def test_the_advice_on_masked_arrays_and_nullable_frames():
     assert jb.oracle(GAUSSIAN, frame, mask=frame.notna()).difficulty == pytest.approx([8])
     with pytest.raises(TypeError, match="must be numbers"):
         jb.oracle(GAUSSIAN, pd.DataFrame([["1", "0"]]))
-
-
-@pytest.mark.parametrize(
-    ("task", "means"),
-    [
-        (GAUSSIAN, lambda: [100000005, 100000000]),
-        (GAUSSIAN, lambda: jnp.array([100000005, 100000000])),
-        (GAUSSIAN, lambda: [jnp.float32(1e6), 1e6 + 0.04]),
-        (jb.Thresholding(jb.Gaussian(), 1e6 + 0.04), lambda: jnp.array([1e6, 1e6 + 1])),
-        (jb.HalfSpace(jb.Gaussian(), [1, 1], 2e6 + 0.3), lambda: np.float32([1e6, 1e6])),
-        (jb.BestArm(jb.Bernoulli()), lambda: [1 - 1.5e-7, 0.99999]),
-        (jb.Positivity(jb.Bernoulli(), 1 - 1.5e-7), lambda: np.float32([0.5, 0.99999])),
-    ],
-)
-def test_narrowing_that_bends_a_gap_warns(x64_off, task, means):
-    means = means()
-    with pytest.warns(UserWarning, match="narrowed to float32"):
-        jax.eval_shape(lambda: jb.oracle(task, means))
 
 
 def test_weights_typed_with_three_decimals_are_proportions_everywhere():

@@ -83,11 +83,6 @@ def test_float32_is_right_in_the_tails(name, x64_off):
     np.testing.assert_allclose(outputs(test)[[0, 3]], exact_table(name)[[0, 3]], rtol=1e-4)
 
 
-def test_a_difference_that_float32_loses_warns(x64_off):
-    with pytest.warns(UserWarning, match="narrowed to float32"):
-        minimax.kl_divergence(jb.Gaussian(), 0.5, 0.5 + 1e-9)
-
-
 def test_a_trillion_samples_follow_the_normal_law_and_too_many_are_flagged():
     cases = np.tile([0.5 - 2.0**-20, 0.5 + 2.0**-20, 1e12 + 1], (len(CASES), 1))
     cases[1, 2] = 1e16

@@ -79,15 +79,6 @@ def test_underflow_and_overflow_are_flagged(x64_off):
     assert result.converged[3]
 
 
-def test_narrowing_that_bends_a_gap_warns(x64_off):
-    with pytest.warns(UserWarning, match="narrowed to float32"):
-        result = jb.oracle(BERNOULLI, np.array([0.5 + 1e-9, 0.5]))
-    assert result.status == Status.TIED
-    for task in (jb.Thresholding(jb.Gaussian(), 1000.0), jb.HalfSpace(jb.Gaussian(), [1, 1], 1990)):
-        with pytest.warns(UserWarning, match="narrowed to float32"):
-            jb.oracle(task, [1000.0001, 990.0])
-
-
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [

@@ -7,7 +7,6 @@ import pytest
 from scipy import stats
 
 import jaxbandit as jb
-from tests import toys
 
 KEY, GAUSSIAN = jax.random.key(0), jb.BestArm(jb.Gaussian())
 full = pytest.mark.full
@@ -61,14 +60,6 @@ def test_an_offset_changes_nothing_in_float32(x64_off, algorithm):
     np.testing.assert_allclose(*runs.mean_counts, rtol=0.01)
     if algorithm.name == "track_and_stop":
         assert runs.stopping_times[1].mean() == pytest.approx(114, rel=0.07)
-
-
-def test_rounded_means_are_flagged_for_code_that_may_rely_on_them(x64_off):
-    means = np.float32([1e6 + 0.0625, 1e6])
-    with pytest.warns(UserWarning, match="rounds away the noise"):
-        jax.eval_shape(
-            lambda: jb.simulate(KEY, GAUSSIAN, means, toys.TopTwo(), budget=600, num_runs=1)
-        )
 
 
 @pytest.mark.parametrize("field", ["regret", "mean_counts"])

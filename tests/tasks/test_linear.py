@@ -234,21 +234,3 @@ def test_a_sparse_static_design_leaves_out_the_arms_that_it_does_not_need():
         assert (
             found.reliable and abs(found.log_probability - exact) < 4 * found.relative_error < 0.3
         )
-
-
-@pytest.mark.parametrize(
-    "third",
-    [1e6 + np.array([0, 1, 0, 0, 1]), (2000 + np.arange(5)) ** 2, (200 + np.arange(5)) ** 2],
-)
-def test_a_direction_that_float32_would_lose_is_warned_of(third):
-    features = np.stack([np.ones(5), 2000 + np.arange(5), third], axis=1)
-    task = jb.Linear(jb.BestArm(jb.Gaussian()), features)
-    with pytest.raises(UserWarning, match="nearly collinear that float32"):
-        jb.oracle(task, np.arange(5, dtype=np.float32))
-    task.warn_of_rounding(np.float64, None)
-    dependent = np.float32(
-        FEATURES @ np.array([[1, 0.3, 0.7], [0, 0.9, 0.1], [0.2, 0, 1]])[: FEATURES.shape[1]]
-    )
-    jb.Linear(jb.BestArm(jb.Gaussian()), np.hstack([dependent, dependent / 3])).warn_of_rounding(
-        np.float32, None
-    )

@@ -19,15 +19,25 @@ from jaxbandit._src.core.pieces import Closest, Pieces
 from jaxbandit._src.core.pytree import ARM, detach_unless
 from jaxbandit._src.core.status import Status
 from jaxbandit._src.core.validation import as_array, as_dtype, is_traced
+from jaxbandit._src.execution.widening import (
+    MOST_BEND,
+    SLIGHT_BEND,
+    keeping_digits,
+    why_lost,
+    widen_if,
+)
 from jaxbandit._src.families.family import central_mean, dispersions
 from jaxbandit._src.families.history import History
+from jaxbandit._src.families.resolution import TOO_COARSE, coarseness
 from jaxbandit._src.numerics.choice import pick_largest
 from jaxbandit._src.numerics.elementary import negligible_weight
+from jaxbandit._src.numerics.scaling import zero_without_derivative
 from jaxbandit._src.numerics.streams import Stream
 from jaxbandit._src.oracle.allocation_game import make_game
 from jaxbandit._src.oracle.units import rescale
 from jaxbandit._src.tasks.good_arm import GoodArm
-from jaxbandit._src.tasks.instances import as_means, checked, is_well_posed
+from jaxbandit._src.tasks.instances import checked, is_well_posed
+from jaxbandit._src.tasks.narrowing import as_means
 from jaxbandit._src.tasks.task import Task, defends_one_answer
 
 
@@ -44,6 +54,7 @@ class Contest(NamedTuple):
     costs: Array
 
 
+@keeping_digits
 def evidence(task: Task, counts: Any, sums: Any, *, mask: Any = None) -> Array:
     """The likelihood-ratio statistic of the empirical answer.
 
@@ -60,22 +71,23 @@ def evidence(task: Task, counts: Any, sums: Any, *, mask: Any = None) -> Array:
         mask: `(..., K)` booleans, True for the arms that exist.
 
     Returns:
-        `(...)`. In a batch or under a trace, NaN for impossible counts or sums. A single such
-        instance raises a `ValueError`.
+        `(...)`. In a batch or under a trace, NaN for impossible counts or sums, and for means
+        whose noise the float type cannot show. A single such instance raises a `ValueError`.
 
     Example:
         >>> import jaxbandit as jb
         >>> round(float(jb.evidence(jb.BestArm(jb.Bernoulli()), [10, 10], [10, 0])), 3)
         13.863
     """
-    sums = as_means(sums, "sums", warn=False)
+    sums = as_means(sums, "sums")
     task, _, mask = checked(task, np.full(sums.shape, np.nan, sums.dtype), mask)
     check_evidence(task)
     counts = as_dtype(as_array(counts, "counts"), sums.dtype, "counts")
     if counts.shape[-1:] not in ((), sums.shape[-1:]):
         raise ValueError(f"counts has shape {counts.shape}, but sums has {sums.shape[-1]} arms")
     shape = batch_shape(task, sums, counts=counts, mask=mask)
-    statistic, possible, posed = _evidence(task, counts, sums, mask)
+    statistic, possible, posed, coarse, lost = _evidence(task, counts, sums, mask)
+    widen_if(coarse, sums.dtype)
     if not shape and not is_traced(statistic):
         if not possible.all():
             arm = int(np.argmin(possible))
@@ -84,6 +96,8 @@ def evidence(task: Task, counts: Any, sums: Any, *, mask: Any = None) -> Array:
                 f"arm {arm} cannot have the sum {sums[arm]:g} from {count:g} pulls of a "
                 f"{type(task.family).__name__} arm; the arguments are counts first, then sums"
             )
+        if np.asarray(lost):
+            raise ValueError(why_lost(sums.dtype))
         if not posed:
             raise ValueError(f"the task is invalid: {Status.INVALID_INPUT.advice}")
     return statistic
@@ -99,13 +113,13 @@ def check_evidence(task: Task) -> None:
 
 
 @jax.jit
-def _evidence(task: Task, counts: Array, sums: Array, mask: Any) -> tuple[Array, Array, Array]:
+def _evidence(task: Task, counts: Array, sums: Array, mask: Any) -> tuple[Array, ...]:
     shape, num_arms = batch_shape(task, sums, counts=counts, mask=mask), sums.shape[-1]
     real = flatten_array(True if mask is None else mask, shape, num_arms)
     layout = shape, None if mask is None else real, num_arms
     counts, sums = (flatten_with_axes(array, (ARM,), *layout) for array in (counts, sums))
 
-    def one(task: Task, counts: Array, sums: Array, mask: Array) -> tuple[Array, Array, Array]:
+    def one(task: Task, counts: Array, sums: Array, mask: Array) -> tuple[Array, ...]:
         family, pulled = task.family, counts > 0
         centre = central_mean(family) + jnp.zeros_like(sums)
         means = jnp.where(pulled, sums / jnp.where(pulled, counts, 1), centre)
@@ -115,6 +129,10 @@ def _evidence(task: Task, counts: Array, sums: Array, mask: Any) -> tuple[Array,
         posed = is_well_posed(task, jnp.zeros_like(means) + centre, mask)
         valid = jnp.all(possible) & posed
         task, counts, means = detach_unless(valid, (task, counts, means))
+        coarse = coarseness(family, means, counts, mask)
+        # The derivative in a mean at an end of the range is infinite.
+        at_end = pulled & ((means == family.lower) | (means == family.upper))
+        zero = jnp.sum(zero_without_derivative(at_end, means))
         if not keeps(type(task), Task, ["estimate_means"]):
             history = History(counts, jnp.zeros_like(means), means)
             means = task.estimate_means(history, mask)
@@ -122,7 +140,12 @@ def _evidence(task: Task, counts: Array, sums: Array, mask: Any) -> tuple[Array,
         statistic = jnp.min(contest(task, means, counts, mask).costs)
         # An arm without pulls was given a negligible weight, whose cost is no evidence.
         nothing = task.is_tied(means, mask) | (statistic < negligible_weight(means) ** 0.5)
-        return jnp.where(valid, jnp.where(nothing, 0, statistic), jnp.nan), possible, posed
+        statistic = jnp.where(nothing, 0, statistic)
+        # Rounding moves the z-score by up to `coarse`, which a large one can afford.
+        bend = coarse / jnp.fmax(jnp.sqrt(2 * lax.stop_gradient(statistic)), 1) / 2
+        lost = (coarse > TOO_COARSE) & (bend > MOST_BEND)
+        statistic = jnp.where(valid & ~lost, statistic + zero, jnp.nan)
+        return statistic, possible, posed, bend > SLIGHT_BEND, lost
 
     return unflatten(jax.vmap(one)(flatten_parameters(task, *layout), counts, sums, real), shape)
 

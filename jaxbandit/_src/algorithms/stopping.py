@@ -155,9 +155,14 @@ def judged_answers(problem: Problem, history: History, random: Stream) -> Array:
     )
 
 
+def weighs_gaps(task: Task) -> bool:
+    """Whether a common shift of the means changes nothing."""
+    return law.of(task.family) is Gaussian and answers_by_order(task)
+
+
 def estimates(problem: Problem, history: History) -> Array:
     """One run's estimated means. Where a common shift changes nothing, they are moved near 0."""
-    if law.of(problem.task.family) is Gaussian and answers_by_order(problem.task):
+    if weighs_gaps(problem.task):
         return history.gaps(problem.mask)
     return problem.task.estimate_means(history, problem.mask)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxbandit._src.bounds.alternatives import allowing_for_fits, are_alternatives, divergences_to
@@ -17,7 +18,8 @@ from jaxbandit._src.core.axes import batch_shape, flatten_array, unflatten
 from jaxbandit._src.core.pieces import Pieces
 from jaxbandit._src.core.pytree import detach_unless
 from jaxbandit._src.core.status import Status
-from jaxbandit._src.core.validation import as_dtype
+from jaxbandit._src.core.validation import as_array, as_dtype, is_traced
+from jaxbandit._src.execution.widening import keeping_digits
 from jaxbandit._src.games.derivatives import with_derivatives
 from jaxbandit._src.games.game import Game, solution_status
 from jaxbandit._src.games.interior_point import solve_to_second_order
@@ -26,6 +28,7 @@ from jaxbandit._src.numerics.elementary import by_precision, epsilon, one_withou
 from jaxbandit._src.numerics.scaling import keeps_digits, no_derivative_where
 from jaxbandit._src.oracle.solve import oracle
 from jaxbandit._src.tasks.instances import blank_unusable, checked, flatten
+from jaxbandit._src.tasks.narrowing import as_means
 from jaxbandit._src.tasks.task import Task, has_one_answer
 
 # A bound is lowered by this many units of rounding, so that the verifier proves no less.
@@ -45,6 +48,7 @@ class _LinearGame(Game):
         return self.payoffs, None
 
 
+@keeping_digits
 def ratio_lower_bound(
     task: Task,
     means: Any,
@@ -78,24 +82,28 @@ def ratio_lower_bound(
     """
     if solver is not None and not isinstance(solver, ProjectedGradient):
         raise TypeError(f"solver must be None or a ProjectedGradient(), got {solver!r}")
-    task, means, _ = checked(task, means)
+    if alternatives is None:
+        task, means, _ = checked(task, means)
+    else:
+        task, means, alternatives = with_alternatives(task, means, alternatives)
     function, name = resolve_difficulty(task, difficulty)
-    if alternatives is not None:
-        alternatives = as_alternatives(task, means, alternatives)
     return _ratio_lower_bound(task, means, alternatives, solver, difficulty=function, name=name)
 
 
-def as_alternatives(task: Task, means: Any, alternatives: Any) -> Any:
-    """An array `(..., M, K)` in the type of the `checked` means, whose batch axes it fits."""
-    alternatives = as_dtype(alternatives, means.dtype)
+def with_alternatives(task: Task, means: Any, alternatives: Any) -> tuple[Task, Any, Any]:
+    """The `checked` task and means, and an array `(..., M, K)` that fits their type and axes."""
+    like, alternatives = as_means(means), as_array(alternatives, "alternatives")
     shape = alternatives.shape
-    if len(shape) < 2 or shape[-2] == 0 or shape[-1] != means.shape[-1]:
+    if len(shape) < 2 or shape[-2] == 0 or shape[-1] != like.shape[-1]:
         raise ValueError(
-            f"alternatives must have shape (..., M, {means.shape[-1]}), one row an alternative; "
+            f"alternatives must have shape (..., M, {like.shape[-1]}), one row an alternative; "
             f"got {shape}"
         )
-    batch_shape(task, means, alternatives=alternatives[..., 0, :])
-    return alternatives
+    if isinstance(task, Task):
+        batch_shape(task, like, alternatives=alternatives[..., 0, :])
+    rows = () if is_traced(alternatives) else [*np.moveaxis(np.asarray(alternatives), -2, 0)]
+    task, means, _ = checked(task, means, others=rows)
+    return task, means, as_dtype(alternatives, means.dtype)
 
 
 def screened(

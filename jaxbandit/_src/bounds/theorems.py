@@ -10,20 +10,23 @@ from jax import Array
 
 from jaxbandit._src.bounds.alternatives import divergences_to
 from jaxbandit._src.bounds.ratio import (
-    as_alternatives,
     difficulties_of,
     ratio_lower_bound,
     screened,
+    with_alternatives,
 )
 from jaxbandit._src.bounds.ratio_bound import resolve_difficulty
 from jaxbandit._src.bounds.search.variables import Difficulty
 from jaxbandit._src.core.axes import batch_shape, flatten_array
 from jaxbandit._src.core.status import Status
-from jaxbandit._src.core.validation import as_dtype, as_proportions
-from jaxbandit._src.tasks.instances import as_means, checked, flatten
+from jaxbandit._src.core.validation import as_array, as_dtype, as_proportions
+from jaxbandit._src.execution.widening import keeping_digits
+from jaxbandit._src.tasks.instances import flatten
+from jaxbandit._src.tasks.narrowing import as_means
 from jaxbandit._src.tasks.task import Task
 
 
+@keeping_digits
 def finite_budget_bound(
     task: Task,
     means: Any,
@@ -53,14 +56,13 @@ def finite_budget_bound(
     Returns:
         `(...)`, NaN for invalid input or a difficulty that the float type cannot hold.
     """
-    means = as_means(means)
-    alternative, proportions, budget, error = (
-        jnp.asarray(as_dtype(value, means.dtype))
-        for value in (alternative, proportions, budget, error)
+    like, alternative = as_means(means), as_array(alternative, "alternative")
+    proportions, budget, error = (
+        jnp.asarray(as_dtype(value, like.dtype)) for value in (proportions, budget, error)
     )
     for name, value in (("alternative", alternative), ("proportions", proportions)):
-        if value.shape[-1:] != means.shape[-1:]:
-            raise ValueError(f"{name} needs {means.shape[-1]} arms, got shape {value.shape}")
+        if value.shape[-1:] != like.shape[-1:]:
+            raise ValueError(f"{name} needs {like.shape[-1]} arms, got shape {value.shape}")
     values, divergences, _ = _terms(task, means, alternative[..., None, :], difficulty)
     information = jnp.sum(as_proportions(proportions) * divergences[..., 0, :], axis=-1)
     information += math.log(2) / budget
@@ -69,6 +71,7 @@ def finite_budget_bound(
     return jnp.where(valid, (1 - error) / (values[..., 0] * information), jnp.nan)
 
 
+@keeping_digits
 def one_arm_bound(
     task: Task, means: Any, alternatives: Any, *, difficulty: Difficulty | str | None = None
 ) -> Array:
@@ -102,6 +105,7 @@ def static_ratio_upper_bound(weights: Any) -> Array:
     return 1 / as_proportions(weights).min(axis=-1)
 
 
+@keeping_digits
 def uniform_ratio_bound(
     task: Task,
     means: Any,
@@ -140,8 +144,7 @@ def uniform_ratio_bound(
 
 def _terms(task: Task, means: Any, alternatives: Any, difficulty: Any) -> tuple[Array, ...]:
     """H `(..., M)`, NaN if invalid; then the divergences and the moved arms, `(..., M, K)`."""
-    task, means, _ = checked(task, means)
-    alternatives = as_alternatives(task, means, alternatives)
+    task, means, alternatives = with_alternatives(task, means, alternatives)
     return _screened_terms(task, means, alternatives, resolve_difficulty(task, difficulty)[0])
 
 

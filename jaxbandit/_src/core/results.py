@@ -19,7 +19,7 @@ _WIDTH = 88
 _MOST_SHOWN = 30
 _LABELS = [status.label for status in Status]
 #: The fields that are proved bounds. Rounding one inwards would claim too much.
-_OUTWARDS = {
+OUTWARDS = {
     "bound": decimal.ROUND_FLOOR,
     "lower": decimal.ROUND_FLOOR,
     "upper": decimal.ROUND_CEILING,
@@ -119,7 +119,7 @@ def _describe(name: str, value: Any, width: int) -> str:
     is_status = name == "status" and bool(np.isin(array, range(len(_LABELS))).all())
 
     def spell(entry: Any) -> str:
-        return _LABELS[int(entry)] if is_status else _number(entry, _OUTWARDS.get(name))
+        return _LABELS[int(entry)] if is_status else _number(entry, OUTWARDS.get(name))
 
     if array.size <= (1 if is_status else _MOST_SHOWN):
         return np.array2string(array, width, formatter={"all": spell}, threshold=_MOST_SHOWN)

@@ -32,6 +32,7 @@ from jaxbandit._src.errors.exact.sums import (
     thresholding_log_error,
 )
 from jaxbandit._src.errors.rates.asymptotic import check_rate
+from jaxbandit._src.execution.widening import keeping_digits
 from jaxbandit._src.oracle.allocation_game import make_game
 from jaxbandit._src.tasks.beats_control import BeatsControl
 from jaxbandit._src.tasks.good_arm import GoodArm
@@ -72,6 +73,7 @@ class BudgetPlan(Result):
     limit: float
 
 
+@keeping_digits
 def plan_budget(
     task: Task,
     means: Any,

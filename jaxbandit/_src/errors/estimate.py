@@ -22,6 +22,7 @@ from jaxbandit._src.errors.intervals import log_binomial_interval
 from jaxbandit._src.errors.paths.batched_gradient import with_error_gradient
 from jaxbandit._src.execution.chunks import summarise_runs
 from jaxbandit._src.execution.cores import is_eager, runs_now_on_one_cpu
+from jaxbandit._src.execution.widening import keeping_digits
 from jaxbandit._src.numerics.elementary import without_derivative
 from jaxbandit._src.simulation.arguments import Arguments, Instance, check_arguments, instances_of
 from jaxbandit._src.simulation.play import play
@@ -38,6 +39,7 @@ _ENOUGH_ERRORS, _ENOUGH_SHARE = 1000, 0.05
 _PILOT_RUNS = 512
 
 
+@keeping_digits
 def estimate_error(
     key: Array,
     task: Task,

@@ -11,17 +11,32 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbandit._src.algorithms.algorithm import Algorithm, Problem
-from jaxbandit._src.core.axes import batch_shape, flatten_array, flatten_parameters, unflatten
+from jaxbandit._src.core.axes import (
+    batch_shape,
+    flatten_array,
+    flatten_parameters,
+    parameters_of,
+    unflatten,
+)
 from jaxbandit._src.core.capabilities import law
 from jaxbandit._src.core.pytree import Node, static_field, with_fields
 from jaxbandit._src.core.status import Status, raise_unless_converged
 from jaxbandit._src.core.validation import as_array, check_count, float_type, is_traced
+from jaxbandit._src.execution.widening import is_widened, keeping_digits, known, why_lost, widen_if
 from jaxbandit._src.experiment import pickles, storage
 from jaxbandit._src.experiment.problems import Plans, plan_phases
-from jaxbandit._src.experiment.step import Player, Progress, blank_answers, raise_if_illegal
+from jaxbandit._src.experiment.step import (
+    Player,
+    Progress,
+    blank_answers,
+    raise_if_illegal,
+    reads_rounded_means,
+)
 from jaxbandit._src.experiment.stored_names import Names
 from jaxbandit._src.families.family import central_mean
+from jaxbandit._src.families.gaussian import Gaussian
 from jaxbandit._src.families.history import History
+from jaxbandit._src.families.resolution import SLIGHTLY_COARSE, TOO_COARSE, coarseness
 from jaxbandit._src.numerics.streams import Stream
 from jaxbandit._src.tasks.answers import empirical_answers
 from jaxbandit._src.tasks.instances import checked, is_well_posed
@@ -55,6 +70,14 @@ class _Run(Node):
         return _anchored(self.progress.history, self.latest).add(self.latest).recentred()
 
     @property
+    def coarseness(self) -> Array:
+        """That of the empirical means, or 0 if the run does not depend on their rounding."""
+        task, history = self.problem.task, self.history
+        if not reads_rounded_means(task, self.algorithm):
+            return jnp.zeros((), history.origin.dtype)
+        return coarseness(task.family, history.means[:, 0], history.counts[:, 0], self.problem.mask)
+
+    @property
     def pending(self) -> Array:
         return jnp.where(self.valid, self.asked - self.latest.counts, 0)[:, 0]
 
@@ -80,6 +103,7 @@ class Experiment(Node):
         """The experiment, and the pulls `(..., K)` that it is waiting for: 0 once it is done."""
         return self, _summary(self)["pending"]
 
+    @keeping_digits
     def tell(self, pulls: Any, sums: Any) -> "Experiment":
         """Take in some or all of the pulls that were asked for. `ask` then gives the rest.
 
@@ -98,11 +122,14 @@ class Experiment(Node):
                 raise ValueError(f"{name} must have shape {wanted}, got {array.shape}")
             if array.dtype.kind not in "biuf":
                 raise TypeError(f"{name} must be numbers, got {array.dtype}")
-        told, faults = _tell(self, *_as_history(pulls, sums, like))
+        told, faults, coarse = _tell(self, *_as_history(pulls, sums, like))
+        widen_if(coarse, like.origin.dtype)
         if not is_traced(faults):
-            for refusal, fault in zip(_REFUSALS, np.asarray(faults).T, strict=True):
+            refusals = *_REFUSALS, why_lost(like.origin.dtype)
+            for refusal, fault in zip(refusals, np.asarray(faults).T, strict=True):
                 if fault.any():
                     raise ValueError(f"{refusal}. Got pulls {pulls} and sums {sums}")
+        told = _anchored_in_float32(told) if is_widened() else told
         return told.check() if not self.shape and not is_traced(told) else told
 
     @property
@@ -121,9 +148,12 @@ class Experiment(Node):
         return _summary(self)["means"]
 
     @property
+    @keeping_digits
     def answer(self) -> Array:
         """The algorithm's once it is done, and the task's empirical one before. -1 if invalid."""
-        return _ending(self)[0]
+        answer, _, coarse = _ending(self)
+        widen_if(coarse, self._runs.latest.origin.dtype)
+        return answer
 
     @property
     def capped(self) -> Array:
@@ -225,11 +255,25 @@ def start(
         ([50, 50], True, 1)
     """
     unknown = np.full(check_count("num_arms", num_arms), np.nan, float_type(dtype))
-    task, unknown, mask = checked(task, unknown, mask)
+    given, (task, unknown, mask) = task, checked(task, unknown, mask)
     algorithm, plans = plan_phases(task, algorithm, budget, mask, unknown)
+    _check_levels(given, int(plans.budget), unknown.dtype)
     shape = batch_shape(task, unknown, algorithm, mask=mask)
     begun = Experiment(_start(key, task, algorithm, mask, plans, unknown, shape), shape)
     return begun if shape or is_traced(begun) else begun.check()
+
+
+def _check_levels(task: Task, budget: int, dtype: Any) -> None:
+    """A run keeps a threshold in its own type, which must not move it by a part of the noise."""
+    if law.of(task.family) is not Gaussian:
+        return
+    with np.errstate(invalid="ignore"):
+        noise = np.sqrt(known(task.family.dispersion).min() / budget)
+    for name, value, _ in parameters_of(task):
+        if name in ("threshold", "target_threshold", "offset"):
+            unit = np.linalg.norm(known(getattr(task, "normal", [1.0])), axis=-1).min()
+            if np.any(np.abs(known(value, dtype) - known(value)) > TOO_COARSE * noise * unit):
+                raise ValueError(f"the {name} is too fine. {why_lost(dtype)}")
 
 
 @functools.partial(jax.jit, static_argnames="shape")
@@ -301,8 +345,24 @@ def _as_history(pulls: Any, sums: Any, like: History) -> tuple[History, Any]:
 
 
 @jax.jit
-def _tell(experiment: Experiment, told: History, unfit: Any) -> tuple[Experiment, Array]:
-    def tell(run: _Run, told: History, unfit: Any) -> tuple[_Run, Array]:
+def _anchored_in_float32(experiment: Experiment) -> Experiment:
+    """The same sums, measured from origins that float32 holds, so that narrowing keeps them."""
+
+    def anchored(history: History) -> History:
+        if history.discrete:
+            return history
+        origin = lax.reduce_precision(history.origin, exponent_bits=8, mantissa_bits=23)
+        return History(history.counts, history.surplus(origin), origin)
+
+    runs = experiment._runs
+    progress = runs.progress._replace(history=anchored(runs.progress.history))
+    runs = with_fields(runs, progress=progress, latest=anchored(runs.latest))
+    return Experiment(runs, experiment.shape)
+
+
+@jax.jit
+def _tell(experiment: Experiment, told: History, unfit: Any) -> tuple[Experiment, Array, Array]:
+    def tell(run: _Run, told: History, unfit: Any) -> tuple[_Run, Array, Array]:
         family, means = run.problem.task.family, told.means
         possible = (means >= family.lower) & (means <= family.upper) & jnp.isfinite(means)
         before = run.history.excess[:, 0]
@@ -315,14 +375,16 @@ def _tell(experiment: Experiment, told: History, unfit: Any) -> tuple[Experiment
         ).any(axis=1)
         told = jax.tree.map(lambda leaf: jnp.where(faults.any(), 0, leaf)[:, None], told)
         latest = _anchored(run.latest, told).add(told).recentred()
+        coarse = with_fields(run, latest=latest).coarseness
+        faults = jnp.append(faults, run.valid & (coarse > TOO_COARSE))
         run = with_fields(run, latest=latest, valid=run.valid & ~faults.any())
-        return _advance(run), faults
+        return _advance(run), faults, coarse > SLIGHTLY_COARSE
 
     told, unfit = jax.tree.map(
         lambda leaf: flatten_array(leaf, experiment.shape, leaf.shape[-1]), (told, unfit)
     )
-    runs, faults = jax.vmap(tell)(experiment._runs, told, unfit)
-    return Experiment(runs, experiment.shape), faults
+    runs, faults, coarse = jax.vmap(tell)(experiment._runs, told, unfit)
+    return Experiment(runs, experiment.shape), faults, coarse
 
 
 @jax.jit
@@ -337,12 +399,13 @@ def _summary(experiment: Experiment) -> dict[str, Array]:
 
 
 @jax.jit
-def _ending(experiment: Experiment) -> tuple[Array, Array]:
-    def ending(run: _Run) -> tuple[Array, Array]:
+def _ending(experiment: Experiment) -> tuple[Array, ...]:
+    def ending(run: _Run) -> tuple[Array, ...]:
         answers, capped, _ = run.player.end(run.progress)
         history = run.history
         so_far = empirical_answers(run.problem.task, run.problem.mask, history, run.random)
         answer = jnp.where(run.pending.any(), so_far[0].astype(answers.dtype), answers[0])
-        return blank_answers(run.valid, answer), capped[0] & run.valid
+        coarse = run.coarseness > SLIGHTLY_COARSE
+        return blank_answers(run.valid, answer), capped[0] & run.valid, coarse
 
     return unflatten(jax.vmap(ending)(experiment._runs), experiment.shape)

@@ -25,7 +25,8 @@ class Bernoulli(Family):
         return jax.nn.sigmoid(natural)
 
     def unit_kl(self, x: Array, y: Array) -> Array:
-        return Bernoulli.point_kl(self, self.point(x), self.point(y), x - y)
+        value = Bernoulli.point_kl(self, self.point(x), self.point(y), x - y)
+        return self._steep_at_ends(value, x, y)
 
     def unit_variance(self, point: Point) -> Array:
         return point.mean * point.headroom

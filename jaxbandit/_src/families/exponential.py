@@ -22,7 +22,8 @@ class Exponential(Family):
         return -1 / natural
 
     def unit_kl(self, x: Array, y: Array) -> Array:
-        return Exponential.point_kl(self, self.point(x), self.point(y), x - y)
+        value = Exponential.point_kl(self, self.point(x), self.point(y), x - y)
+        return self._steep_at_ends(value, x, y)
 
     def _excluded(self, mean: Array) -> Array:
         return mean == 0

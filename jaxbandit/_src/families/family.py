@@ -14,7 +14,10 @@ from jaxbandit._src.core.axes import Axes, map_parameters, parameters_of
 from jaxbandit._src.core.capabilities import defining_class, keeps, law
 from jaxbandit._src.core.dependence import trace_sources
 from jaxbandit._src.core.pytree import ARM, Node
+from jaxbandit._src.core.validation import is_traced
+from jaxbandit._src.execution.widening import keeping_digits, pair_bends, unless_bent
 from jaxbandit._src.numerics.elementary import at_least, bits_of, epsilon, tiny, with_value
+from jaxbandit._src.numerics.scaling import zero_without_derivative
 
 Setting = Literal["fixed_budget", "fixed_confidence"]
 
@@ -104,13 +107,16 @@ class Family(Node, abc.ABC):
         """Whether rewards can have this average, which may be an end of the range."""
         return jnp.isfinite(self.kl(mean, mean)) & jnp.isfinite(mean) & ~self._excluded(mean)
 
+    @keeping_digits
     def kl(self, x: ArrayLike, y: ArrayLike) -> Array:
         """KL(x, y) between the distributions with means `x` and `y`, both `(..., K)`.
 
         It keeps its relative accuracy however close the means are. The ends of the range are
-        allowed, as empirical means reach them; outside the range the result is NaN.
+        allowed, as empirical means reach them; outside the range the result is NaN. The
+        derivative is NaN in a mean at an end, and wherever the result is not finite.
         """
         dtype = jnp.result_type(x, y, float)
+        x = unless_bent(pair_bends(x, y, (self.lower, self.upper), dtype), x, dtype, axes=0)
         x, y = jnp.broadcast_arrays(jnp.asarray(x, dtype), jnp.asarray(y, dtype))
         value = self._kl(x, y, jnp.asarray(self.dispersion, dtype))
         at_end = (y == self.lower) | (y == self.upper) | jnp.isinf(x) | self._excluded(x)
@@ -120,7 +126,17 @@ class Family(Node, abc.ABC):
         singular = _is_denormal(y) | (_is_denormal(x) & (self._degree_near_zero != 1))
         flushed = (_is_denormal(x) | _is_denormal(y)) & _near_underflow(x, y)
         flushed |= singular & (self.lower == 0)
-        return jnp.where(inside & ~flushed & (self.dispersion > 0), value, jnp.nan)
+        value = jnp.where(inside & ~flushed & (self.dispersion > 0), value, jnp.nan)
+        return self._steep_at_ends(value, x, y)
+
+    def _steep_at_ends(self, value: Array, x: Array, y: Array) -> Array:
+        """KL(x, y) without the finite slopes that moving a mean inside the range would give it."""
+        if not is_traced((x, y)):
+            return value
+        for mean, other in ((x, y), (y, x)):
+            lost = (mean <= self.lower) | (mean >= self.upper) | ~jnp.isfinite(value)
+            value += zero_without_derivative(lost, mean, other)
+        return value
 
     def _kl(self, x: Array, y: Array, dispersion: Array) -> Array:
         """`kl` inside the range. Tiny means are scaled up, so that no difference is flushed."""

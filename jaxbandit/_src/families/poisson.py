@@ -23,7 +23,8 @@ class Poisson(Family):
         return jnp.exp(natural)
 
     def unit_kl(self, x: Array, y: Array) -> Array:
-        return Poisson.point_kl(self, self.point(x), self.point(y), x - y)
+        value = Poisson.point_kl(self, self.point(x), self.point(y), x - y)
+        return self._steep_at_ends(value, x, y)
 
     def unit_variance(self, point: Point) -> Array:
         return point.mean

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit._src.core.status import Status
+from jaxbandit._src.execution.widening import keeping_digits
 from jaxbandit._src.hypothesis_tests.conditions import blank, raise_if_alone, status_of
 from jaxbandit._src.hypothesis_tests.distributions import (
     DISTRIBUTIONS,
@@ -19,6 +20,7 @@ from jaxbandit._src.hypothesis_tests.overlap import CAUSES, overlap, table_for
 KL_CAUSES = {Status.INVALID_INPUT: f"{DISTRIBUTIONS}; a number of samples must be at least 0"}
 
 
+@keeping_digits
 def kl_divergence(family: Distributions, p: Any, q: Any, *, num_samples: Any = 1) -> Array:
     """KL(P, Q) of n independent samples, which is n times that of one.
 
@@ -39,6 +41,7 @@ def kl_divergence(family: Distributions, p: Any, q: Any, *, num_samples: Any = 1
     return value
 
 
+@keeping_digits
 def total_variation(family: Distributions, p: Any, q: Any, *, num_samples: Any = 1) -> Array:
     """The largest |P(E) - Q(E)| over the events E of n independent samples.
 

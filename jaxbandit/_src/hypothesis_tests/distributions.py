@@ -9,10 +9,12 @@ from jax import Array
 
 from jaxbandit._src.core.axes import cast_parameters
 from jaxbandit._src.core.pytree import Node
-from jaxbandit._src.core.validation import as_dtype
+from jaxbandit._src.core.validation import as_array, as_dtype
+from jaxbandit._src.execution.widening import pair_bends, unless_bent
 from jaxbandit._src.families.family import Family, central_mean
 from jaxbandit._src.numerics.elementary import by_precision, entropy_gap, log_ratio
-from jaxbandit._src.tasks.instances import as_means
+from jaxbandit._src.numerics.scaling import zero_without_derivative
+from jaxbandit._src.tasks.narrowing import as_means
 
 DISTRIBUTIONS = (
     "means must lie strictly inside the family's range, variances be positive, and the "
@@ -54,14 +56,23 @@ class Pair(NamedTuple):
             return family.point_kl(family.point(p), family.point(q), p - q) / self.dispersion
         x, y = self._common_support()
         terms = jnp.where(p > 0, jnp.where(q > 0, entropy_gap(x, y, x - y), jnp.inf), q)
-        return jnp.sum(terms, axis=-1)
+        return self.steep_at_zeros(jnp.sum(terms, axis=-1))
+
+    def steep_at_zeros(self, value: Array) -> Array:
+        """A result `(...)`, with NaN derivatives in those probabilities that are 0."""
+        if isinstance(self.family, Family):
+            return value
+        infinite = jnp.isinf(value)[..., None]
+        for x, other in ((self.p, self.q), (self.q, self.p)):
+            value += zero_without_derivative((x == 0) | infinite, x, other).sum(axis=-1)
+        return value
 
     def total_kl(self) -> Array:
         """KL(P, Q) of all the samples: 0 for none, even if that of one is infinite."""
         kl = self.kl()
         infinite = jnp.isinf(kl)
         total = self.samples * jnp.where(infinite, 0, kl)
-        return jnp.where(infinite & (self.samples > 0), jnp.inf, total)
+        return jnp.where(infinite & (self.samples > 0), kl, total)
 
     def swapped(self) -> "Pair":
         """The pair (Q, P)."""
@@ -81,10 +92,9 @@ def as_arrays(family: Distributions, p: Any, q: Any, samples: Any) -> tuple[Any,
     """Check types and shapes, and give everything one float type. Call it outside `jit`."""
     if not isinstance(family, Distributions):
         raise TypeError(f"family must be a family such as Bernoulli(), or Finite(); got {family!r}")
-    if np.isscalar(p) and np.isscalar(q):
-        as_means([p, q], "p and q")  # It warns if float32 loses their difference.
+    given = [value if np.isscalar(value) else as_array(value, "a distribution") for value in (p, q)]
     p, q = (value if np.isscalar(value) else _as_floats(value) for value in (p, q))
-    dtype = jnp.result_type(p, q, float)
+    dtype, ends = jnp.result_type(p, q, float), ends_of(family)
     p, q, samples = (as_dtype(value, dtype) for value in (p, q, samples))
     family = cast_parameters(family, dtype)
     shapes = [p.shape, q.shape, *map(np.shape, jax.tree.leaves(family))]
@@ -102,7 +112,14 @@ def as_arrays(family: Distributions, p: Any, q: Any, samples: Any) -> tuple[Any,
             f"the distributions and their parameters have the batch axes {shapes}, and the numbers "
             f"of samples {samples.shape}: these do not broadcast"
         ) from None
-    return family, p, q, samples
+    bends, axes = pair_bends(given[0], given[1], ends, dtype), int(isinstance(family, Finite))
+    bends = np.max(bends, axis=-1) if axes and np.ndim(bends) else bends
+    return family, unless_bent(bends, p, dtype, axes=axes), q, samples
+
+
+def ends_of(family: Distributions) -> tuple[Any, ...]:
+    """The ends of the range whose distance from a mean or a probability matters."""
+    return (family.lower, family.upper) if isinstance(family, Family) else (0.0,)
 
 
 def screen(family: Distributions, p: Array, q: Array, samples: Array, *, whole: bool) -> Pair:

@@ -10,16 +10,18 @@ from jax import Array
 
 from jaxbandit._src.core.axes import map_parameters
 from jaxbandit._src.core.status import Status
-from jaxbandit._src.core.validation import as_dtype
+from jaxbandit._src.core.validation import as_array, as_dtype
+from jaxbandit._src.execution.widening import keeping_digits, pair_bends, unless_bent
 from jaxbandit._src.hypothesis_tests.conditions import Flagged, blank, raise_if_alone, status_of
 from jaxbandit._src.hypothesis_tests.distributions import (
     DISTRIBUTIONS,
     Distributions,
     Finite,
     as_arrays,
+    ends_of,
     screen,
 )
-from jaxbandit._src.tasks.instances import as_means
+from jaxbandit._src.tasks.narrowing import as_means
 
 _CAUSES = {
     Status.INVALID_INPUT: (
@@ -51,6 +53,7 @@ class FanoBounds(Flagged):
     causes = _CAUSES
 
 
+@keeping_digits
 def fano_bounds(family: Distributions, hypotheses: Any, *, num_samples: Any = 1) -> FanoBounds:
     """Fano's inequality as in Theorem 16.10 of Rebeschini (2021), and its two standard forms.
 
@@ -62,13 +65,19 @@ def fano_bounds(family: Distributions, hypotheses: Any, *, num_samples: Any = 1)
     Returns:
         The `FanoBounds`. A bad case raises if it is alone, and is flagged in a batch.
     """
-    hypotheses = as_means(hypotheses, "hypotheses")
+    given, hypotheses = as_array(hypotheses, "hypotheses"), as_means(hypotheses, "hypotheses")
     axis = -2 if isinstance(family, Finite) else -1
     if hypotheses.ndim < -axis or hypotheses.shape[axis] < 3:
         raise ValueError(
             f"Fano's inequality needs at least 3 hypotheses along axis {axis}, got shape "
             f"{hypotheses.shape}. For two it divides by log 1: use error_bounds"
         )
+    first = given[..., :1, :] if axis == -2 else given[..., :1]
+    bends = np.broadcast_to(
+        pair_bends(given, first, ends_of(family), hypotheses.dtype), given.shape
+    )
+    bends = bends.max(tuple(range(axis, 0)))
+    hypotheses = unless_bent(bends, hypotheses, hypotheses.dtype, axes=-axis)
     samples = as_dtype(num_samples, hypotheses.dtype)[..., None]
     family, hypotheses, _, samples = as_arrays(family, hypotheses, hypotheses, samples)
     if any(np.shape(leaf)[-1:] not in ((), (1,)) for leaf in jax.tree.leaves(family)):

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxbandit._src.execution.widening import keeping_digits
 from jaxbandit._src.families.family import Family
 from jaxbandit._src.hypothesis_tests.conditions import Flagged, blank, raise_if_alone, status_of
 from jaxbandit._src.hypothesis_tests.distributions import Distributions, Pair, as_arrays, screen
@@ -55,6 +56,7 @@ class LikelihoodRatioTest(Flagged):
         return pair.valid & (not_p | (wins & ~not_q))
 
 
+@keeping_digits
 def likelihood_ratio_test(
     family: Distributions, p: Any, q: Any, *, num_samples: Any = 1
 ) -> LikelihoodRatioTest:

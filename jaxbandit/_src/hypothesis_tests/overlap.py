@@ -102,6 +102,7 @@ def overlap(pair: Pair, table: Any) -> Overlap:
     differ = (differ if table is None else jnp.any(differ, axis=-1)) & (pair.samples > 0)
     pair = pair._replace(samples=jnp.maximum(pair.samples, 1))
     found = _family_overlap(pair) if table is None else _finite_overlap(pair, table)
+    found = Overlap._make((*map(pair.steep_at_zeros, found[:-1]), found.precise))
     # Where the two laws are one, the test always rejects.
     same = Overlap(0.0, -jnp.inf, 0.0, True)  # type: ignore[arg-type]
     return Overlap(*(jnp.where(differ, a, b) for a, b in zip(found, same, strict=True)))

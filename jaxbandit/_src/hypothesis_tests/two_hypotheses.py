@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from jaxbandit._src.core.status import Status
 from jaxbandit._src.core.validation import is_traced, log_target
+from jaxbandit._src.execution.widening import keeping_digits
 from jaxbandit._src.hypothesis_tests.conditions import Flagged, blank, raise_if_alone, status_of
 from jaxbandit._src.hypothesis_tests.distances import pinsker
 from jaxbandit._src.hypothesis_tests.distributions import (
@@ -88,6 +89,7 @@ class SampleSizes(Flagged):
     causes = _SIZE_CAUSES
 
 
+@keeping_digits
 def error_bounds(family: Distributions, p: Any, q: Any, *, num_samples: Any = 1) -> ErrorBounds:
     """Corollary 16.6 of Rebeschini (2021) and the Bretagnolle-Huber bound, beside the exact error.
 
@@ -107,6 +109,7 @@ def error_bounds(family: Distributions, p: Any, q: Any, *, num_samples: Any = 1)
     return ErrorBounds(best.status, best.log_error, 1 - pinsker(kl), -kl - _LOG_2, kl)
 
 
+@keeping_digits
 def samples_needed(
     family: Distributions, p: Any, q: Any, *, delta: Any = None, log_delta: Any = None
 ) -> SampleSizes:

@@ -148,6 +148,15 @@ def no_derivative_where(lost: Array, results: T, inputs: Any) -> T:
     return jax.tree.map(lambda leaf: leaf + zero, results)
 
 
+def zero_without_derivative(lost: Array, x: Array, *others: Array) -> Array:
+    """Zeros whose derivatives in `x` are NaN where `lost`: higher ones too, and those that are
+    mixed with the `others`. Elementwise. A tangent or cotangent of 0 stays 0.
+    """
+    finite = [jnp.where(jnp.isfinite(each), each, 0) for each in (x, *others)]
+    one = 1 + sum(each - lax.stop_gradient(each) for each in finite)
+    return _zero_without_derivative(jnp.where(lost, x, 0)) * one
+
+
 @jax.custom_jvp
 def _zero_without_derivative(value: Array) -> Array:
     return value**0 - 1

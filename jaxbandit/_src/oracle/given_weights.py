@@ -13,6 +13,7 @@ from jaxbandit._src.core.pytree import detach_unless
 from jaxbandit._src.core.results import Result
 from jaxbandit._src.core.status import Status
 from jaxbandit._src.core.validation import as_dtype, as_proportions
+from jaxbandit._src.execution.widening import keeping_digits
 from jaxbandit._src.families.family import Setting, dispersions
 from jaxbandit._src.numerics.elementary import epsilon, negligible_weight, tiny
 from jaxbandit._src.numerics.scaling import no_derivative_where, reciprocal
@@ -46,6 +47,7 @@ class Alternatives(Result):
         return jnp.take_along_axis(self.means, cheapest, axis=-2)[..., 0, :]
 
 
+@keeping_digits
 def static_difficulty(
     task: Task,
     means: Any,
@@ -90,6 +92,7 @@ def static_difficulty(
     return _for_each(_static_difficulty, task, means, shares, mask, setting) / total
 
 
+@keeping_digits
 def closest_alternatives(
     task: Task, means: Any, weights: Any, *, setting: Setting = "fixed_budget", mask: Any = None
 ) -> Alternatives:

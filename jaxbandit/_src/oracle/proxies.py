@@ -14,6 +14,7 @@ from jax import Array
 
 from jaxbandit._src.core.axes import batch_shape
 from jaxbandit._src.core.capabilities import law
+from jaxbandit._src.execution.widening import keeping_digits
 from jaxbandit._src.families.bernoulli import Bernoulli
 from jaxbandit._src.families.family import Family, differs_only_in_dispersion, dispersions
 from jaxbandit._src.families.gaussian import Gaussian
@@ -24,11 +25,13 @@ from jaxbandit._src.tasks.instances import blank_unusable, checked, flatten
 from jaxbandit._src.tasks.pairs import make_pair
 
 
+@keeping_digits
 def h1(means: Any, *, mask: Any = None) -> Array:
     """H1, the sum of 1 / gap^2 over the suboptimal arms."""
     return _of_inverse_squared_gaps(lambda terms: terms.sum(axis=-1), means, mask)
 
 
+@keeping_digits
 def h2(means: Any, *, mask: Any = None) -> Array:
     """H2, the largest i / gap_(i)^2 for i >= 2, with the arms ranked by mean."""
 
@@ -39,6 +42,7 @@ def h2(means: Any, *, mask: Any = None) -> Array:
     return _of_inverse_squared_gaps(largest, means, mask)
 
 
+@keeping_digits
 def h_delta(means: Any, *, mask: Any = None) -> Array:
     """H_Delta = 2 / (least gap)^2 + 2 H1.
 
@@ -49,6 +53,7 @@ def h_delta(means: Any, *, mask: Any = None) -> Array:
     )
 
 
+@keeping_digits
 def two_arm_difficulty_bound(
     family: Family, means: Any, *, sub_gaussian_variance: Any = None
 ) -> Array:

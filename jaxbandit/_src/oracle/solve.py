@@ -13,6 +13,7 @@ from jaxbandit._src.core.results import Result
 from jaxbandit._src.core.status import Status, raise_unless_converged
 from jaxbandit._src.execution.meshes import with_automatic_axes
 from jaxbandit._src.execution.reductions import arm_sum
+from jaxbandit._src.execution.widening import keeping_digits
 from jaxbandit._src.families.family import Setting
 from jaxbandit._src.games.derivatives import envelope, saddle
 from jaxbandit._src.games.game import Solution, is_representable, solution_status
@@ -69,6 +70,7 @@ class OracleResult(Result):
         return self
 
 
+@keeping_digits
 def oracle(
     task: Task,
     means: Any,

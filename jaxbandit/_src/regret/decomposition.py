@@ -10,8 +10,9 @@ from jax import Array
 from jaxbandit._src.algorithms.algorithm import Algorithm
 from jaxbandit._src.core.axes import batch_shape, unflatten
 from jaxbandit._src.core.status import Status
-from jaxbandit._src.core.validation import as_dtype
+from jaxbandit._src.core.validation import as_array, as_dtype
 from jaxbandit._src.execution.chunks import map_runs
+from jaxbandit._src.execution.widening import keeping_digits
 from jaxbandit._src.hypothesis_tests.conditions import Flagged, blank, raise_if_alone, status_of
 from jaxbandit._src.hypothesis_tests.distances import KL_CAUSES, kl_divergence
 from jaxbandit._src.hypothesis_tests.distributions import DISTRIBUTIONS, Distributions, screen
@@ -19,7 +20,7 @@ from jaxbandit._src.numerics.elementary import without_derivative
 from jaxbandit._src.simulation.arguments import Arguments, Instance, check_arguments, instances_of
 from jaxbandit._src.simulation.play import play
 from jaxbandit._src.simulation.runs import check_runs, stream_of
-from jaxbandit._src.tasks.instances import as_means
+from jaxbandit._src.tasks.narrowing import as_means, narrowed
 from jaxbandit._src.tasks.task import Task
 
 _CAUSES = {
@@ -70,6 +71,7 @@ def history_kl(family: Distributions, means: Any, alternative: Any, mean_counts:
     return total
 
 
+@keeping_digits
 def simulate_decomposition(
     key: Array,
     task: Task,
@@ -98,8 +100,9 @@ def simulate_decomposition(
         The `Decomposition`. A bad case raises if it is alone, and is flagged in a batch.
     """
     arguments = check_arguments(task, means, algorithm, budget)
-    alternative = as_dtype(as_means(alternative, "alternative"), arguments.means.dtype)
-    batch_shape(arguments.task, arguments.means, alternative=alternative)
+    batch_shape(arguments.task, arguments.means, alternative=as_means(alternative, "alternative"))
+    alternative = narrowed(task, alternative, others=[as_array(means, "means")])
+    alternative = as_dtype(alternative, arguments.means.dtype)
     num_runs, first_run, chunk_size = check_runs(arguments, num_runs, 0, None)
     if num_runs < 2:
         raise ValueError("num_runs must be at least 2, for a standard error")

@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxbandit._src.core.status import Status
 from jaxbandit._src.core.validation import as_dtype
+from jaxbandit._src.execution.widening import keeping_digits
 from jaxbandit._src.families.bernoulli import Bernoulli
 from jaxbandit._src.families.family import Family, central_mean
 from jaxbandit._src.hypothesis_tests.conditions import Flagged, blank, raise_if_alone, status_of
@@ -48,6 +49,7 @@ class RegretBound(Flagged):
     causes = _CAUSES
 
 
+@keeping_digits
 def regret_lower_bound(
     num_arms: Any,
     budget: Any,

@@ -10,6 +10,7 @@ from jaxbandit._src.algorithms.algorithm import Algorithm
 from jaxbandit._src.core.axes import map_parameters
 from jaxbandit._src.core.status import Status
 from jaxbandit._src.core.validation import check_count, is_traced
+from jaxbandit._src.execution.widening import bend, keeping_digits, known, unless_bent
 from jaxbandit._src.experiment.problems import MAX_BUDGET
 from jaxbandit._src.families.bernoulli import Bernoulli
 from jaxbandit._src.families.family import Family, central_mean
@@ -62,6 +63,7 @@ class TwoInstances(Flagged):
         return jnp.max(self.regret, axis=-1)
 
 
+@keeping_digits
 def two_instance_regret(
     key: Array,
     algorithm: Algorithm,
@@ -98,6 +100,7 @@ def two_instance_regret(
     tuned = gap is None
     gap = regret_lower_bound(num_arms, budget, family=family, base=base, gap=gap).gap
     family, base, gap, _ = as_arrays(family, central_mean(family) if base is None else base, gap, 1)
+    gap = unless_bent(bend(known(base + gap) - known(base), known(gap)), gap, gap.dtype, axes=0)
     task = BestArm(map_parameters(lambda _name, value, _axes: value[..., None], family))
     keys, arms = jax.random.split(key, 4), jnp.arange(num_arms)
 

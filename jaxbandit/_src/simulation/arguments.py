@@ -1,6 +1,5 @@
 """From the arguments of a simulation to a flat batch of screened instances."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import jax
@@ -10,21 +9,20 @@ from jax import Array
 
 from jaxbandit._src.algorithms.algorithm import Algorithm, Problem
 from jaxbandit._src.core.axes import batch_shape, flatten_parameters
-from jaxbandit._src.core.capabilities import sampler
 from jaxbandit._src.core.status import Status
-from jaxbandit._src.core.validation import is_traced
-from jaxbandit._src.experiment.problems import Plans, plan_phases, real_arms
-from jaxbandit._src.experiment.step import is_centred
-from jaxbandit._src.families.gaussian import Gaussian
+from jaxbandit._src.core.validation import check_count, is_traced
+from jaxbandit._src.execution.widening import unless_lost, widen_if
+from jaxbandit._src.experiment.problems import MAX_BUDGET, Plans, plan_phases, real_arms
+from jaxbandit._src.experiment.step import reads_rounded_means
+from jaxbandit._src.families.resolution import SLIGHTLY_COARSE, TOO_COARSE
 from jaxbandit._src.families.rewards import POISSON_LIMITS, can_draw, has_sampler
 from jaxbandit._src.numerics.elementary import by_precision
 from jaxbandit._src.tasks.instances import checked, flatten
+from jaxbandit._src.tasks.narrowing import batch_coarseness
 from jaxbandit._src.tasks.task import Task
 
 #: The indices that key the runs are 32-bit integers on every device.
 MAX_RUNS = 2**31 - 1
-#: In standard errors of an empirical mean. Rounding to this adds half a percent to its variance.
-_COARSEST_SPACING = 0.25
 
 
 class Arguments(NamedTuple):
@@ -67,7 +65,8 @@ def check_arguments(
     task: Task, means: Any, algorithm: Algorithm, budget: Any, mask: Any = None
 ) -> Arguments:
     """Raise on whatever can be seen to be wrong, and plan the phases. Call it outside `jit`."""
-    task, means, mask = checked(task, means, mask)
+    budget = check_count("budget", budget, MAX_BUDGET)
+    task, means, mask = checked(task, means, mask, pulls=budget)
     if not has_sampler(task.family):
         raise TypeError(
             f"{type(task.family).__name__} cannot be simulated: give it a method "
@@ -78,8 +77,12 @@ def check_arguments(
     if not is_traced((task, means, mask)):
         real = real_arms(mask, means.shape[-1])
         _check_sums(task, means, real, int(arguments.budget))
-        _check_spacing(arguments, real)
-    return arguments
+    if not reads_rounded_means(task, algorithm):
+        return arguments
+    coarse = batch_coarseness(task, means, arguments.budget, mask)
+    coarse = coarse if is_traced(coarse) else np.asarray(coarse)
+    widen_if(coarse > SLIGHTLY_COARSE, means.dtype)
+    return arguments._replace(means=unless_lost(coarse > TOO_COARSE, means, means.dtype))
 
 
 def instances_of(arguments: Arguments) -> Instance:
@@ -112,20 +115,4 @@ def _check_sums(task: Task, means: Any, real: Any, budget: int) -> None:
             f"budget {budget} is too large for a Poisson mean of {largest.min():g}: their product "
             f"may be at most {POISSON_LIMITS[0]:g} in float32 and {POISSON_LIMITS[1]:g} in "
             f"float64, so here the budget at most {int(limit / float(largest.min()))}"
-        )
-
-
-def _check_spacing(arguments: Arguments, real: Any) -> None:
-    """Warn if `History.means` cannot show the noise, to code that may rely on it."""
-    task, means, _, algorithm, _ = arguments
-    if sampler.of(task.family) is not Gaussian or is_centred(task, algorithm):
-        return
-    with np.errstate(all="ignore"):
-        noise = np.sqrt(np.asarray(task.family.dispersion) / arguments.budget)
-        coarse = np.any(real & (np.spacing(np.abs(np.asarray(means))) > _COARSEST_SPACING * noise))
-    if coarse:
-        warnings.warn(
-            f"the means are so far from 0 that {means.dtype} rounds away the noise of "
-            "`history.means`. Shift them towards 0, or use float64",
-            stacklevel=4,
         )

@@ -21,6 +21,7 @@ from jaxbandit._src.execution.chunks import default_chunk_size, fills_a_chunk, m
 from jaxbandit._src.execution.cores import is_eager, over_cores
 from jaxbandit._src.execution.meshes import with_automatic_axes
 from jaxbandit._src.execution.reductions import arm_max, arm_sum
+from jaxbandit._src.execution.widening import keeping_digits
 from jaxbandit._src.experiment.step import blank_answers, raise_if_illegal
 from jaxbandit._src.kernels.choice import check_fused, row_type, run_compiled, within_a_run
 from jaxbandit._src.kernels.cpu import stopped_by_ctrl_c
@@ -81,6 +82,7 @@ class Runs(Result):
         return self
 
 
+@keeping_digits
 def simulate(
     key: Array,
     task: Task,

@@ -22,7 +22,8 @@ from jaxbandit._src.kernels.choice import current_setting, with_setting
 from jaxbandit._src.kernels.cpu import stopped_by_ctrl_c
 from jaxbandit._src.sweeps.jobs import InstanceJob, SearchJob
 from jaxbandit._src.sweeps.settings import Settings, describe
-from jaxbandit._src.sweeps.sources import MAX_ROWS, RandomMeans, StoredMeans, read_means
+from jaxbandit._src.sweeps.sources import MAX_ROWS, RandomMeans, StoredMeans
+from jaxbandit._src.tasks.narrowing import as_means, narrowed
 
 Columns = dict[str, np.ndarray]
 
@@ -42,7 +43,7 @@ class ShardedBlocks:
         self.source = means if isinstance(means, RandomMeans) else StoredMeans(means)
         self.job, self.size = job, len(self.source)
         self.devices, self.mesh = devices, Mesh(np.array(devices), ("rows",))
-        first = read_means(self.source, np.zeros(1, np.int64))
+        first = as_means(self.source.take(np.zeros(1, np.int64)))
         self.like = jax.ShapeDtypeStruct(first.shape[1:], first.dtype)
         self.mask = None if mask is None else np.asarray(mask)
         shape = (self.size, first.shape[1])
@@ -94,11 +95,14 @@ class ShardedBlocks:
         ]
 
     def _inputs(self, indices: np.ndarray) -> tuple[Any, ...]:
-        means = read_means(self.source, indices)
         mask = self.mask
         if mask is not None:
             mask = np.broadcast_to(mask, (self.size, *self.like.shape))[indices]
-        own = {name: values[indices].astype(means.dtype) for name, values in self.own.items()}
+        own = {name: values[indices] for name, values in self.own.items()}
+        job = self.shared.map_parameters(lambda name, value, _axes: own.get(name, value))
+        pulls = getattr(job, "budget", None)
+        means = narrowed(job.task, self.source.take(indices), mask, pulls=pulls)
+        own = {name: values.astype(means.dtype) for name, values in own.items()}
         return indices.astype(np.uint32), means, mask, own
 
 

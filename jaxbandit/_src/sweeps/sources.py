@@ -12,7 +12,6 @@ from jax import Array
 
 from jaxbandit._src.core.validation import as_array, check_count
 from jaxbandit._src.sweeps.settings import Settings, array_digest, describe, program_digest
-from jaxbandit._src.tasks.instances import as_means
 
 #: Rows are keyed by 32-bit indices.
 MAX_ROWS = 2**32 - 1
@@ -150,8 +149,3 @@ class StoredMeans:
 
     def _settings(self, like: jax.ShapeDtypeStruct) -> Settings:
         return {"means": array_digest(self.take, self._size)}
-
-
-def read_means(source: RandomMeans | StoredMeans, indices: np.ndarray) -> np.ndarray:
-    """Rows in the float type that JAX will compute in."""
-    return as_means(source.take(indices))

@@ -1,13 +1,14 @@
 """Best-arm identification."""
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxbandit._src.core.pieces import Closest, Pieces
 from jaxbandit._src.execution.reductions import arm_max
 from jaxbandit._src.families.family import Setting
 from jaxbandit._src.tasks.pairs import closest_swaps, pairs_with
-from jaxbandit._src.tasks.task import Task
+from jaxbandit._src.tasks.task import Task, asks
 
 
 class BestArm(Task):
@@ -21,6 +22,11 @@ class BestArm(Task):
     @property
     def min_arms(self) -> int:
         return 2
+
+    def deciding_gaps(self, means: np.ndarray) -> np.ndarray:
+        if not asks(self, BestArm):
+            return super().deciding_gaps(means)
+        return np.fmax.reduce(means, axis=-1, keepdims=True) - means
 
     def answer(self, means: Array, mask: Array) -> Array:
         return jnp.argmax(jnp.where(mask, means, -jnp.inf)).astype(jnp.int32)

@@ -79,7 +79,7 @@ class GoodArm(_NearlyBest):
 
     def deciding_gaps(self, means: np.ndarray) -> np.ndarray:
         gaps = np.fmax.reduce(means, axis=-1, keepdims=True) - means
-        return np.maximum(gaps, np.expand_dims(self.epsilon, -1))
+        return np.fmax(gaps, np.expand_dims(self.epsilon, -1))
 
     def answer(self, means: Array, mask: Array) -> Array:
         return jnp.argmax(jnp.where(mask, means, -jnp.inf)).astype(jnp.int32)

@@ -53,7 +53,9 @@ class HalfSpace(Task):
         return with_value(margin, plain), normal, size
 
     def deciding_gaps(self, means: np.ndarray) -> np.ndarray:
-        return np.nansum(self.normal * means, axis=-1) - self.offset
+        margin = np.sum(np.where(np.isnan(means), 0, self.normal * means), axis=-1) - self.offset
+        unknown = np.isnan(means).all(axis=-1)
+        return np.expand_dims(np.where(unknown, np.nan, margin), -1)
 
     def crossing(self, means: Array, mask: Array, setting: Setting) -> Crossing:
         """The problem of moving the means to the hyperplane. Batch axes may follow the arms."""

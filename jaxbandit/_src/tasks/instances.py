@@ -1,7 +1,7 @@
 """From a user's arguments to a flat batch of screened instances, and back."""
 
 import math
-import warnings
+from collections.abc import Sequence
 from typing import Any, NamedTuple, get_args
 
 import jax
@@ -19,10 +19,9 @@ from jaxbandit._src.core.axes import (
 from jaxbandit._src.core.capabilities import keeps
 from jaxbandit._src.core.pytree import ARM, detach_unless
 from jaxbandit._src.core.status import Status
-from jaxbandit._src.core.validation import ENABLE_FLOAT64, as_array, as_dtype, is_traced
+from jaxbandit._src.core.validation import as_array, is_traced
 from jaxbandit._src.families.family import Setting
-from jaxbandit._src.families.gaussian import Gaussian
-from jaxbandit._src.tasks.best_arm import BestArm
+from jaxbandit._src.tasks.narrowing import as_given, as_means, narrowed
 from jaxbandit._src.tasks.task import Task
 
 
@@ -49,39 +48,30 @@ def check_setting(setting: str) -> None:
         raise ValueError(f"setting must be 'fixed_budget' or 'fixed_confidence', got {setting!r}")
 
 
-def as_means(
-    means: Any, name: str = "means", task: Task | None = None, *, warn: bool = True
-) -> Any:
-    """An array `(..., K)` in float32 or float64. Lists and integers get JAX's default type."""
-    given = as_array(means, name)
-    if given.ndim == 0 or given.shape[-1] == 0:
-        raise ValueError(f"{name} needs the arms along its last axis, got shape {given.shape}")
-    if given.dtype.kind not in "iub" and given.dtype not in (np.float32, np.float64):
-        raise TypeError(f"{name} must be numbers in float32 or float64, got {given.dtype}")
-    dtype = jax.dtypes.canonicalize_dtype(given.dtype if given.dtype.kind == "f" else float)
-    # A list may hold JAX's floats beside Python's, which have more digits.
-    mixed = isinstance(given, jax.Array) and given is not means and not is_traced(means)
-    if warn:
-        _warn_if_rounding_matters(np.array(means) if mixed else given, dtype, name, task)
-    return as_dtype(given, dtype)
+def checked(
+    task: Task, means: Any, mask: Any = None, *, pulls: Any = None, others: Sequence[Any] = ()
+) -> tuple[Task, Any, Any]:
+    """Check types and shapes, and give the parameters the means' type. Call it outside `jit`.
 
-
-def checked(task: Task, means: Any, mask: Any = None) -> tuple[Task, Any, Any]:
-    """Check types and shapes, and give the parameters the means' type. Call it outside `jit`."""
+    The options are those of `narrowed`.
+    """
     if not isinstance(task, Task):
         raise TypeError(f"task must be a task such as BestArm(Bernoulli()), got {task!r}")
-    means = as_means(means, task=task)
-    if means.shape[-1] < task.min_arms:
+    means = as_given(means)
+    like = as_means(means)
+    if like.shape[-1] < task.min_arms:
         raise ValueError(
             f"{type(task).__name__} needs at least {task.min_arms} arms along the last axis of "
-            f"means, got shape {means.shape}"
+            f"means, got shape {like.shape}"
         )
     if mask is not None:
         mask = as_array(mask, "mask")
         if mask.dtype != bool:
             raise TypeError(f"mask must be boolean, True for the arms that exist; got {mask.dtype}")
-    alone = not batch_shape(task, means, mask=mask)
-    task.warn_of_rounding(means.dtype, mask)
+    alone = not batch_shape(task, like, mask=mask)
+    task.warn_of_rounding(like.dtype, mask)
+    task = task.well_conditioned(like.dtype, mask)
+    means = narrowed(task, means, mask, pulls=pulls, others=others)
     task = cast_parameters(task, means.dtype)
     if alone and not keeps(type(task), Task, ["check_instance"]) and not is_traced((task, mask)):
         real = np.ones(means.shape, bool) & (True if mask is None else np.asarray(mask))
@@ -120,34 +110,3 @@ def _screen(task: Task, means: Array, mask: Array) -> Array:
     valid = jnp.all(task.family.contains(means)) & is_well_posed(task, means, mask)
     status = jnp.where(task.is_tied(means, mask), Status.TIED.value, Status.CONVERGED.value)
     return jnp.where(valid, status, Status.INVALID_INPUT.value).astype(jnp.int32)
-
-
-def _warn_if_rounding_matters(means: Any, dtype: Any, name: str, task: Task | None) -> None:
-    """JAX narrows silently, which may bend a gap or the distance to an end of the range."""
-    if means.dtype == dtype == np.float64 or is_traced(means):
-        return
-    if task is None or is_traced(task):
-        task = BestArm(Gaussian())
-    whole = means.dtype.kind in "iu"
-    with np.errstate(all="ignore"):
-        leaves = map(np.asarray, jax.tree.leaves(task) if dtype == np.float32 else ())
-        if not (whole or means.dtype != dtype or any(np.any(x != x.astype(dtype)) for x in leaves)):
-            return
-        batch_shape(task, means)
-        wide = np.longdouble if whole else float
-
-        def gaps(dtype: Any) -> list[np.ndarray]:
-            own = jax.tree.map(lambda x: np.asarray(x, dtype).astype(float), task)
-            rounded = np.asarray(means).astype(dtype).astype(wide)
-            lower, upper = np.asarray(own.family.lower), np.asarray(own.family.upper)
-            return [own.deciding_gaps(rounded), rounded - lower, upper - rounded]
-
-        pairs = zip(gaps(dtype), gaps(wide), strict=True)
-        bent = any(np.any(np.abs(near - exact) > 0.01 * np.abs(exact)) for near, exact in pairs)
-    if bent:
-        advice = f"{ENABLE_FLOAT64}, and pass float64" if dtype == np.float32 else "shift the means"
-        warnings.warn(
-            f"{name} or the task's parameters were narrowed to {dtype}, which changed a gap that "
-            f"matters by over 1%. To keep it, {advice}.",
-            stacklevel=5,
-        )

@@ -1,5 +1,6 @@
 """Questions about arms whose means are linear in their features."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -20,13 +21,16 @@ from jaxbandit._src.core.fixed_order import take
 from jaxbandit._src.core.pieces import Closest, Pieces
 from jaxbandit._src.core.pytree import ARM, fields_of, parameter, static_field, with_fields
 from jaxbandit._src.core.validation import as_dtype, is_traced
+from jaxbandit._src.execution.widening import forbid_widening, keeping_digits
 from jaxbandit._src.families.family import Setting, dispersions
 from jaxbandit._src.families.gaussian import Gaussian
 from jaxbandit._src.families.history import History
-from jaxbandit._src.numerics.elementary import at_least, dot, with_value
+from jaxbandit._src.numerics.conditioning import orthonormal
+from jaxbandit._src.numerics.elementary import at_least, by_precision, dot, tiny, with_value
 from jaxbandit._src.tasks.best_arm import BestArm
 from jaxbandit._src.tasks.good_arm import GoodArm
-from jaxbandit._src.tasks.linear_arms import LinearArms, warn_if_collinear
+from jaxbandit._src.tasks.linear_arms import LinearArms
+from jaxbandit._src.tasks.narrowing import as_means, narrowed
 from jaxbandit._src.tasks.pairs import pairs_with
 from jaxbandit._src.tasks.task import Task
 from jaxbandit._src.tasks.thresholding import Thresholding
@@ -40,6 +44,13 @@ QUESTIONS: dict[str, type[Task]] = {
 MAX_ENTRIES = 25_000_000
 #: A cost that rounding leaves in more doubt than this is not given.
 _MOST_DOUBT = 0.01
+
+#: The condition of the features, in float32 and float64, beyond which they are orthonormalised.
+_ILL_CONDITIONED = (1e3, 1e10)
+_COLLINEAR = (
+    "the features are so nearly collinear that {} cannot tell one of their directions from "
+    "rounding. Centre them, or drop a column that depends on the others"
+)
 
 
 class HalfSpaces(NamedTuple):
@@ -175,7 +186,7 @@ class Linear(Task):
 
     def check_instance(self, means: np.ndarray, mask: np.ndarray) -> None:
         with jax.ensure_compile_time_eval():
-            outside, strays = map(np.asarray, _faults_of_one(self, means, mask))
+            outside, strays, faint = map(np.asarray, _faults_of_one(self, means, mask))
         for name, rows in (
             ("features", np.asarray(self.features)[mask]),
             ("targets", self.targets),
@@ -184,6 +195,8 @@ class Linear(Task):
                 raise ValueError(f"{name} must be finite")
         if not np.all(np.where(mask, self.family.dispersion, 1) > 0):
             return
+        if faint.any():
+            raise ValueError(_COLLINEAR.format(means.dtype))
         if outside.any():
             raise ValueError(
                 f"the features do not span target {outside.argmax()}, so no pulls can tell its "
@@ -199,22 +212,55 @@ class Linear(Task):
                 "`task.fit(means, counts)`"
             )
 
-    def warn_of_rounding(self, dtype: Any, mask: Any) -> None:
-        # In float64 a batch is left alone, since this check would slow it down.
-        if not is_traced((self.features, mask)) and (
-            dtype == np.float32 or self.features.ndim == 2
-        ):
-            real = True if mask is None else np.asarray(mask)[..., None]
-            warn_if_collinear(np.where(real, self.features, 0), dtype)
+    def well_conditioned(self, dtype: Any, mask: Any) -> Task:
+        """Only the span of the features matters, so ill-conditioned ones get another basis."""
+        if is_traced((self.features, self.targets, mask)):
+            return self
+        real = True if mask is None else np.asarray(mask)[..., None]
+        features = np.where(real, np.asarray(self.features, float), 0)
+        finite = np.isfinite(features).all(axis=(-2, -1), keepdims=True)
+        features, limit = np.where(finite, features, 0), by_precision(dtype, *_ILL_CONDITIONED)
+        sizes = np.abs(features).max(axis=-2, keepdims=True)
+        sizes = np.where(sizes > 0, sizes, 1)
+        extreme = np.any(np.abs(np.log(sizes)) > -np.log(tiny(dtype)) / 2, axis=(-2, -1))
+        values = np.linalg.svd(features / sizes, compute_uv=False)
+        if not np.any(extreme | (values[..., 0] > limit * values[..., -1])):
+            return self
+        count = features.shape[-2]
+        targets = features[..., :0, :] if self.targets is None else np.asarray(self.targets, float)
+        shape = np.broadcast_shapes(features.shape[:-2], targets.shape[:-2])
 
+        def stacked(features: Any) -> np.ndarray:
+            parts = (np.broadcast_to(x, shape + x.shape[-2:]) for x in (features, targets))
+            return np.concatenate([*parts], axis=-2)
+
+        rows = stacked(features)
+        counted = np.arange(rows.shape[-2]) < count
+        with np.errstate(invalid="ignore"):
+            found = orthonormal(rows, counted, may_be_float32=dtype == np.float32)
+        if found.rough.any():  # Float64 would take their rounding for a direction.
+            forbid_widening()
+        if not shape and found.undecided:
+            raise ValueError(_COLLINEAR.format("float64"))
+        changes = (extreme | (found.condition > limit)) & np.isfinite(rows).all(axis=(-2, -1))
+        changes &= ~found.rough
+        if not np.any(changes | found.undecided):
+            return self
+        rows = np.where(changes[..., None, None], found.rows, stacked(np.asarray(self.features)))
+        rows = np.where(found.undecided[..., None, None], np.nan, rows)
+        features, targets = np.split(rows, [count], axis=-2)
+        return with_fields(self, features=features, targets=targets if targets.size else None)
+
+    @functools.partial(keeping_digits, gives_means=True)
     def fit(self, means: Any, counts: Any = 1.0, *, mask: Any = None) -> Array:
         """The weighted least-squares means `(..., K)`, for averages of `counts` rewards each."""
-        means = jnp.asarray(means, jnp.result_type(jnp.asarray(means), float))
-        self.warn_of_rounding(means.dtype, mask)
-        return _fit(self, means, as_dtype(counts, means.dtype, "counts"), mask)
+        task = self.well_conditioned(as_means(means).dtype, mask)
+        means = narrowed(task, means, mask)
+        return _fit(task, means, as_dtype(counts, means.dtype, "counts"), mask)
 
     def deciding_gaps(self, means: np.ndarray) -> np.ndarray:
-        return self.task.deciding_gaps(means) if self.targets is None else means[..., :0]
+        # The bracket allows for the rounding of the targets' values.
+        return self.task.deciding_gaps(means) if self.targets is None else np.diff(np.sort(means))
 
     def answer(self, means: Array, mask: Array) -> Array:
         if self.defended is not None:
@@ -330,14 +376,15 @@ def _priced(
     return Closest(means + shifts * arms.deviations, prices, costs * doubt)
 
 
-def _faults(task: Linear, means: Array, mask: Array) -> tuple[Array, Array]:
-    """The targets that the features do not span, and the arms whose means stray from their fit."""
+def _faults(task: Linear, means: Array, mask: Array) -> tuple[Array, ...]:
+    """The targets outside the span, the means that stray from it, and if rounding narrowed it."""
     arms, (rows, real) = task.arms(means, mask), task.rows(mask)
-    return real & ~arms.basis.spans(rows.T), arms.strays(means)
+    faint = arms.lacks_a_direction(jnp.asarray(task.features, means.dtype))
+    return real & ~arms.basis.spans(rows.T), arms.strays(means), faint[None]
 
 
 @jax.jit
-def _faults_of_one(task: Linear, means: Array, mask: Array) -> tuple[Array, Array]:
+def _faults_of_one(task: Linear, means: Array, mask: Array) -> tuple[Array, ...]:
     return _faults(one_instance(task, mask.size), means, mask)
 
 
@@ -353,6 +400,7 @@ def _fit(task: Linear, means: Array, counts: Array, mask: Any) -> Array:
         arms, seen = task.arms(means, mask), mask & (counts > 0)
         fitted = arms.fit(jnp.where(seen, means, 0), counts)
         known = task.arms(means, seen).basis.spans(task.features.T) & jnp.all(~mask | (counts >= 0))
+        known &= ~arms.lacks_a_direction(task.features)
         return jnp.where(mask & known, fitted, jnp.nan)
 
     return unflatten(jax.vmap(fit)(task, means, counts, mask), shape)

@@ -1,11 +1,9 @@
 """Gaussian arms whose means are linear in their features: fitting them, and moving them."""
 
-import warnings
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxbandit._src.numerics.elementary import by_precision, dot, epsilon, negligible_weight
@@ -16,28 +14,6 @@ from jaxbandit._src.numerics.least_squares import Basis, basis_of, whiten
 _ROUNDING = 2
 #: Means that were written out and read again miss the span by up to this share of their size.
 _TYPED = 1e-10
-#: A direction of the features that is under so many units of rounding is dropped, or useless.
-_FAINT = 400
-
-
-def warn_if_collinear(features: np.ndarray, dtype: Any) -> None:
-    """Warn if features `(..., K, d)` have a direction that is real, yet too faint for the type."""
-    features = np.nan_to_num(np.asarray(features, float), posinf=0, neginf=0)
-    sizes = np.abs(features).max(axis=-2, keepdims=True)
-    values = np.linalg.svd(features / np.where(sizes > 0, sizes, 1), compute_uv=False)
-    with np.errstate(over="ignore"):
-        single = np.array_equal(features, features.astype(np.float32))
-    # Rounding the entries, as they were given, could not have made a larger singular value.
-    noise = epsilon(np.float32) / 2 if single and dtype == np.float32 else 16 * epsilon(np.float64)
-    total = np.linalg.norm(values, axis=-1, keepdims=True)
-    if np.any((values > noise * total) & (values < _FAINT * epsilon(dtype) * total)):
-        warnings.warn(
-            f"the features are so nearly collinear that {np.dtype(dtype)} may lose one of their "
-            "directions, and solve a smaller model. Centre the features"
-            + ", or use float64"
-            * (dtype == np.float32),
-            stacklevel=5,
-        )
 
 
 class Moves(NamedTuple):
@@ -100,6 +76,14 @@ class LinearArms(NamedTuple):
         size = jnp.max(jnp.where(self.mask, jnp.abs(means) / self.deviations, 0))
         tolerance = jnp.maximum(16 * self.rounding, by_precision(means, 0, _TYPED))
         return self.mask & (misses > tolerance * size)
+
+    def lacks_a_direction(self, features: Array) -> Array:
+        """Whether the basis dropped as rounding a direction that the centred features show."""
+        centred = jnp.where(self.mask, (features - features[jnp.argmax(self.mask)]).T, 0)
+        has_constant = ~jnp.any(self.strays(jnp.ones_like(self.deviations)))
+        rank = jnp.sum(self.basis.pivots)
+        wanted = jnp.sum(basis_of(centred).pivots) + has_constant
+        return rank < jnp.minimum(wanted, jnp.sum(jnp.any(features != 0, axis=0)))
 
     def positive(self, weights: Array) -> Array:
         """Weights of which none is lost beside the largest. A singular design becomes regular."""

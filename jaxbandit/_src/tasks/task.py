@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxbandit._src.core.axes import parameters_of
 from jaxbandit._src.core.capabilities import errors_are_pieces, keeps
 from jaxbandit._src.core.pieces import Closest, Pieces
-from jaxbandit._src.core.pytree import Node
+from jaxbandit._src.core.pytree import ARM, Node
 from jaxbandit._src.families.family import Family, Setting
 from jaxbandit._src.families.history import History
 from jaxbandit._src.numerics.elementary import epsilon
@@ -59,12 +60,22 @@ class Task(Node, abc.ABC):
     def warn_of_rounding(self, dtype: Any, mask: Any) -> None:
         """Warn if this float type cannot hold what the parameters say. It sees a whole batch."""
 
-    def deciding_gaps(self, means: np.ndarray) -> np.ndarray:
-        """The differences on which the answer rests, for a NumPy batch `(..., K)`.
+    def well_conditioned(self, dtype: Any, mask: Any) -> "Task":
+        """The same question in parameters that this float type holds. It sees a whole batch."""
+        return self
 
-        They serve only to warn when narrowing to float32 bends one.
+    def deciding_gaps(self, means: np.ndarray) -> np.ndarray:
+        """The differences `(..., n)` on which the answer rests, for a NumPy batch `(..., K)`.
+
+        If float32 would bend one, the work is done in float64 or refused. Masked arms are NaN. By
+        default they are those between the means, and from each to the task's own numbers.
         """
-        return np.diff(np.sort(means, axis=-1))
+        levels = [
+            value if axes else np.expand_dims(value, -1)
+            for name, value, axes in parameters_of(self)
+            if axes in ((), (ARM,)) and not name.startswith("family.")
+        ]
+        return np.concatenate([np.diff(np.sort(means)), *(means - x for x in levels)], axis=-1)
 
     @abc.abstractmethod
     def answer(self, means: Array, mask: Array) -> Array:

@@ -22,7 +22,7 @@ class ThresholdTask(Task):
 
     def deciding_gaps(self, means: np.ndarray) -> np.ndarray:
         headroom = np.asarray(self.family.upper) - self.threshold
-        return np.stack(np.broadcast_arrays(means - self.threshold, headroom))
+        return np.concatenate(np.broadcast_arrays(means - self.threshold, headroom), axis=-1)
 
     def crossing_divergences(self, means: Array, setting: Setting) -> Array:
         """The price `(K,)` of moving each arm to the threshold."""

@@ -3,6 +3,7 @@
 import numbers
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxbandit._src.core.pieces import Closest, Pieces
@@ -10,7 +11,7 @@ from jaxbandit._src.core.pytree import static_field
 from jaxbandit._src.execution.reductions import MOST_ARMS_UNROLLED, arm_max, arm_sum
 from jaxbandit._src.families.family import Setting
 from jaxbandit._src.tasks.pairs import closest_swaps
-from jaxbandit._src.tasks.task import Task
+from jaxbandit._src.tasks.task import Task, asks
 
 
 class TopM(Task):
@@ -36,6 +37,12 @@ class TopM(Task):
     @property
     def min_arms(self) -> int:
         return self.m + 1
+
+    def deciding_gaps(self, means: np.ndarray) -> np.ndarray:
+        if not asks(self, TopM):
+            return super().deciding_gaps(means)
+        top, rest = np.split(-np.sort(-means), [self.m], axis=-1)
+        return np.concatenate([top - rest[..., :1], top[..., -1:] - rest], axis=-1)
 
     def answer(self, means: Array, mask: Array) -> Array:
         return jnp.zeros_like(mask).at[_ranking(means, mask)[: self.m]].set(True)

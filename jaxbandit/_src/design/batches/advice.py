@@ -33,7 +33,8 @@ from jaxbandit._src.oracle.constraints import (
     flat_constraints,
 )
 from jaxbandit._src.oracle.request import Request
-from jaxbandit._src.tasks.instances import as_means, checked
+from jaxbandit._src.tasks.instances import checked
+from jaxbandit._src.tasks.narrowing import as_means
 from jaxbandit._src.tasks.task import Task
 from jaxbandit._src.tasks.thresholding import Thresholding
 
@@ -86,7 +87,7 @@ def next_batch(
         (True, 1, [50, 50])
     """
     check_question(task, "next_batch")
-    sums = as_means(sums, "sums", warn=False)
+    sums = as_means(sums, "sums")
     counts = as_dtype(as_array(counts, "counts"), sums.dtype, "counts")
     axes = 2 if by_batch else 1
     if sums.ndim < axes or counts.shape[-1:] not in ((), sums.shape[-1:]):

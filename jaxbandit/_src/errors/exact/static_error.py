@@ -21,6 +21,7 @@ from jaxbandit._src.errors.exact.sums import (
     best_arm_log_error,
     thresholding_log_error,
 )
+from jaxbandit._src.execution.widening import keeping_digits
 from jaxbandit._src.families.by_name import FAMILIES
 from jaxbandit._src.numerics.elementary import without_derivative
 from jaxbandit._src.simulation.arguments import Arguments, check_arguments, instances_of
@@ -53,6 +54,7 @@ def has_exact_error(task: Task) -> bool:
     return bool(exact_error.of(task) and law.of(task.family))
 
 
+@keeping_digits
 def exact_log_error(
     task: Task, means: Any, algorithm: Algorithm, *, budget: int, mask: Any = None
 ) -> Array:

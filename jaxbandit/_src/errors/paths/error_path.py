@@ -18,6 +18,7 @@ from jaxbandit._src.errors.paths.batched_boundary import has_smooth_paths
 from jaxbandit._src.errors.paths.black_box import arenas_of
 from jaxbandit._src.errors.paths.reward_path import RewardPath
 from jaxbandit._src.errors.paths.witness import Witness, witness_of_batches
+from jaxbandit._src.execution.widening import keeping_digits
 from jaxbandit._src.experiment.step import blank_answers, raise_if_illegal
 from jaxbandit._src.numerics.elementary import without_derivative
 from jaxbandit._src.simulation.arguments import Arguments, instances_of
@@ -84,6 +85,7 @@ class ErrorPath(Result):
         return self
 
 
+@keeping_digits
 def find_error_path(
     key: Array,
     task: Task,

@@ -30,6 +30,7 @@ from jaxbandit._src.errors.rates.overtaking import (
 )
 from jaxbandit._src.errors.rates.recalled import check_recall, recall_rate
 from jaxbandit._src.errors.rates.thresholding import check_thresholding, thresholding_rate
+from jaxbandit._src.execution.widening import keeping_digits
 from jaxbandit._src.experiment.problems import check_algorithm
 from jaxbandit._src.families.family import differs_only_in_dispersion
 from jaxbandit._src.families.gaussian import Gaussian
@@ -46,6 +47,7 @@ _SPENDING_TOLERANCE = 0.01
 _ENTRIES_AT_ONCE = 2**16
 
 
+@keeping_digits
 def asymptotic_difficulty(
     task: Task, means: Any, algorithm: Algorithm, *, mask: Any = None
 ) -> Array:

@@ -1,0 +1,124 @@
+"""What the means' float type does to the differences on which an answer rests."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbandit._src.core.axes import (
+    batch_shape,
+    cast_parameters,
+    flatten_array,
+    flatten_parameters,
+    map_parameters,
+    parameters_of,
+)
+from jaxbandit._src.core.capabilities import law
+from jaxbandit._src.core.validation import as_array, as_dtype, is_traced
+from jaxbandit._src.execution.widening import SLIGHT_BEND, bend, known, unless_bent
+from jaxbandit._src.families.resolution import coarseness
+from jaxbandit._src.tasks.task import Task
+
+
+def as_means(means: Any, name: str = "means") -> Any:
+    """An array `(..., K)` in float32 or float64. Lists and integers get JAX's default type."""
+    given = as_array(means, name)
+    if given.ndim == 0 or given.shape[-1] == 0:
+        raise ValueError(f"{name} needs the arms along its last axis, got shape {given.shape}")
+    if given.dtype.kind not in "iub" and given.dtype not in (np.float32, np.float64):
+        raise TypeError(f"{name} must be numbers in float32 or float64, got {given.dtype}")
+    dtype = jax.dtypes.canonicalize_dtype(given.dtype if given.dtype.kind == "f" else float)
+    return as_dtype(given, dtype)
+
+
+def narrowed(
+    task: Task, means: Any, mask: Any = None, *, pulls: Any = None, others: Sequence[Any] = ()
+) -> Any:
+    """`as_means`, with the remedies of `execution.widening` where that bends a deciding gap.
+
+    Args:
+        task: with its parameters as they were given.
+        means: `(..., K)`, likewise.
+        mask: `(..., K)` booleans.
+        pulls: the most of an arm, if the result is about so few. A gap that is lost in their noise
+            must then only keep its sign.
+        others: further instances `(..., K)`, whose distances from the means count too.
+    """
+    given = as_given(means)
+    rounded = as_means(given)
+    dtype = rounded.dtype
+    if not _rounds_any(task, [given, *others], dtype):
+        return rounded
+    shape = batch_shape(task, given, mask=mask)
+    shape = np.broadcast_shapes(shape, *(x.shape[:-1] for x in others)) if others else shape
+
+    def gaps(dtype: Any) -> tuple[list[np.ndarray], list[tuple[np.ndarray, Any]]]:
+        """The deciding gaps, and each instance with each end of the range."""
+        own = map_parameters(lambda _name, value, _axes: known(value, dtype), task)
+        points = [known(x, dtype) for x in (given, *others)]
+        if mask is not None and not is_traced(mask):
+            points = [np.where(mask, x, np.nan) for x in points]
+        points = [np.broadcast_to(x, (*shape, x.shape[-1])) if shape else x for x in points]
+        ends = [known(end) for end in (own.family.lower, own.family.upper)]
+        between = [*map(own.deciding_gaps, points), *(x - points[0] for x in points[1:])]
+        return between, [(x, end) for x in points for end in ends if np.isfinite(end).any()]
+
+    with np.errstate(all="ignore"):
+        (near, near_ends), (exact, exact_ends) = gaps(dtype), gaps(None)
+        if given.dtype == dtype and not others:
+            # A mean that was given as the float32 nearest to a threshold is meant to lie on it.
+            exact = [np.where(x == 0, 0, y) for x, y in zip(near, exact, strict=True)]
+        bends = _worst(zip(near, exact, strict=True), shape)
+        ends = zip(near_ends, exact_ends, strict=True)
+        at_ends = _worst(((x - a, y - b) for (x, a), (y, b) in ends), shape)
+    if pulls is not None and np.any(bends) and not is_traced((task, given, mask)):
+        with jax.ensure_compile_time_eval():
+            noise = np.asarray(batch_coarseness(task, rounded, pulls, mask))
+        bends = np.where(bends < np.inf, np.minimum(bends, noise), bends)
+    return unless_bent(np.maximum(bends, at_ends), rounded, dtype)
+
+
+def as_given(means: Any) -> Any:
+    """An array with all their digits. A list may hold JAX's floats beside Python's."""
+    given = as_array(means, "means")
+    mixed = isinstance(given, jax.Array) and given is not means and not is_traced(means)
+    return np.array(means) if mixed else given
+
+
+def _worst(pairs: Iterable[tuple[np.ndarray, np.ndarray]], shape: tuple[int, ...]) -> np.ndarray:
+    """The worst `bend` of each instance's rounded and exact gaps, or 0 if it is slight."""
+    worst = np.zeros(shape)
+    for near, exact in pairs:
+        near, exact = np.atleast_1d(near, exact)
+        suspect = ~(np.abs(near - exact) <= SLIGHT_BEND * np.abs(exact))
+        if suspect.any():
+            # Gaps that do not start with the batch axes count against every instance.
+            rows = np.nonzero(suspect)[: len(shape)] if exact.shape[: len(shape)] == shape else ()
+            bends = bend(near[suspect], exact[suspect])
+            np.maximum.at(worst, rows, bends if rows else bends.max())
+    return worst
+
+
+@jax.jit
+def batch_coarseness(task: Task, means: Array, pulls: Any, mask: Any) -> Array:
+    """The `coarseness` `(...)` of each instance, after so many pulls of each arm."""
+    shape, num_arms = batch_shape(task, means, mask=mask), means.shape[-1]
+    family = flatten_parameters(cast_parameters(task.family, means.dtype), shape, None, num_arms)
+    arrays = means, pulls, jnp.asarray(True if mask is None else mask)
+    flat = (flatten_array(array, shape, num_arms) for array in arrays)
+    return jax.vmap(coarseness)(family, *flat).reshape(shape)
+
+
+def _rounds_any(task: Task, arrays: list[Any], dtype: Any) -> bool:
+    """Whether the type changes any known number. A variance keeps all the digits that it needs."""
+    if any(not is_traced(x) and x.dtype != dtype for x in arrays):
+        return True
+    values = (
+        value
+        for name, value, _ in (parameters_of(task) if dtype == np.float32 else ())
+        if not (is_traced(value) or (name == "family.variance" and law.of(task.family)))
+    )
+    return any(np.any(known(value) != known(value, dtype)) for value in values)
