@@ -50,6 +50,9 @@ def test_ordinary_numbers_are_not_widened(monkeypatch):
     checked(BEST, [0.3, 0.2, 0.2 + 1e-9])
     checked(BEST, [0.3, 0.2, 0.3 + 1e-9], np.array([True, True, False]))
     checked(COINS, [0.3, 0.3 + 1e-6], pulls=1000)
+    checked(BEST, np.float32([0.3, 0.5]), others=[np.array([0.3, 0.1])])
+    checked(jb.Thresholding(NORMAL, 0.3), np.float32([0.3, 0.5]))
+    assert jax.jit(lambda: NORMAL.kl(np.float32(0.3), 0.3))() == 0
 
 
 class Above(jb.Task):

@@ -140,7 +140,8 @@ def known(value: Any, dtype: Any = None) -> np.ndarray:
 
 def pair_bends(first: Any, second: Any, ends: tuple[Any, ...], dtype: Any) -> Any:
     """The worst `bend` of two means' difference and their distances to the ends. Elementwise."""
-    if all(is_traced(x) or np.result_type(x) == dtype for x in (first, second)):
+    exact = [is_traced(x) or getattr(x, "dtype", np.dtype(float)) == dtype for x in (first, second)]
+    if all(exact):
         return 0.0
 
     def gaps(dtype: Any) -> list[np.ndarray]:
@@ -148,7 +149,10 @@ def pair_bends(first: Any, second: Any, ends: tuple[Any, ...], dtype: Any) -> An
         with np.errstate(invalid="ignore"):
             return [x - y, *(mean - known(end, dtype) for mean in (x, y) for end in ends)]
 
-    return functools.reduce(np.maximum, map(bend, gaps(dtype), gaps(None)))
+    near, given = gaps(dtype), gaps(None)
+    if any(exact):  # A mean that was given as the float32 nearest to the other is meant as equal.
+        given[0] = np.where(near[0] == 0, 0, given[0])
+    return functools.reduce(np.maximum, map(bend, near, given))
 
 
 def _widened(leaf: Any) -> Any:

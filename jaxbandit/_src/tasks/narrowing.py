@@ -63,12 +63,13 @@ def narrowed(
             points = [np.where(mask, x, np.nan) for x in points]
         points = [np.broadcast_to(x, (*shape, x.shape[-1])) if shape else x for x in points]
         ends = [known(end) for end in (own.family.lower, own.family.upper)]
-        between = [*map(own.deciding_gaps, points), *(x - points[0] for x in points[1:])]
+        distances = (np.abs(x - points[0]).max(axis=-1) for x in points[1:])
+        between = [*map(own.deciding_gaps, points), *distances]
         return between, [(x, end) for x in points for end in ends if np.isfinite(end).any()]
 
     with np.errstate(all="ignore"):
         (near, near_ends), (exact, exact_ends) = gaps(dtype), gaps(None)
-        if given.dtype == dtype and not others:
+        if all(x.dtype == dtype for x in (given, *others)):
             # A mean that was given as the float32 nearest to a threshold is meant to lie on it.
             exact = [np.where(x == 0, 0, y) for x, y in zip(near, exact, strict=True)]
         bends = _worst(zip(near, exact, strict=True), shape)
