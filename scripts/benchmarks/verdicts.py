@@ -64,7 +64,7 @@ def averages(rng, runs, trials=4000, deviation=30):
 
 
 def verdicts(table, **options):
-    return experiments.next_batch(table, group="run", size=100, **options)
+    return experiments.next_step(table, group="run", size=100, **options)
 
 
 def wrong_stops(table, *, right=None, looks=(1,), **options):

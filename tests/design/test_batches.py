@@ -194,10 +194,30 @@ def test_by_batch_high_rates_are_as_easy_as_low_ones_and_a_ramp_is_not_made_up_f
     assert step.counts[2].tolist() == [500, 500]
 
 
-@full
-def test_means_that_float32_blurs_prove_nothing(x64_off):
-    with pytest.raises(ValueError, match="rounding blurs the means"):
-        jb.next_batch(KEY, jb.BestArm(jb.Gaussian()), [1e4, 1e4], [1e10, 1e10 + 2000], size=10)
+@slow
+def test_what_float32_blurs_is_worked_out_in_float64_or_proves_nothing():
+    cases = [
+        (BEST, np.full(2, 10**8), 10**8 - np.array([4, 28]), False),
+        (jb.BestArm(jb.Gaussian()), np.full(2, 10**6), 1e11 + np.array([1000, 6000]), False),
+        (BEST, np.full((2, 2), 10**9), np.array([[500_400_001, 5 * 10**8]] * 2), True),
+    ]
+    for (task, counts, sums, by_batch), known in zip(cases, (10.124, 6.25, None), strict=True):
+
+        def step(sums, task=task, counts=counts, by_batch=by_batch):
+            return jb.next_batch(KEY, task, counts, sums, size=10, by_batch=by_batch)
+
+        expected = known or float(step(sums).evidence)
+        with jax.enable_x64(False):
+            assert step(sums).evidence == pytest.approx(expected, rel=1e-3)
+    with jax.enable_x64(False):
+        assert jax.jit(step)(sums.astype(np.float32)).status == jb.Status.PRECISION_LIMIT
+
+
+def test_a_variance_is_said_to_be_declared():
+    step = jax.eval_shape(
+        lambda: jb.next_batch(KEY, jb.BestArm(jb.Gaussian(4.0)), [9, 9], [1.0, 2], size=1)
+    )
+    assert "variance is declared" in step.premise
 
 
 @full

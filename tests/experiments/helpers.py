@@ -14,12 +14,12 @@ TABLES = Path(__file__).parent / "tables"
 
 def verdict(table=None, **options):
     table = TABLES / f"{table}.csv" if isinstance(table, str) else table
-    (found,) = experiments.next_batch(table, size=1000, **options)
+    (found,) = experiments.next_step(table, size=1000, **options)
     return found
 
 
 def audited(table, **options):
-    """The groups as `next_batch` reads them, which compiles nothing."""
+    """The groups as `next_step` reads them, which compiles nothing."""
     return read_experiments(*_grouped(table, options, Traffic), audited=True)
 
 

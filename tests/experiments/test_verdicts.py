@@ -1,4 +1,4 @@
-"""`experiments.next_batch`: no stop that the data do not support, and the stops that they do."""
+"""`experiments.next_step`: no stop that the data do not support, and the stops that they do."""
 
 import json
 
@@ -151,4 +151,4 @@ def test_no_kind_of_table_stops_wrongly_too_often_and_sound_ones_keep_their_stop
 )
 def test_bad_keywords_are_named(options, error, message):
     with pytest.raises(error, match=message):
-        experiments.next_batch(**{"table": TABLES / "lost_visitors.csv", "size": 9} | options)
+        experiments.next_step(**{"table": TABLES / "lost_visitors.csv", "size": 9} | options)

@@ -1,6 +1,8 @@
 """Running an algorithm on real rewards."""
 
 import functools
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -9,20 +11,37 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbandit._src.algorithms.algorithm import Algorithm, Problem
-from jaxbandit._src.core.axes import batch_shape, flatten_array, flatten_parameters, unflatten
+from jaxbandit._src.core.axes import (
+    batch_shape,
+    flatten_array,
+    flatten_parameters,
+    parameters_of,
+    unflatten,
+)
+from jaxbandit._src.core.capabilities import law
 from jaxbandit._src.core.pytree import Node, static_field, with_fields
 from jaxbandit._src.core.status import Status, raise_unless_converged
 from jaxbandit._src.core.validation import as_array, check_count, float_type, is_traced
+from jaxbandit._src.execution.widening import is_widened, keeping_digits, known, why_lost, widen_if
+from jaxbandit._src.experiment import pickles, storage
 from jaxbandit._src.experiment.problems import Plans, plan_phases
-from jaxbandit._src.experiment.step import Player, Progress, blank_answers, raise_if_illegal
+from jaxbandit._src.experiment.step import (
+    Player,
+    Progress,
+    blank_answers,
+    raise_if_illegal,
+    reads_rounded_means,
+)
+from jaxbandit._src.experiment.stored_names import Names
 from jaxbandit._src.families.family import central_mean
+from jaxbandit._src.families.gaussian import Gaussian
 from jaxbandit._src.families.history import History
+from jaxbandit._src.families.resolution import SLIGHTLY_COARSE, TOO_COARSE, coarseness
 from jaxbandit._src.numerics.streams import Stream
 from jaxbandit._src.tasks.answers import empirical_answers
 from jaxbandit._src.tasks.instances import checked, is_well_posed
 from jaxbandit._src.tasks.task import Task
 
-FORMAT = "jaxbandit-experiment/1"
 _REFUSALS = (
     "pulls must be whole numbers from 0 to what `ask` gave; pulls that it did not ask for would "
     "change the algorithm",
@@ -51,6 +70,14 @@ class _Run(Node):
         return _anchored(self.progress.history, self.latest).add(self.latest).recentred()
 
     @property
+    def coarseness(self) -> Array:
+        """That of the empirical means, or 0 if the run does not depend on their rounding."""
+        task, history = self.problem.task, self.history
+        if not reads_rounded_means(task, self.algorithm):
+            return jnp.zeros((), history.origin.dtype)
+        return coarseness(task.family, history.means[:, 0], history.counts[:, 0], self.problem.mask)
+
+    @property
     def pending(self) -> Array:
         return jnp.where(self.valid, self.asked - self.latest.counts, 0)[:, 0]
 
@@ -63,7 +90,7 @@ def _anchored(history: History, latest: History) -> History:
 
 
 class Experiment(Node):
-    """An algorithm's run on real rewards, from `start`. It is a pytree, and can be pickled.
+    """An algorithm's run on real rewards, from `start`. It is a pytree, and `save` stores it.
 
     Every method returns a new one and leaves this one as it is. With a batch of tasks, masks or
     algorithms, every array has those leading axes.
@@ -76,6 +103,7 @@ class Experiment(Node):
         """The experiment, and the pulls `(..., K)` that it is waiting for: 0 once it is done."""
         return self, _summary(self)["pending"]
 
+    @keeping_digits
     def tell(self, pulls: Any, sums: Any) -> "Experiment":
         """Take in some or all of the pulls that were asked for. `ask` then gives the rest.
 
@@ -94,11 +122,14 @@ class Experiment(Node):
                 raise ValueError(f"{name} must have shape {wanted}, got {array.shape}")
             if array.dtype.kind not in "biuf":
                 raise TypeError(f"{name} must be numbers, got {array.dtype}")
-        told, faults = _tell(self, *_as_history(pulls, sums, like))
+        told, faults, coarse = _tell(self, *_as_history(pulls, sums, like))
+        widen_if(coarse, like.origin.dtype)
         if not is_traced(faults):
-            for refusal, fault in zip(_REFUSALS, np.asarray(faults).T, strict=True):
+            refusals = *_REFUSALS, why_lost(like.origin.dtype)
+            for refusal, fault in zip(refusals, np.asarray(faults).T, strict=True):
                 if fault.any():
                     raise ValueError(f"{refusal}. Got pulls {pulls} and sums {sums}")
+        told = _anchored_in_float32(told) if is_widened() else told
         return told.check() if not self.shape and not is_traced(told) else told
 
     @property
@@ -117,9 +148,12 @@ class Experiment(Node):
         return _summary(self)["means"]
 
     @property
+    @keeping_digits
     def answer(self) -> Array:
         """The algorithm's once it is done, and the task's empirical one before. -1 if invalid."""
-        return _ending(self)[0]
+        answer, _, coarse = _ending(self)
+        widen_if(coarse, self._runs.latest.origin.dtype)
+        return answer
 
     @property
     def capped(self) -> Array:
@@ -137,18 +171,58 @@ class Experiment(Node):
         raise_unless_converged(self.status)
         return self
 
+    def save(self, path: str | Path) -> None:
+        """Write it for `load_experiment`. A failure leaves any older file as it was."""
+        storage.write(path, self, Names(_STORED))
+
     def __repr__(self) -> str:
         name = type(self._runs.algorithm).__name__
         return f"Experiment({name}, counts={self.counts}, done={self.done})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"format": FORMAT, "_runs": jax.device_get(self._runs), "shape": self.shape}
+        return {"format": pickles.FORMAT, "_runs": jax.device_get(self._runs), "shape": self.shape}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if (found := state.pop("format")) != FORMAT:
-            raise ValueError(f"this release reads {FORMAT!r}, not {found!r}: upgrade jaxbandit")
-        float_type(state["_runs"].latest.origin.dtype)
+        if (found := state.pop("format")) != pickles.FORMAT:
+            raise ValueError(f"this release cannot read {found!r}: upgrade jaxbandit")
         vars(self).update(state)
+        _check_stored(self._runs)
+
+
+_STORED = {"Experiment": Experiment, "Run": _Run}
+
+
+def load_experiment(path: str | Path, *, custom: Iterable[Any] = ()) -> Experiment:
+    """Open what `Experiment.save` wrote, or the pickle of an experiment. It runs no stored code.
+
+    Args:
+        path: the file.
+        custom: your own classes and functions, matched by name. They are found without it if they
+            are defined where they were when it was saved, in a module that is already imported.
+
+    Raises:
+        ValueError: if the file is damaged, names what cannot be found, or needs float64 while JAX
+            has that turned off.
+    """
+    experiment = storage.read(path, Names(_STORED, custom))
+    if not isinstance(experiment, Experiment):
+        raise ValueError(f"{path} holds a {type(experiment).__name__}, not an experiment")
+    _check_stored(experiment._runs)
+    return experiment
+
+
+def _check_stored(runs: _Run) -> None:
+    """Raise unless JAX has its float type, and `tell` could have accepted its rewards."""
+    float_type(runs.latest.origin.dtype)
+    family = law.of(runs.problem.task.family)
+    lower, upper = (family.lower, family.upper) if family else (-np.inf, np.inf)
+    histories = jax.tree.map(lambda x: np.asarray(x, float), (runs.progress.history, runs.latest))
+    for counts, excess, origin in histories:
+        means = np.where(counts > 0, origin + excess / np.maximum(counts, 1), 0)
+        if not np.all((counts >= 0) & (means >= lower) & (means <= upper) & np.isfinite(means)):
+            raise ValueError(
+                "the stored experiment is damaged: no rewards give its counts and sums"
+            )
 
 
 def start(
@@ -181,11 +255,25 @@ def start(
         ([50, 50], True, 1)
     """
     unknown = np.full(check_count("num_arms", num_arms), np.nan, float_type(dtype))
-    task, unknown, mask = checked(task, unknown, mask)
+    given, (task, unknown, mask) = task, checked(task, unknown, mask)
     algorithm, plans = plan_phases(task, algorithm, budget, mask, unknown)
+    _check_levels(given, int(plans.budget), unknown.dtype)
     shape = batch_shape(task, unknown, algorithm, mask=mask)
     begun = Experiment(_start(key, task, algorithm, mask, plans, unknown, shape), shape)
     return begun if shape or is_traced(begun) else begun.check()
+
+
+def _check_levels(task: Task, budget: int, dtype: Any) -> None:
+    """A run keeps a threshold in its own type, which must not move it by a part of the noise."""
+    if law.of(task.family) is not Gaussian:
+        return
+    with np.errstate(invalid="ignore"):
+        noise = np.sqrt(known(task.family.dispersion).min() / budget)
+    for name, value, _ in parameters_of(task):
+        if name in ("threshold", "target_threshold", "offset"):
+            unit = np.linalg.norm(known(getattr(task, "normal", [1.0])), axis=-1).min()
+            if np.any(np.abs(known(value, dtype) - known(value)) > TOO_COARSE * noise * unit):
+                raise ValueError(f"the {name} is too fine. {why_lost(dtype)}")
 
 
 @functools.partial(jax.jit, static_argnames="shape")
@@ -257,8 +345,24 @@ def _as_history(pulls: Any, sums: Any, like: History) -> tuple[History, Any]:
 
 
 @jax.jit
-def _tell(experiment: Experiment, told: History, unfit: Any) -> tuple[Experiment, Array]:
-    def tell(run: _Run, told: History, unfit: Any) -> tuple[_Run, Array]:
+def _anchored_in_float32(experiment: Experiment) -> Experiment:
+    """The same sums, measured from origins that float32 holds, so that narrowing keeps them."""
+
+    def anchored(history: History) -> History:
+        if history.discrete:
+            return history
+        origin = lax.reduce_precision(history.origin, exponent_bits=8, mantissa_bits=23)
+        return History(history.counts, history.surplus(origin), origin)
+
+    runs = experiment._runs
+    progress = runs.progress._replace(history=anchored(runs.progress.history))
+    runs = with_fields(runs, progress=progress, latest=anchored(runs.latest))
+    return Experiment(runs, experiment.shape)
+
+
+@jax.jit
+def _tell(experiment: Experiment, told: History, unfit: Any) -> tuple[Experiment, Array, Array]:
+    def tell(run: _Run, told: History, unfit: Any) -> tuple[_Run, Array, Array]:
         family, means = run.problem.task.family, told.means
         possible = (means >= family.lower) & (means <= family.upper) & jnp.isfinite(means)
         before = run.history.excess[:, 0]
@@ -271,14 +375,16 @@ def _tell(experiment: Experiment, told: History, unfit: Any) -> tuple[Experiment
         ).any(axis=1)
         told = jax.tree.map(lambda leaf: jnp.where(faults.any(), 0, leaf)[:, None], told)
         latest = _anchored(run.latest, told).add(told).recentred()
+        coarse = with_fields(run, latest=latest).coarseness
+        faults = jnp.append(faults, run.valid & (coarse > TOO_COARSE))
         run = with_fields(run, latest=latest, valid=run.valid & ~faults.any())
-        return _advance(run), faults
+        return _advance(run), faults, coarse > SLIGHTLY_COARSE
 
     told, unfit = jax.tree.map(
         lambda leaf: flatten_array(leaf, experiment.shape, leaf.shape[-1]), (told, unfit)
     )
-    runs, faults = jax.vmap(tell)(experiment._runs, told, unfit)
-    return Experiment(runs, experiment.shape), faults
+    runs, faults, coarse = jax.vmap(tell)(experiment._runs, told, unfit)
+    return Experiment(runs, experiment.shape), faults, coarse
 
 
 @jax.jit
@@ -293,12 +399,13 @@ def _summary(experiment: Experiment) -> dict[str, Array]:
 
 
 @jax.jit
-def _ending(experiment: Experiment) -> tuple[Array, Array]:
-    def ending(run: _Run) -> tuple[Array, Array]:
+def _ending(experiment: Experiment) -> tuple[Array, ...]:
+    def ending(run: _Run) -> tuple[Array, ...]:
         answers, capped, _ = run.player.end(run.progress)
         history = run.history
         so_far = empirical_answers(run.problem.task, run.problem.mask, history, run.random)
         answer = jnp.where(run.pending.any(), so_far[0].astype(answers.dtype), answers[0])
-        return blank_answers(run.valid, answer), capped[0] & run.valid
+        coarse = run.coarseness > SLIGHTLY_COARSE
+        return blank_answers(run.valid, answer), capped[0] & run.valid, coarse
 
     return unflatten(jax.vmap(ending)(experiment._runs), experiment.shape)

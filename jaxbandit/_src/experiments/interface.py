@@ -1,4 +1,4 @@
-"""`plan` and `next_batch`: the commands' options, as keywords."""
+"""`plan` and `next_step`: the commands' options, as keywords."""
 
 import contextlib
 import dataclasses
@@ -78,7 +78,7 @@ def plan(
         return plans(read_experiments(source, question, spending, audited=True), settings)
 
 
-def next_batch(
+def next_step(
     table: Any = None,
     *,
     size: int,
@@ -109,7 +109,7 @@ def next_batch(
     Example:
         >>> from jaxbandit import experiments
         >>> counts = {"arm": ["a", "b"], "successes": [20, 90], "trials": 900}
-        >>> (found,) = experiments.next_batch(size=50, **counts)
+        >>> (found,) = experiments.next_step(size=50, **counts)
         >>> found.stop, found.answer
         (True, 'b')
     """

@@ -1,4 +1,4 @@
-"""What `plan` and `next_batch` return. Each is a record of its command's JSON, with types."""
+"""What `plan` and `next_step` return. Each is a record of its command's JSON, with types."""
 
 import abc
 from collections.abc import Iterator

@@ -13,7 +13,6 @@ from jax import Array
 from jaxbandit._src.core.validation import as_array, check_count
 from jaxbandit._src.sweeps.programs import FUNCTION, program_digest
 from jaxbandit._src.sweeps.settings import Settings, array_digest, describe
-from jaxbandit._src.tasks.instances import as_means
 
 #: Rows are keyed by 32-bit indices.
 MAX_ROWS = 2**32 - 1
@@ -157,8 +156,3 @@ class StoredMeans:
 def has_own_draw(instances: Any) -> TypeGuard[RandomMeans]:
     """Whether a user's function makes these instances."""
     return isinstance(instances, RandomMeans) and not isinstance(instances, UniformMeans)
-
-
-def read_means(source: RandomMeans | StoredMeans, indices: np.ndarray) -> np.ndarray:
-    """Rows in the float type that JAX will compute in."""
-    return as_means(source.take(indices))

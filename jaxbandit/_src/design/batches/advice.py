@@ -14,6 +14,7 @@ from jaxbandit._src.core.axes import (
     flatten_parameters,
 )
 from jaxbandit._src.core.capabilities import law
+from jaxbandit._src.core.status import Status
 from jaxbandit._src.core.validation import (
     as_array,
     as_counts,
@@ -24,6 +25,7 @@ from jaxbandit._src.core.validation import (
 from jaxbandit._src.design.batches.one_experiment import NextBatch, State, advise
 from jaxbandit._src.design.splits.questions import check_question
 from jaxbandit._src.execution.instances import map_instances
+from jaxbandit._src.execution.widening import keeping_digits, widen_if
 from jaxbandit._src.families.mirrored import unmirrored
 from jaxbandit._src.numerics.elementary import without_derivative
 from jaxbandit._src.oracle.constraints import (
@@ -33,7 +35,8 @@ from jaxbandit._src.oracle.constraints import (
     flat_constraints,
 )
 from jaxbandit._src.oracle.request import Request
-from jaxbandit._src.tasks.instances import as_means, checked
+from jaxbandit._src.tasks.instances import checked
+from jaxbandit._src.tasks.narrowing import as_means
 from jaxbandit._src.tasks.task import Task
 from jaxbandit._src.tasks.thresholding import Thresholding
 
@@ -41,6 +44,7 @@ from jaxbandit._src.tasks.thresholding import Thresholding
 MAX_ARMS = 2000
 
 
+@keeping_digits
 def next_batch(
     key: Array,
     task: Task,
@@ -89,7 +93,7 @@ def next_batch(
         (True, 1, [50, 50])
     """
     check_question(task, "next_batch")
-    sums = as_means(sums, "sums", warn=False)
+    sums = as_means(sums, "sums")
     counts = as_dtype(as_array(counts, "counts"), sums.dtype, "counts")
     axes = 2 if by_batch else 1
     if sums.ndim < axes or counts.shape[-1:] not in ((), sums.shape[-1:]):
@@ -118,6 +122,7 @@ def next_batch(
     request = request._replace(means=as_dtype(np.zeros(num_arms), sums.dtype))
     states = _flatten(request, counts, sums, numbers, shape, whole[-axes:])
     result = map_instances(advise, key, states, shape, max(1, 512 // num_arms))
+    widen_if(result.status == Status.PRECISION_LIMIT.value, sums.dtype)
     if not shape and not is_traced(result):
         result.check()
     return without_derivative(result, (task, counts, sums, least, floors, delta))

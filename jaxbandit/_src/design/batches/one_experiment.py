@@ -18,9 +18,10 @@ from jaxbandit._src.design.batches.shares import top_two_shares
 from jaxbandit._src.design.batches.verdicts import batch_verdict, lift_kind, pooled_verdict
 from jaxbandit._src.design.splits.models import Instance, PilotMeans
 from jaxbandit._src.design.splits.scale import make_scale
-from jaxbandit._src.families.family import Family, central_mean, variances_of
+from jaxbandit._src.families.family import Family, central_mean
 from jaxbandit._src.families.gaussian import Gaussian
 from jaxbandit._src.families.mirrored import unmirrored
+from jaxbandit._src.families.resolution import SLIGHTLY_COARSE, coarseness
 from jaxbandit._src.numerics.elementary import epsilon
 from jaxbandit._src.tasks.beats_control import BeatsControl
 from jaxbandit._src.tasks.instances import is_well_posed
@@ -29,6 +30,8 @@ from jaxbandit._src.tasks.thresholding import Thresholding
 
 #: This share of a batch is split equally, so that no arm is given up for good.
 _EXPLORATION = 0.01
+#: Rounding a count by so many samples moves the evidence by batch by about 0.01.
+_MOST_LOST = 8
 
 _CAUSES = {
     Status.INVALID_INPUT: (
@@ -36,7 +39,7 @@ _CAUSES = {
         "the arguments are counts first, then sums. Or else the floors or the task are invalid"
     ),
     Status.PRECISION_LIMIT: (
-        "rounding blurs the means by about their standard errors, so nothing can be proved. "
+        "rounding blurs the means or the counts, so nothing can be proved. "
         f"Subtract a constant from the rewards, or {ENABLE_FLOAT64} and pass float64"
     ),
 }
@@ -62,7 +65,7 @@ class NextBatch(Result):
         lift_kind: "difference", or by batch "odds ratio" for rates and "ratio" for Poisson and
             exponential arms.
         premise: the law that the family declares. Nothing here checks it, as counts and sums
-            cannot; `jaxbandit.experiments.next_batch` does, on the table.
+            cannot; `jaxbandit.experiments.next_step` does, on the table.
         status: `(...)`, CONVERGED, INVALID_INPUT, or PRECISION_LIMIT if rounding blurs the means.
     """
 
@@ -142,7 +145,7 @@ def advise(key: Array, state: State) -> NextBatch:
 
     weights = _weights(of_shares, state, means, pulls)
     valid &= jnp.all(jnp.isfinite(weights))
-    blurred = _is_blurred(family, means, pulls)
+    blurred = _is_blurred(state, means, pulls)
     status = jnp.where(blurred, Status.PRECISION_LIMIT.value, Status.CONVERGED.value)
     status = jnp.where(valid, status, Status.INVALID_INPUT.value).astype(jnp.int32)
     valid &= ~blurred
@@ -178,12 +181,13 @@ def _compares_within_batches(state: State) -> bool:
     return state.counts.ndim == 2 and not isinstance(state.task, Thresholding)
 
 
-def _is_blurred(family: Family, means: Array, pulls: Array) -> Array:
-    """Whether some mean's rounding is not small beside its standard error."""
-    variances = variances_of(family, means)
-    # At an end of the range, one more event is the scale.
-    noise = jnp.sqrt(variances / pulls) + jnp.where(family.contains(means), 0, 1 / pulls)
-    return jnp.any(epsilon(means) * jnp.abs(means) > noise / 4)
+def _is_blurred(state: State, means: Array, pulls: Array) -> Array:
+    """Whether rounding would show in the evidence."""
+    coarse = coarseness(state.task.family, means, pulls, state.mask) > 2 * SLIGHTLY_COARSE
+    # The bets subtract terms as large as the counts.
+    return coarse | (
+        _compares_within_batches(state) & (epsilon(means) * jnp.max(pulls) > _MOST_LOST)
+    )
 
 
 def _weights(key: Array, state: State, means: Array, pulls: Array) -> Array:

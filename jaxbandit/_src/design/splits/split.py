@@ -25,6 +25,7 @@ from jaxbandit._src.design.splits.models import Instance, KnownMeans, PilotMeans
 from jaxbandit._src.design.splits.questions import check_question
 from jaxbandit._src.design.splits.worst_means import WorstMeans
 from jaxbandit._src.execution.instances import map_instances
+from jaxbandit._src.execution.widening import keeping_digits
 from jaxbandit._src.families.family import central_mean
 from jaxbandit._src.numerics.elementary import without_derivative
 from jaxbandit._src.oracle.constraints import (
@@ -103,6 +104,7 @@ class _Arguments(NamedTuple):
     difference: Array
 
 
+@keeping_digits
 def design_split(
     key: Array,
     task: Task,
