@@ -141,7 +141,7 @@ def unsound(rng, runs):
 
 
 def sound(rng, runs):
-    """By name, daily counts in which B is better every day, by about four standard errors in all."""
+    """By name, daily counts in which B is never worse, and leads by four standard errors."""
 
     def table(traffic, lifts=1.0, rate=0.05):
         traffic = np.broadcast_to(traffic, (runs, np.shape(traffic)[-1]))

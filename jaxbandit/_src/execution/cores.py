@@ -64,6 +64,7 @@ def over_cores(
     most_parts: int,
     *static: Any,
     progress: Callable[[int], None] | None = None,
+    effort: int | None = None,
 ) -> list[Any]:
     """The results of `program(inputs, start, wanted, length, *static)` on parts of `range(size)`.
 
@@ -71,7 +72,10 @@ def over_cores(
     last one count. A traced call is one part. `progress` is told the size of each finished part.
     """
     eager, on_cpu = is_eager(inputs), runs_now_on_one_cpu(inputs)
-    compiled = jitted(with_path(program), tuple(range(3, 4 + len(static))), one_core=on_cpu)
+    places = tuple(range(3, 4 + len(static)))
+    compiled = jitted(
+        with_path(program), places, one_core=on_cpu, effort=effort if on_cpu else None
+    )
     workers = num_cores() if on_cpu else 1
     parts = min(most_parts, workers * (_REPORTS if progress else 1)) if eager else 1
     length = -(-size // max(parts, 1))
@@ -94,24 +98,40 @@ def over_cores(
 
 
 @functools.cache
-def jitted(program: Callable[..., Any], static: tuple[int, ...], *, one_core: bool) -> Any:
-    """`jax.jit`, remembered. Only an eager call on the CPU may ask for `one_core`."""
-    if not (one_core and _takes_one_core_options()):
-        return jax.jit(program, static_argnums=static)
+def jitted(
+    program: Callable[..., Any],
+    static: tuple[int, ...] | tuple[str, ...],
+    *,
+    one_core: bool,
+    effort: int | None = None,
+) -> Any:
+    """`jax.jit`, remembered. Only an eager call on the CPU may ask for `one_core` or an `effort`.
+
+    That is LLVM's level of optimisation, for a program that takes longer to compile than to run.
+    """
+    options: dict[str, Any] = dict(_ONE_CORE_OPTIONS) if one_core else {}
+    if effort is not None:
+        # XLA's newer emitters spend some 10 ms on each loop, however short.
+        options |= {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": effort}
+    options = {name: value for name, value in options.items() if _takes_option(name, value)}
 
     @functools.wraps(program)
     def on_one_core(*arguments: Any) -> Any:
         with _for_one_core(True):
             return program(*arguments)
 
-    return jax.jit(on_one_core, static_argnums=static, compiler_options=_ONE_CORE_OPTIONS)
+    by_name = any(isinstance(each, str) for each in static)
+    settings: Any = {"static_argnames" if by_name else "static_argnums": static}
+    return jax.jit(
+        on_one_core if one_core else program, compiler_options=options or None, **settings
+    )
 
 
 @functools.cache
-def _takes_one_core_options() -> bool:
+def _takes_option(name: str, value: Any) -> bool:
     """XLA's options are no stable interface, and only speed depends on them."""
     try:
-        jax.jit(jnp.negative, compiler_options=_ONE_CORE_OPTIONS).lower(np.int32(0)).compile()
+        jax.jit(lambda x: x, compiler_options={name: value}).lower(np.int32(0)).compile()
     except jax.errors.JaxRuntimeError:
         return False
     return True

@@ -24,7 +24,9 @@ def map_instances(
     if not size:
         shapes = jax.eval_shape(jax.vmap(function, (None, 0)), shared, batch)
         return unflatten(jax.tree.map(jnp.zeros_like, shapes), shape)
-    parts = over_cores(_part, (shared, batch), size, max(size // block, 1), function, block)
+    parts = over_cores(
+        _part, (shared, batch), size, max(size // block, 1), function, block, effort=2
+    )
     return joined(parts, shape)
 
 

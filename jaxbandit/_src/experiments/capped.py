@@ -113,11 +113,13 @@ def capped_verdict(experiment: Experiment, step: Any, delta: float) -> Any:
         level = threshold / cap + reflected
         bets = [arms.against_other_side(arm, level, above=chosen[arm]) for arm in range(size)]
     else:
-        pairs = list(itertools.product(np.flatnonzero(chosen), np.flatnonzero(~chosen)))
+        pairs = list(itertools.product(*(np.flatnonzero(x).tolist() for x in (chosen, ~chosen))))
         if (control := experiment.control) is not None:
             others = (arm for arm in range(size) if arm != control)
             pairs = [(arm, control) if chosen[arm] else (control, arm) for arm in others]
-        bets = [arms.against_no_lead(*pair, (question.epsilon or 0) / cap) for pair in pairs]
+        bets = [
+            arms.against_no_lead(high, low, (question.epsilon or 0) / cap) for high, low in pairs
+        ]
     # By batch the data choose the leader, so its intervals must hold for every ordered pair.
     ends = (size if experiment.control is None else 2) * (size - 1) if by_batch else 2 * size
     lifts = np.array(

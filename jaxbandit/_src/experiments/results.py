@@ -97,7 +97,11 @@ class Standing(GroupResult):
 
     def rows(self) -> Iterator[dict[str, Any]]:
         named = {self.answer} if isinstance(self.answer, str) else set(self.answer or ())
-        per_arm = {"arm": self.arms, "samples": self.samples, "mean": self.estimates}
+        per_arm: dict[str, Any] = {
+            "arm": self.arms,
+            "samples": self.samples,
+            "mean": self.estimates,
+        }
         per_arm |= {"count": self.counts, "lift": self.lifts}
         per_arm |= {"lift_lower": self.lift_lower, "lift_upper": self.lift_upper}
         keys = ("lift_kind", "reference", "stop", "guarantee", "status", "format")

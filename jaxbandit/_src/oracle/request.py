@@ -117,7 +117,9 @@ def _by_either_path(solve: Solve, request: Request, setting: Setting, fused: boo
     if parts and not is_eager(()):
         request = unfolded(request)
     if parts < 1 or not runs_now_on_one_cpu(request):
-        return jitted(solve, (1,), one_core=False)(request, setting)
+        brief = size == 1 and num_arms <= _FEW_ARMS and request.solver is None
+        effort = 0 if brief and runs_now_on_one_cpu(request) else None
+        return jitted(solve, (1,), one_core=False, effort=effort)(request, setting)
     return _join(over_cores(_solve_part, request, size, parts, solve, setting), shape)
 
 

@@ -88,7 +88,12 @@ def batch_verdict(
         return [jax.tree.map(lambda leaf, k=k: leaf[k], arms) for k in (first, second)[::sign]]
 
     pairs, exists, allowance = deciding_pairs(task, ranks, mask)
-    bets = jax.vmap(lambda both: against_no_lead(family, *pair(*both), allowance))(pairs)
+
+    def against_swap(both: Array) -> Array:
+        first, second = pair(both[0], both[1])
+        return against_no_lead(family, first, second, allowance)
+
+    bets = jax.vmap(against_swap)(pairs)
     evidence = jnp.min(jnp.where(exists, bets, jnp.inf))
     # A wrong answer orders one of so many pairs wrongly, whichever answer it is.
     threshold = jnp.log(jnp.sum(exists).astype(dtype)) - log_delta

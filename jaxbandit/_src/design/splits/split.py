@@ -203,8 +203,7 @@ def _flatten(arguments: _Arguments, shape: tuple[int, ...]) -> tuple[Instance, A
         None if pilot is None else flatten_with_axes(pilot, (ARM,), *layout),
         costs,
         jnp.zeros_like(means) if floors is None else floors,
-        *(None if goal is None else flatten_array(goal, shape) for goal in (budget, target)),
-        flatten_array(difference, shape),
+        *(None if x is None else flatten_array(x, shape) for x in (budget, target, difference)),
     )
     instance, status = jax.vmap(_screen)(instance, valid)
     return detach_unless(status == Status.CONVERGED, instance), status
@@ -224,7 +223,7 @@ def _screen(instance: Instance, valid: Array) -> tuple[Instance, Array]:
     if budget is not None:
         least = jnp.sum(jnp.ones_like(means) if costs is None else costs, where=mask)
         valid &= (budget.astype(means.dtype) >= least) & jnp.isfinite(budget)
-    if target is not None:
+    if target is not None and difference is not None:
         valid &= (target < 0) & (target > -jnp.inf) & (difference >= 0) & (difference < jnp.inf)
     status = jnp.where(tied, Status.TIED.value, Status.CONVERGED.value)
     status = jnp.where(valid, status, Status.INVALID_INPUT.value).astype(jnp.int32)

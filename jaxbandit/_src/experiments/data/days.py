@@ -3,14 +3,15 @@
 import re
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from jaxbandit._src.tables.table import Coded, Heading, Table, name_key
 
 #: From the coarsest to the finest.
-_PERIODS = ("year", "month", "wave|period|phase", "week", "round|batch", "day of week|weekday|day")
-_PERIODS += ("date|dt|ds",)  # type: ignore[assignment]
+_PERIODS = ["year", "month", "wave|period|phase", "week", "round|batch", "day of week|weekday|day"]
+_PERIODS += ["date|dt|ds"]
 #: Any other word, as in "clicks per day" or "bought same day", may make the column an outcome.
 _BEFORE = r"((test|experiment|event|visit|exposure|assignment|calendar|report|study|iso) )?"
 _AFTER = r"( ?(id|index|idx|no|nr|num|number|key|of (the )?(test|experiment|year|month)))?"
@@ -89,8 +90,8 @@ def chronological(labels: np.ndarray) -> np.ndarray | None:
     return _ranks(keys) if len(set(keys)) == len(keys) else None
 
 
-def _ranks(keys: list[object]) -> np.ndarray:
-    return np.argsort(sorted(range(len(keys)), key=keys.__getitem__))  # type: ignore[arg-type]
+def _ranks(keys: Sequence[Any]) -> np.ndarray:
+    return np.argsort(sorted(range(len(keys)), key=keys.__getitem__))
 
 
 def _all_match(table: Heading, column: str, pattern: re.Pattern[str]) -> bool:

@@ -168,7 +168,7 @@ class Experiment:
 def details_of(experiment: Experiment) -> dict[str, Any]:
     """The further keys of a result, for the options of these names that were given."""
     control = None if experiment.control in (None, -1) else experiment.arms[experiment.control or 0]
-    details = {"epsilon": experiment.question.epsilon, "control": control}
+    details: dict[str, Any] = {"epsilon": experiment.question.epsilon, "control": control}
     details |= {
         name: getattr(experiment, name) for name in ("features", "costs", "floors", "unit", "cap")
     }

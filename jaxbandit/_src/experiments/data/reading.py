@@ -99,7 +99,7 @@ def _as_samples(
     rows: Rows, source: Source, question: Question, family: str
 ) -> tuple[Rows, Findings]:
     """With one row a sample or a batch, and any spread that was only reported set apart."""
-    numbers, findings = dict(rows.numbers), {}
+    numbers = dict(rows.numbers)
     declared = family != "gaussian" or is_list(question.variance or "")
     if "variance" in numbers and declared:
         if "successes" in numbers and (source.sd or source.se):
@@ -114,10 +114,10 @@ def _as_samples(
             lambda i: f"--cap takes no negative amount, as {amounts[i]:g}; net refunds first",
         )
         numbers["outcome"] = np.minimum(amounts, source.cap)
-    if source.unit is not None:
-        samples_of(rows, family)  # A row is checked before a sum hides it.
-        rows, findings = one_row_a_visitor(rows, source.cap, yes_or_no=family == "bernoulli")
-    return rows, findings
+    if source.unit is None:
+        return rows, {}
+    samples_of(rows, family)  # A row is checked before a sum hides it.
+    return one_row_a_visitor(rows, source.cap, yes_or_no=family == "bernoulli")
 
 
 def _experiments(

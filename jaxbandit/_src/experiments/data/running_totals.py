@@ -100,14 +100,14 @@ def _misfit(gaps: np.ndarray, noises: np.ndarray) -> tuple[float, float]:
     weights = 1 / noises
     totals = weights.sum(axis=0)
     centres = np.sum(weights * gaps, axis=0) / np.where(totals > 0, totals, 1)
-    spare = np.count_nonzero(weights) - np.count_nonzero(totals)
+    spare = int(np.count_nonzero(weights) - np.count_nonzero(totals))
     return float(np.sum(weights * (gaps - centres) ** 2)), max(spare, 1)
 
 
 def _moves(gaps: np.ndarray, noises: np.ndarray) -> tuple[float, float]:
     """The chi-square of the moves between neighbours. Each shares a row with the next."""
     weights = 1 / (noises[1:] + noises[:-1])
-    number = max(np.count_nonzero(weights), 1)
+    number = max(int(np.count_nonzero(weights)), 1)
     freedom = (2 * number + 1) / 3
     return float(np.sum(weights * np.diff(gaps, axis=0) ** 2)) * freedom / number, freedom
 

@@ -101,8 +101,9 @@ def plans(
 
 def _plan(experiment: Experiment, plain: PlainPlans, advice: Advice, settings: Settings) -> Plan:
     def timed(split: Split | None) -> Split | None:
-        days = split and settings.per_day and -(-split.budget // settings.per_day)
-        return split and replace(split, days=days)
+        if split is None or settings.per_day is None:
+            return split
+        return replace(split, days=-(-split.budget // settings.per_day))
 
     piloted, described = settings.is_piloted(experiment), experiment.described()
     asked = {"per_day": settings.per_day, "split": settings.split}
@@ -116,7 +117,7 @@ def _plan(experiment: Experiment, plain: PlainPlans, advice: Advice, settings: S
         remarks=experiment.remarks,
         recommended=timed(advice.recommended),
         recommended_problem=advice.problem,
-        promise=advice.recommended and _promise(experiment, advice.recommended),
+        promise=_promise(experiment, advice.recommended),
         given=timed(advice.given),
         oracle=timed(plain.oracle),
         uniform=timed(plain.uniform),
@@ -131,7 +132,9 @@ def _plan(experiment: Experiment, plain: PlainPlans, advice: Advice, settings: S
     )
 
 
-def _promise(experiment: Experiment, split: Split) -> str:
+def _promise(experiment: Experiment, split: Split | None) -> str | None:
+    if split is None:
+        return None
     known, beyond = _WRONG.get(
         experiment.question.task, ("these samples give the wrong answer", "")
     )

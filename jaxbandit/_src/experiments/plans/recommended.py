@@ -88,7 +88,7 @@ def after_pilots(pilots: Sequence[Experiment], settings: Settings) -> list[Advic
             continue
         design, other = next(own), next(given, None)
         failure = _PROBLEMS.get(Status(int(design.status)))
-        advice.append(Advice(_split_of(pilot, design), failure, other and _split_of(pilot, other)))
+        advice.append(Advice(_split_of(pilot, design), failure, _split_of(pilot, other)))
     return advice
 
 
@@ -128,8 +128,8 @@ def _design(orders: list[Order], settings: Settings, *, piloted: bool) -> list[S
     return design_all(orders, target, seed, piloted=piloted, difference=difference)
 
 
-def _split_of(pilot: Experiment, design: SplitDesign) -> Split | None:
-    if design.status != Status.CONVERGED:
+def _split_of(pilot: Experiment, design: SplitDesign | None) -> Split | None:
+    if design is None or design.status != Status.CONVERGED:
         return None
     counts = np.asarray(design.counts)
     split = Split(
