@@ -13,6 +13,7 @@ import jaxbandit as jb
 from jaxbandit._src.design.training.worst_ratio import WorstRatio
 from jaxbandit._src.design.worst_cases.adversary import batched_worst_case
 from tests.algorithms.test_batched import KEY, TASK, Softmax, table
+from tests.errors.test_batched_paths import Keep
 
 ENDS = np.array([-1.0, 1.0])
 
@@ -81,6 +82,8 @@ def test_what_cannot_be_trained_is_refused():
     for kind, message, rule, options in [
         (TypeError, "subclasses Batched", jb.Uniform(), {"num_arms": 3}),
         (ValueError, "no floats to train", Even(), {"num_arms": 3}),
+        (ValueError, "no gradient in gap, which", Keep(0.6), {"num_arms": 3}),
+        (ValueError, "no gradient in gap, which", Keep(0.6), {"budget": 9, "means": [1, 0]}),
         (ValueError, "takes one rule", Softmax([1.0, 2.0]), {"num_arms": 3}),
         (ValueError, "give num_arms", Softmax(), {}),
         (ValueError, "both means and budget", Softmax(), {"num_arms": 3, "budget": 100}),

@@ -11,6 +11,7 @@ from jaxbandit._src.core.axes import cast_parameters, one_instance
 from jaxbandit._src.errors.paths.batched import batched_paths
 from jaxbandit._src.errors.paths.batched_boundary import has_smooth_paths
 from jaxbandit._src.errors.paths.batched_gradient import with_error_gradient
+from jaxbandit._src.errors.paths.batched_jumps import jumping_fields
 from jaxbandit._src.simulation.arguments import check_arguments
 from tests.algorithms.test_batched import KEY, MEANS, TASK, Softmax, table
 
@@ -194,11 +195,12 @@ def error_gradient(task, means, rule, budget, log_error=-np.inf):
     return jax.grad(estimate, (0, 1, 2))(task, means, rule)
 
 
-def two_arm_log_error(gap, sharpness, budget):
-    """Of Softmax in two batches with real counts, by quadrature, up to a constant."""
+def two_arm_log_error(gap, sharpness, budget, lead=np.inf):
+    """Of Softmax or `Keep` in two batches with real counts, by quadrature, up to a constant."""
     first = budget / 4
     low, high = np.meshgrid(*[np.linspace(-1.5, 2.5, 401)] * 2)
-    more = budget / 2 * special.expit(sharpness * (high - low) * np.array([1, -1])[:, None, None])
+    ahead = (high - low) * np.array([1, -1])[:, None, None]
+    more = budget / 2 * np.where(abs(ahead) > lead, ahead > 0, special.expit(sharpness * ahead))
     centre = (first * high + more[0] * gap) / (first + more[0]) - first * low / (first + more[1])
     deviation = np.sqrt(np.sum(more / (first + more) ** 2, axis=0))
     density = stats.norm.logpdf([high - gap, low], scale=first**-0.5).sum(axis=0)
@@ -219,6 +221,66 @@ def test_the_gradient_of_a_common_and_a_rare_error_is_that_of_a_quadrature():
         assert by_means == pytest.approx(np.array([by_gap, -by_gap]), rel=0.03)
         assert task.family.variance == pytest.approx(-by_budget * budget, rel=0.03)
     assert np.isnan(error_gradient(TASK, means, Softmax(3.0, 2), 1000, -5.0)[2].sharpness)
+
+
+class Keep(jb.Batched):
+    """Softmax among the arms that are within `gap` of the leader."""
+
+    gap: float = jb.parameter()
+    sharpness: float = jb.parameter(default=0.0)
+
+    def batch_sizes(self):
+        return jnp.full(2, 0.5)
+
+    def shares(self, batch, spent, means):
+        return jax.nn.softmax(self.sharpness * means, where=means >= means.max() - self.gap)
+
+
+@pytest.mark.parametrize("count", [3, 12])
+def test_a_jump_is_found_behind_a_smooth_route_the_pulls_and_the_batch_sizes(count):
+    class Rule(jb.Batched):
+        weights: dict
+
+        def batch_sizes(self):
+            first = jnp.round(10 * self.weights["rounded"])
+            return jax.nn.softmax(jnp.zeros(count).at[0].set(first))
+
+        def shares(self, batch, spent, means):
+            both, smooth = self.weights["both"], self.weights["smooth"]
+            return jax.nn.softmax((both + smooth) * means + (means > both) + (means > 0))
+
+    class Loyal(Rule):
+        def shares(self, batch, spent, means):
+            return jax.nn.softmax(self.weights["smooth"] * means + (spent == spent.max()))
+
+    weights = dict.fromkeys(["both", "rounded", "smooth"], 0.5)
+    for kind, names in [(Rule, ["both", "rounded"]), (Loyal, ["rounded", "smooth"])]:
+        assert jumping_fields(kind(weights), jnp.zeros(3)) == [f"weights['{x}']" for x in names]
+
+
+@pytest.mark.slow
+def test_a_field_that_moves_a_jump_has_no_gradient_and_the_others_keep_theirs():
+    lead, at, step = 0.605, np.array([1.0, 3.0, 40]), 1e-4
+    _, by_means, rule = error_gradient(TASK, np.array([1.0, 0]), Keep(lead, 3.0), 40)
+    by_gap, by_sharpness = (
+        (two_arm_log_error(*(at + way), lead) - two_arm_log_error(*(at - way), lead)) / (2 * step)
+        for way in step * np.eye(3)[:2]
+    )
+    assert np.isnan(rule.gap) and rule.sharpness == pytest.approx(by_sharpness, rel=0.05)
+    assert by_means == pytest.approx(np.array([by_gap, -by_gap]), rel=0.03)
+
+
+@pytest.mark.full
+def test_a_jump_counts_though_the_cheapest_path_is_far_from_it(x64_off):
+    def log_error(gap):
+        options = {"budget": 160, "num_runs": 20_000}
+        return jb.estimate_error(KEY, TASK, means, Keep(gap), **options).log_probability
+
+    means = np.float32([0.5, 0.2, -0.1, -0.1])
+    value, slope = jax.value_and_grad(log_error)(0.6)
+    assert np.isfinite(value) and np.isnan(slope)
+    _, (_, by_means, rule) = rate_and_gradient(TASK, means, Keep(0.6, 1.0))
+    assert np.isnan(rule.gap) and np.isfinite([rule.sharpness, *by_means]).all()
 
 
 @pytest.mark.full

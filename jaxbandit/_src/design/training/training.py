@@ -11,7 +11,7 @@ import optax
 from jax import Array
 
 from jaxbandit._src.algorithms.batched import Batched
-from jaxbandit._src.core.axes import batch_shape, cast_parameters
+from jaxbandit._src.core.axes import batch_shape, cast_parameters, one_instance
 from jaxbandit._src.core.progress import Watch, long_search
 from jaxbandit._src.core.pytree import static_field, with_fields
 from jaxbandit._src.core.results import Result
@@ -23,6 +23,7 @@ from jaxbandit._src.design.worst_cases.adversary import NUM_STARTS, make_arena
 from jaxbandit._src.design.worst_cases.attacks import check_size
 from jaxbandit._src.design.worst_cases.ranges import check_search
 from jaxbandit._src.errors.paths.batched_boundary import has_smooth_paths
+from jaxbandit._src.errors.paths.batched_jumps import jumping_fields
 from jaxbandit._src.errors.paths.leaves import Leaves
 from jaxbandit._src.execution.cores import is_eager
 from jaxbandit._src.experiment.problems import check_algorithm
@@ -87,7 +88,7 @@ def train(
     Args:
         key: a JAX key.
         task: one task, not a batch.
-        algorithm: a `Batched` rule whose shares are differentiable, and valid for all parameters.
+        algorithm: a `Batched` rule whose shares are continuous in its fields, and always valid.
         num_arms: K. It may be left out if `means` are given.
         means: `(..., K)`, the instances over which the error is averaged.
         budget: the pulls of a run on them.
@@ -168,7 +169,15 @@ def _trainable(task: Task, algorithm: Any, like: Any) -> Batched:
         raise ValueError(
             f"{name} has no floats to train: give it a field, such as `x: float = 1.0`"
         )
-    return leaves.replaced([jnp.asarray(leaf, jnp.result_type(leaf)) for leaf in leaves.values])
+    rule = leaves.replaced([jnp.asarray(leaf, jnp.result_type(leaf)) for leaf in leaves.values])
+    if fields := jumping_fields(one_instance(rule, num_arms), jnp.zeros(num_arms, like.dtype)):
+        raise ValueError(
+            f"{name} has no gradient in {', '.join(fields)}, which may move a jump in its shares: "
+            "a comparison, a rounding or an index depends on it, directly or through `spent`. "
+            "Write a step as a sigmoid and a kink with `maximum`, or keep the field fixed with "
+            "`static_field`"
+        )
+    return rule
 
 
 def _descend(

@@ -4,7 +4,6 @@ What is held fixed is the empirical means after each batch, which are all that t
 kink in the means, as of a rule that sorts them, does no harm even if the path sits on it.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -15,10 +14,11 @@ from jax.flatten_util import ravel_pytree
 
 from jaxbandit._src.errors.paths.batched_boundary import boundary_of
 from jaxbandit._src.errors.paths.batched_cost import Contest, Path, divergences, pulls_after
+from jaxbandit._src.errors.paths.batched_jumps import blank_jumps
 from jaxbandit._src.errors.paths.leaves import Leaves
 from jaxbandit._src.numerics.elementary import by_precision
 
-#: Beside a path that is not stationary, the pulls and the derivative may change by this share.
+#: Beside a path that is not stationary, the derivative may change by this share.
 _JUMP = 0.02
 
 
@@ -27,6 +27,8 @@ def lagrangian(contest: Contest, piece: Array, path: Path) -> Array:
     task, means, mask, rule = contest
     family, held = task.family, lax.stop_gradient(means)
     pulls = pulls_after(Contest(task, held, mask, rule), path.seen)
+    # If the path rests on a jump, rounding may put these pulls on its other side.
+    pulls += lax.stop_gradient(path.pulls - pulls)
     start = family.point(jnp.broadcast_to(means, pulls.shape))
     slopes = family.divergence_slope(start, family.move_by(start, path.shifts), "fixed_budget")
     # A level at an end of the range has no finite slope, and belongs to a batch of no size.
@@ -43,8 +45,8 @@ def lagrangian(contest: Contest, piece: Array, path: Path) -> Array:
 def cost_of(contest: Contest, piece: Array, path: Path, stationary: Array) -> Array:
     """The cost of a cheapest path, differentiable once in the contest. Beyond that it is NaN.
 
-    The derivative in the rule is NaN too if the path rests on a jump in the shares, or on a kink
-    that the rule's parameters move.
+    So is the derivative in a field that can move a jump in the shares, and that in the whole rule
+    if it differs on the two sides of the path, as on a kink that the rule's parameters move.
     """
     return path.cost
 
@@ -57,18 +59,13 @@ def _cost_of_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     )
     gradient = moving.gradient(lambda own: lagrangian(own, piece, path))
     if count := len(in_rule.values):
-        rough = shares_jump(contest, path) | _gradient_jumps(contest, in_rule, piece, path)
-        smooth = stationary | ~rough
+        smooth = stationary | ~_gradient_jumps(contest, in_rule, piece, path)
         gradient[-count:] = [jnp.where(smooth, part, jnp.nan) for part in gradient[-count:]]
+        gradient = blank_jumps(contest, moving.chosen, gradient)
     return cost_of(*primals), moving.along(gradient, primals[0], tangents[0], path.cost)
 
 
 cost_of.defjvp(_cost_of_jvp, symbolic_zeros=True)
-
-
-def shares_jump(contest: Contest, path: Path) -> Array:
-    """Whether the pulls differ on the two sides of a path."""
-    return _differs(lambda seen: pulls_after(contest, seen), path)
 
 
 def _gradient_jumps(contest: Contest, leaves: Leaves, piece: Array, path: Path) -> Array:
@@ -77,13 +74,9 @@ def _gradient_jumps(contest: Contest, leaves: Leaves, piece: Array, path: Path) 
         parts = leaves.gradient(lambda rule: lagrangian(contest._replace(rule=rule), piece, beside))
         return ravel_pytree(parts)[0]
 
-    return _differs(gradient, path)
-
-
-def _differs(function: Callable[[Array], Array], path: Path) -> Array:
     seen = path.seen
     # Any direction will do that moves no two means alike.
     nudge = np.random.default_rng(0).normal(size=seen.shape).astype(seen.dtype)
     nudge = nudge * by_precision(seen, 1e-3, 1e-4) * jnp.max(jnp.abs(seen))
-    one, other = jax.vmap(function)(jnp.stack([seen + nudge, seen - nudge]))
+    one, other = jax.vmap(gradient)(jnp.stack([seen + nudge, seen - nudge]))
     return ~(jnp.sum((one - other) ** 2) <= _JUMP**2 * jnp.sum(one**2))

@@ -15,7 +15,7 @@ from jaxbandit._src.core.validation import is_traced
 from jaxbandit._src.errors.paths.batched import search_paths
 from jaxbandit._src.errors.paths.batched_boundary import has_smooth_paths
 from jaxbandit._src.errors.paths.batched_cost import Contest
-from jaxbandit._src.errors.paths.batched_envelope import shares_jump
+from jaxbandit._src.errors.paths.batched_jumps import blank_jumps
 from jaxbandit._src.errors.paths.batched_score import log_likelihood
 from jaxbandit._src.errors.paths.batched_tilts import mixture_of
 from jaxbandit._src.errors.paths.leaves import Leaves
@@ -39,15 +39,13 @@ class Slope(NamedTuple):
     """An estimate of the log error, NaN if a run broke the rules, and its gradient.
 
     Attributes:
+        gradient: NaN in a field that can move a jump in the shares.
         num_errors: the effective number of errors that it rests on.
-        on_jump: whether the cheapest path rests on a jump in the shares. If the rule's parameters
-            move that, the gradient leaves the effect out.
     """
 
     log_error: Array
     gradient: list[Array]
     num_errors: Array
-    on_jump: Array
 
 
 def with_error_gradient(
@@ -85,7 +83,7 @@ def error_slope(
     contest, budget = leaves.tree, instance.problem.budget
     path_key, run_key = jax.random.split(key)
     minima = search_paths(path_key, contest, num_starts, num_steps)
-    mixture, best = mixture_of(contest, minima.paths, budget), minima.cheapest
+    mixture = mixture_of(contest, minima.paths, budget)
     num_chunks = -(-num_runs // _CHUNK_SIZE)
     size = -(-num_runs // num_chunks)
 
@@ -115,9 +113,7 @@ def error_slope(
     first = jnp.where(instance.status == Status.CONVERGED.value, first, jnp.nan)
     log_error = first - jnp.log(jnp.asarray(num_chunks * size, first.dtype))
     num_errors = jnp.where(first > -jnp.inf, jnp.exp(2 * first - second), 0)
-    return Slope(
-        log_error, gradient, num_errors, ~best.stationary & shares_jump(contest, best.paths)
-    )
+    return Slope(log_error, blank_jumps(contest, leaves.chosen, gradient), num_errors)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -154,10 +150,6 @@ def _gradients(
         sound = (slope.num_errors >= FEWEST_ERRORS) & (slope.log_error > given - _MOST_MISSED)
         # An instance with a status must not spoil a parameter that it shares with others.
         blank = jnp.where(instance.status == Status.CONVERGED.value, jnp.nan, 0)
-        others = sum(chosen[: len(jax.tree.leaves(contest[:-1]))])
-        return [
-            jnp.where(sound & ((index < others) | ~slope.on_jump), part, blank)
-            for index, part in enumerate(slope.gradient)
-        ]
+        return [jnp.where(sound, part, blank) for part in slope.gradient]
 
     return lax.map(one, (instances_of(arguments), contests, logs))

@@ -12,6 +12,7 @@ from jaxbandit._src.core.axes import flatten_parameters, unflatten
 from jaxbandit._src.core.pytree import detach_unless, static_field
 from jaxbandit._src.core.results import Result
 from jaxbandit._src.core.status import Status, raise_unless_converged
+from jaxbandit._src.errors.closures import closed_over
 from jaxbandit._src.errors.paths import ladder
 from jaxbandit._src.errors.paths.batched import batched_paths
 from jaxbandit._src.errors.paths.batched_boundary import has_smooth_paths
@@ -102,8 +103,8 @@ def find_error_path(
     Let each arm pay a constant level on a few stretches of its pulls. Such a path has a chance of
     about exp(-sum of KL(level, mean) over the pulls), and the cheapest one that errs sets the rate.
     A `Batched` rule is searched by gradient, and its difficulty is differentiable in the means, the
-    task and the rule. Any other algorithm is replayed in an evolutionary search, and has NaN
-    derivatives.
+    task and those fields of the rule that move no jump. Any other algorithm is replayed in an
+    evolutionary search, and has NaN derivatives.
 
     Args:
         key: a JAX key. The algorithm makes the draws that it would make in `start` with it.
@@ -125,10 +126,12 @@ def find_error_path(
     arguments_at = functools.partial(ladder.planned, task, means, mask, algorithm)
     largest = arguments_at(effort.budget or ladder.large_budget(means))
     if method == "auto" and has_smooth_paths(task, algorithm):
-        return _by_gradient(key, largest, _STARTS_A_START * effort.num_starts, effort.num_steps)
-    found = ladder.climb(key, arguments_at, functools.partial(arenas_of, key), means, effort)
-    result = _by_evolution(largest, found)
-    return without_derivative(result, largest).replace(interrupted=found.interrupted)
+        result = _by_gradient(key, largest, _STARTS_A_START * effort.num_starts, effort.num_steps)
+    else:
+        found = ladder.climb(key, arguments_at, functools.partial(arenas_of, key), means, effort)
+        result = without_derivative(_by_evolution(largest, found), largest)
+        result = result.replace(interrupted=found.interrupted)
+    return without_derivative(result, closed_over(largest))
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))
