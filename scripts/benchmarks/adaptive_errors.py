@@ -46,19 +46,19 @@ def cases():
 
 def main():
     print(f"jax {jax.__version__}, float32, {NUM_RUNS:,} runs a case. Times include compiling.")
-    print("| Rule | Means | T | Exact | Estimate | Relative error | Flags | Seconds, CPU |")
+    print("| Rule | Means | T | Exact | Estimate | Sampling error | Flags | Seconds, CPU |")
     for label, task, means, algorithm, budget, truth in cases():
         options = {"budget": budget, "num_runs": NUM_RUNS, "method": "adaptive"}
         wall, cpu = time.perf_counter(), time.process_time()
         found = jb.estimate_error(jax.random.key(0), task, means, algorithm, **options)
-        value = float(found.log_probability)
+        value, noise = float(found.log_probability), float(found.effective_sample_size) ** -0.5
         wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
         flags = [name for name in ("reliable", "confirmed", "upper_bound") if getattr(found, name)]
         if not abs(value - truth) <= 0.5 + 0.01 * abs(truth):
             flags.append("**miss**")
         print(
             f"| {label} | {', '.join(map(str, means))} | {budget} | {truth:.2f} | {value:.2f} "
-            f"| {float(found.relative_error):.3f} | {', '.join(flags)} | {wall:.0f}, {cpu:.0f} |",
+            f"| {noise:.3f} | {', '.join(flags)} | {wall:.0f}, {cpu:.0f} |",
             flush=True,
         )
 

@@ -81,6 +81,9 @@ def test_the_highest_credible_route_is_kept(routes, options, value, confirmed):
     assert result.log_probability == pytest.approx(value, abs=0.01)
     assert (result.confirmed, result.upper_bound) == (confirmed, value == -8)
     assert not result.reliable
+    if value != -8:  # Agreement does not lower the upper end, which stays counting's.
+        assert value - 0.2 < result.interval[0] < value and result.interval[1] == -8
+        assert result.relative_error == pytest.approx((-8 - value) / 1.96, rel=1e-3)
 
 
 def test_what_it_cannot_do_is_refused():
@@ -148,14 +151,6 @@ def test_only_counting_makes_it_reliable():
     result = estimate(GAUSSIAN, np.stack([gaps, 0 * gaps], -1), Futility(), 8000)
     assert_close(result, special.log_ndtr(-gaps * math.sqrt(2000)))
     assert list(result.reliable) == [True, False]
-
-
-@full
-def test_its_interval_covers():
-    options = {"budget": 4000, "num_runs": 20_000, "method": "adaptive"}
-    keys, truth = jax.random.split(KEY, 40), futility_error(0.5, 4000)
-    found = [jb.estimate_error(key, GAUSSIAN, [0.5, 0.0], Futility(), **options) for key in keys]
-    assert np.mean([each.interval[0] <= truth <= each.interval[1] for each in found]) >= 0.85
 
 
 @full

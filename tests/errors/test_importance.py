@@ -59,7 +59,7 @@ def padded(family, means, variances=None, size=10, dtype=float):
     return family, pad(means), np.arange(size) < len(means)
 
 
-def solve_case(case, dtype=float):
+def solve_case(case, dtype=float, **options):
     task = task_of(case)
     family, means, mask = padded(
         task.family, case["means"], case["family"].get("variance"), dtype=dtype
@@ -67,10 +67,8 @@ def solve_case(case, dtype=float):
     algorithm = REJECTS
     if counts := case["algorithm"].get("counts"):
         algorithm = Static(np.pad(counts, (0, 10 - len(counts))) / case["budget"])
-    seed = int(case["id"][:3])
-    return estimate(
-        task.replace(family=family), means, algorithm, case["budget"], mask=mask, seed=seed
-    )
+    options = {"mask": mask, "seed": int(case["id"][:3]), **options}
+    return estimate(task.replace(family=family), means, algorithm, case["budget"], **options)
 
 
 def gaussian(means, algorithm, budget, variances=None, **options):
@@ -227,7 +225,7 @@ def test_tilts_that_miss_the_cheapest_way_are_not_trusted():
     task, means = jb.BestArm(jb.Gaussian()), [0.0, -0.5, -0.5]
     assert_agree(estimate(task, means, OwnRejects(), 200), gaussian(means, REJECTS, 200))
     missed, found = estimate(task, means, OwnRejects(), 30_000), gaussian(means, REJECTS, 30_000)
-    assert missed.interval[1] < found.interval[0]
+    assert missed.log_probability + 10 < found.log_probability < missed.interval[1]
     assert not missed.reliable
     searched = estimate(task, means, OwnRejects(), 30_000, method="auto")
     assert searched.adaptive & ~searched.reliable

@@ -301,3 +301,4 @@ def test_a_replaced_sampler_is_not_weighted_by_its_parents_likelihood():
     # The truth is log p = -15.07, and the parent's likelihood gives about -54.
     result = estimate(jb.BestArm(Noisier()), [1.0, 0.0], jb.Uniform(), 400)
     assert result.effective_sample_size > 50 and not result.reliable
+    assert result.interval[0] < -15.07 < result.interval[1]

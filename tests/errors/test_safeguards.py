@@ -67,6 +67,22 @@ def test_an_estimate_has_no_derivative():
     assert np.isnan(slopes).all()
 
 
+@pytest.mark.slow
+def test_a_parameter_that_a_rule_closes_over_has_no_derivative():
+    def log_error(gap):
+        class Keep(jb.Batched):
+            def batch_sizes(self):
+                return jnp.full(2, 0.5)
+
+            def shares(self, batch, spent, means):
+                return jax.nn.softmax(0 * means, where=means >= means.max() - gap)
+
+        options = {"budget": 40, "num_runs": 500, "method": "plain"}
+        return jb.estimate_error(KEY, GAUSSIAN, [0.5, 0.2], Keep(), **options).log_probability
+
+    assert np.isnan(jax.jit(jax.grad(log_error))(0.3))
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_decimal_weights_with_equal_remainders_tie(dtype):
     for weights in ([0.45, 0.55], [0.15, 0.85]):

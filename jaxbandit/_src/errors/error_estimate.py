@@ -19,14 +19,17 @@ class ErrorEstimate(Result):
     Attributes:
         log_probability: `(...)`, log p. If no error was seen, the upper end of `interval`, and
             `upper_bound` is true.
-        relative_error: `(...)`, the standard error of p over p. Infinite if no error was seen.
-        interval: `(..., 2)`, a 95% interval for log p. For counted errors it is exact; for
-            weighted ones it is log p plus or minus 1.96 relative errors, or Student's multiple for
-            the few populations of the adaptive method. It allows for no missed way to err.
+        relative_error: `(...)`, the standard error of p over p, which is that of log p. Where the
+            upper end of `interval` allows for a missed way to err, so does this: it is at least
+            the distance to that end over 1.96. Infinite if no error was seen.
+        interval: `(..., 2)`, a 95% interval for log p. For counted errors it is exact. For weighted
+            ones the lower end lies near the estimate, and so does the upper end if the tilts are
+            proved and the weights many. Otherwise that end holds whatever the tilts or the search
+            missed, and is at least 3.7 / num_runs.
         effective_sample_size: `(...)`, the number of errors, or what weighted ones are worth.
         reliable: `(...)`, false if the estimate should not be trusted: under 10 counted errors,
-            weighted ones worth under 50, a few dominant weights, tilts that may have missed the
-            cheapest way to err, or a logarithm too large for the float type to hold to 0.05.
+            weighted ones worth under 50, a few dominant weights, a `relative_error` over 0.32,
+            or a logarithm too large for the float type to hold to 0.05.
             A search never makes it true: the adaptive method has it only where counting agrees.
         weighted: `(...)`, whether it comes from weighted runs rather than from counting.
         mean_counts: `(..., K)`, the mean pulls of each arm, under the true means.

@@ -15,10 +15,11 @@ from jaxbandit._src.core.status import Status
 from jaxbandit._src.core.validation import is_traced
 from jaxbandit._src.errors.adaptive.adaptive_estimate import adapt
 from jaxbandit._src.errors.adaptive.effort import LEAST_RUNS, Effort, plan_effort
+from jaxbandit._src.errors.closures import closed_over
 from jaxbandit._src.errors.error_estimate import ErrorEstimate
 from jaxbandit._src.errors.importance.brief import run_briefly
 from jaxbandit._src.errors.importance.weighted_estimate import known_tilts, sample_errors
-from jaxbandit._src.errors.intervals import log_binomial_interval
+from jaxbandit._src.errors.intervals import FEWEST_ERRORS, log_binomial_interval
 from jaxbandit._src.errors.paths.batched_gradient import with_error_gradient
 from jaxbandit._src.execution.chunks import summarise_runs
 from jaxbandit._src.execution.cores import is_eager, runs_now_on_one_cpu
@@ -30,10 +31,11 @@ from jaxbandit._src.tasks.task import Task
 
 Method = Literal["auto", "plain", "importance", "adaptive"]
 
-#: With fewer errors than this, a count's relative error is above 30%.
-_FEWEST_ERRORS = 10
 #: "auto" is content with counting if it sees this many errors, or errors in this share of the runs.
 _ENOUGH_ERRORS, _ENOUGH_SHARE = 1000, 0.05
+#: Counting is kept when it runs high, so its misses can add half again to those of the weighted
+#: runs. An interval that is this much wider has half the misses.
+_WIDER_IF_CHOSEN = 1.16
 #: The plain runs that show how an algorithm of no known kind pulls.
 _PILOT_RUNS = 512
 
@@ -58,12 +60,12 @@ def estimate_error(
     under which errors are common, and weights each error by its likelihood ratio. Its tilts cover
     every cheapest way to err for static allocations, Successive Rejects and Sequential Halving.
     Any other algorithm is tilted towards the closest alternatives, which may miss one. Unless it is
-    declared or proved static and keeps the default `recommend`, an estimate below 12 / num_runs is
-    never marked reliable.
+    declared or proved static and keeps the default `recommend`, its `interval` and its
+    `relative_error` allow for that, and an estimate below about 25 / num_runs is never reliable.
 
     The adaptive method serves any algorithm with a fixed budget. It searches for the cheapest
     rewards on which the algorithm errs, and reaches the probability by three routes: tilts,
-    tempering and splitting. A search proves nothing, so look at `confirmed` rather than `reliable`.
+    tempering and splitting. A search proves nothing, so the interval's upper end is counting's.
 
     Args:
         method: "plain" counts the errors of the runs that `simulate` would make. "importance"
@@ -77,8 +79,9 @@ def estimate_error(
 
     Returns:
         An `ErrorEstimate`. For a `Batched` rule, `log_probability` is differentiable in the rule
-        and the means, by `num_runs` further runs. All other derivatives are NaN: differentiate
-        `exact_log_error` or `asymptotic_difficulty` instead.
+        and the means, by `num_runs` further runs. The derivative in a field that can move a jump in
+        the shares is NaN, as are all others: differentiate `exact_log_error` or
+        `asymptotic_difficulty` instead.
     """
     if method not in get_args(Method):
         raise ValueError(
@@ -89,7 +92,8 @@ def estimate_error(
     estimate = _estimate(key, arguments, method, int(budget), *runs, progress)
     # Random draws have the derivative 0, which is not that of their probability.
     smooth = with_error_gradient(key, arguments, estimate.log_probability, runs[0])
-    return without_derivative(estimate, arguments).replace(log_probability=smooth)
+    estimate = without_derivative(estimate, arguments).replace(log_probability=smooth)
+    return without_derivative(estimate, closed_over(arguments))
 
 
 def _estimate(
@@ -185,11 +189,14 @@ def _better(counted: ErrorEstimate, weighted: ErrorEstimate, rare: Array) -> Err
     """For each instance, the estimate to keep. The plain runs know the mean pulls best."""
     precise = ~counted.reliable | (weighted.relative_error < counted.relative_error)
     wins = rare & weighted.reliable & precise
+    centre = weighted.log_probability[..., None]
+    wider = jnp.minimum(centre + _WIDER_IF_CHOSEN * (weighted.interval - centre), 0)
+    interval = jnp.where(counted.upper_bound[..., None], weighted.interval, wider)
 
     def choose(new: Array, old: Array) -> Array:
         return jnp.where(wins.reshape(wins.shape + (1,) * (new.ndim - wins.ndim)), new, old)
 
-    chosen = jax.tree.map(choose, weighted, counted)
+    chosen = jax.tree.map(choose, weighted.replace(interval=interval), counted)
     return chosen.replace(mean_counts=counted.mean_counts, capped=counted.capped)
 
 
@@ -234,7 +241,7 @@ def _from_tallies(
         relative_error=jnp.sqrt((num_runs - errors).astype(dtype) / total / seen),
         interval=interval,
         effective_sample_size=seen,
-        reliable=seen >= _FEWEST_ERRORS,
+        reliable=seen >= FEWEST_ERRORS,
         weighted=jnp.zeros_like(usable),
         mean_counts=mean_counts,
         capped=jnp.where(was_run, capped.astype(dtype) / total, jnp.nan),

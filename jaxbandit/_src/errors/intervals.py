@@ -1,5 +1,7 @@
-"""The exact binomial interval, in a form that traces and holds in float32."""
+"""The ends of 95% intervals for a log-probability, in forms that trace and hold in float32."""
 
+import math
+import statistics
 from typing import Any
 
 import jax.numpy as jnp
@@ -12,6 +14,40 @@ from jaxbandit._src.numerics.elementary import by_precision
 
 #: What a 95% interval leaves out on each side.
 TAIL = 0.025
+NORMAL_QUANTILE = statistics.NormalDist().inv_cdf(1 - TAIL)
+#: With fewer errors than this, a count's relative error is above 30%.
+FEWEST_ERRORS = 10
+#: The stakes of `log_bounded_ceiling`, and the share of the tail that each may spend. The first
+#: serves where no heavy weight was seen, and each further one for several times as many.
+_STAKES = np.array([0.95, 0.7, 0.4, 0.2, 0.08, 0.03, 0.01, 0.003])
+_TAIL_SHARES = np.array([0.45, 0.17, 0.1, 0.08, 0.07, 0.06, 0.04, 0.03])
+
+
+def log_bounded_ceiling(sums: Array, squares: Array, runs: Array) -> Array:
+    """An upper end for the log-mean of independent values in [0, 1], whatever their law.
+
+    Since exp(-s x + (s + log(1 - s)) x^2) <= 1 - s x for a stake s (Fan, Grama and Liu, 2015),
+    the product of those terms times exp(s runs mean) has an expectation of at most 1.
+    """
+    slopes = (-np.log1p(-_STAKES) / _STAKES - 1).astype(sums.dtype)
+    floors = (-np.log(TAIL * _TAIL_SHARES) / _STAKES).astype(sums.dtype)
+    unseen = jnp.min(slopes * squares[..., None] + floors, axis=-1)
+    return jnp.minimum(jnp.log((sums + unseen) / runs), 0)
+
+
+def log_shortfall(relative_error: Array, quantile: Any) -> Array:
+    """How far the lower end lies below an unbiased estimate that cannot be negative.
+
+    It is a gamma law's quantile, in Wilson and Hilferty's form, which for one dominant weight comes
+    to Markov's bound. A normal one would trust a lucky weight. A missed way to err does no harm.
+    """
+    root = 1 - relative_error * (relative_error / 9 + quantile / 3)
+    return -3 * jnp.log(jnp.maximum(root, math.cbrt(TAIL)))
+
+
+def error_up_to(high: Array, log_probability: Array, relative_error: Array) -> Array:
+    """The relative error, or if that is more, the one that an upper end of `high` stands for."""
+    return jnp.maximum(relative_error, (high - log_probability) / NORMAL_QUANTILE)
 
 
 def log_binomial_interval(events: Array, trials: Array, dtype: Any) -> Array:

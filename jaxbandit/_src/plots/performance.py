@@ -36,10 +36,11 @@ def plot_error(
 ) -> Axes:
     """Draw one algorithm's probability of error against the budget. Call it again to add another.
 
-    Bars are 95% intervals. An estimate that is neither reliable nor confirmed is hollow and off
-    the line; one that is only confirmed is on it, and half filled. Where no error was seen, an
-    arrow hangs from the upper bound. The y coordinate is log10 of the error, so that errors below
-    the least float can be drawn.
+    Bars are 95% intervals, which reach up to counting's bound where a way to err may be missed. An
+    estimate that is neither reliable nor confirmed is hollow and off the line; one that is only
+    confirmed is on it, and half filled. Where no error was seen, an arrow hangs from the upper
+    bound. The y coordinate is log10 of the error, so that errors below the least float can be
+    drawn.
 
     Args:
         budgets: `(N,)`.

@@ -297,6 +297,8 @@ def _print_results(records: list[dict[str, Any]], *, choices: list[Choice], grou
         print("Or, with the adaptive method, no second route has confirmed it.")
     if (" *", "importance") in marked:
         print("Or, with importance sampling, the tilts may have missed the likeliest way to err.")
+    if any(mark and method != "plain" for mark, method in marked):
+        print("The interval allows for what was missed, so its upper end may be far too high.")
 
 
 def _error(record: dict[str, Any]) -> str:

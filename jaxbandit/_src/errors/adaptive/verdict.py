@@ -16,11 +16,13 @@ from jaxbandit._src.core.status import Status
 from jaxbandit._src.errors.adaptive.routes import Finding
 from jaxbandit._src.errors.adaptive.stages import Findings
 from jaxbandit._src.errors.error_estimate import ErrorEstimate
+from jaxbandit._src.errors.intervals import NORMAL_QUANTILE, error_up_to, log_shortfall
 from jaxbandit._src.numerics.elementary import epsilon
 
 #: Student's 97.5% quantiles, by the number of populations.
 _QUANTILES = {4: 3.182, 8: 2.365}
-_NORMAL_QUANTILE = 1.96
+#: The highest of several routes is kept, so the lower end lies this many times further out.
+_WIDER_IF_CHOSEN = 1.2
 #: Whatever its spread, an unbiased estimate is over 20 times too high in at most 5% of the calls.
 _MARKOV = 0.05
 #: Weighted errors that are worth fewer than this say little of their own variance.
@@ -73,7 +75,7 @@ def _from_weights(found: Finding) -> Estimates:
     # One over the root of the effective sample size, which is a little above the standard error.
     error = jnp.exp(jax.nn.logsumexp(found.log_squares) / 2 - total)
     few = error**2 * _LEAST_EFFECTIVE_SIZE > 1
-    quantile = jnp.where(few, _QUANTILES[4], _NORMAL_QUANTILE).astype(error.dtype)
+    quantile = jnp.where(few, _QUANTILES[4], NORMAL_QUANTILE).astype(error.dtype)
     return Estimates(total - math.log(len(found.log_probability)), error, quantile)
 
 
@@ -100,7 +102,8 @@ def decide(counted: ErrorEstimate, findings: Findings, thorough: Array) -> Error
     rounding = 4 * epsilon(dtype) * jnp.abs(routes.logs)
     logs = jnp.append(count, jnp.minimum(routes.logs, 0))
     errors = jnp.append(counted.relative_error, jnp.hypot(routes.errors, rounding))
-    reach = jnp.append(_NORMAL_QUANTILE, routes.quantiles) * errors
+    quantiles = jnp.append(NORMAL_QUANTILE, routes.quantiles)
+    reach = quantiles * errors
     best = _choose(logs, errors, reach)
 
     gaps, spreads = logs - logs[best], _DEVIATIONS * jnp.hypot(errors, errors[best]) + _SLACK
@@ -115,16 +118,23 @@ def decide(counted: ErrorEstimate, findings: Findings, thorough: Array) -> Error
 
     usable = (counted.status == Status.CONVERGED.value) & ~illegal
     adaptive = usable & (best > 0)
-    interval = jnp.stack([logs[best] - reach[best], jnp.minimum(logs[best] + reach[best], 0)])
+    value, error = logs[best], errors[best]
+    low = (
+        value
+        - log_shortfall(error, _WIDER_IF_CHOSEN * quantiles[best])
+        + 4 * epsilon(dtype) * value
+    )
+    # Every route may have missed a way to err, so only counting bounds the error from above.
+    high = jnp.clip(value + reach[best], counted.interval[1], 0)
 
     def choose(own: Array, plain: Array) -> Array:
         return jnp.where(illegal, jnp.nan, jnp.where(adaptive, own, plain))
 
     return counted.replace(
-        log_probability=choose(logs[best], counted.log_probability),
-        relative_error=choose(errors[best], counted.relative_error),
-        interval=choose(interval, counted.interval),
-        effective_sample_size=choose(errors[best] ** -2, counted.effective_sample_size),
+        log_probability=choose(value, counted.log_probability),
+        relative_error=choose(error_up_to(high, value, error), counted.relative_error),
+        interval=choose(jnp.stack([low, high]), counted.interval),
+        effective_sample_size=choose(error**-2, counted.effective_sample_size),
         # Only counting can vouch that no way to err was missed.
         reliable=usable & counted.reliable & ((best == 0) | (confirmed & agrees[0])),
         weighted=adaptive,

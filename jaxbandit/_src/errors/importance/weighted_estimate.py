@@ -2,8 +2,6 @@
 
 import enum
 import functools
-import math
-import statistics
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -38,7 +36,14 @@ from jaxbandit._src.errors.importance.weights import (
     tally_runs,
     tilt_between,
 )
-from jaxbandit._src.errors.intervals import TAIL
+from jaxbandit._src.errors.intervals import (
+    FEWEST_ERRORS,
+    NORMAL_QUANTILE,
+    error_up_to,
+    log_binomial_interval,
+    log_bounded_ceiling,
+    log_shortfall,
+)
 from jaxbandit._src.errors.rates.overtaking import varies_by_arm
 from jaxbandit._src.execution.chunks import summarise_runs
 from jaxbandit._src.experiment.static_proof import is_static
@@ -54,14 +59,12 @@ from jaxbandit._src.tasks.best_arm import BestArm
 from jaxbandit._src.tasks.positivity import Positivity
 from jaxbandit._src.tasks.task import asks
 
-_NORMAL_QUANTILE = statistics.NormalDist().inv_cdf(1 - TAIL)
 # With fewer, the estimate of the variance is itself too rough.
 _LEAST_EFFECTIVE_SIZE = 50
 # The variance's own relative variance, which a few dominant weights push towards 1.
 _MOST_VARIANCE_OF_VARIANCE = 0.1
-# Tilts that may miss a way to err are trusted only while p times the runs is at least this.
-# The untilted quarter of the runs then has a 95% chance to show a missed way as likely as p.
-_LEAST_EXPECTED_ERRORS = 12
+# Student's quantile over the normal one is about 1 plus this times that relative variance.
+_STUDENT_SLOPE = (NORMAL_QUANTILE**2 + 1) / 8
 # The most that the float type's rounding may add to the relative error.
 _MOST_ROUNDING = 0.05
 _TAILS = PROPOSE + 1  # A use of the random stream that `play` does not make.
@@ -217,36 +220,33 @@ def _judge(arguments: Arguments, job: _Job, tallies: list[Tally]) -> ErrorEstima
         joint = jnp.asarray(job.proposals.joint)
         tally = jax.vmap(multiply_tails, (0, 0, 0, None))(batch, joint, tally, total)
     first, second, fourth = tally.moments.T
-    untilted, wrong, capped, illegal = tally.flags.T.astype(dtype)
+    untilted, _, capped, illegal = tally.flags.T.astype(dtype)
     status = jnp.where(illegal > 0, Status.INVALID_INPUT.value, batch.status)
     usable, was_run = status == Status.CONVERGED.value, (batch.problem.budget > 0) & (illegal == 0)
 
     seen = first != 0
-    log_probability = jnp.minimum(tally.peak + jnp.log(first / total), 0)
-    effective = jnp.where(seen, first**2 / second, 0)
-    sampling = jnp.sqrt(jnp.maximum(total / effective - 1, 0) / (total - 1))
-    magnitudes = jax.vmap(_magnitude)(batch, job.proposals)
+    ceiling = _ceiling(arguments, job, tally)
+    log_probability = jnp.where(seen, jnp.minimum(tally.peak + jnp.log(first / total), 0), ceiling)
+    effective, dominance = jnp.where(seen, first**2 / second, 0), fourth / second**2
+    sound = (effective >= _LEAST_EFFECTIVE_SIZE) & (dominance <= _MOST_VARIANCE_OF_VARIANCE)
+    # A few weights may be alike by chance, so their spread is not trusted.
+    variance = jnp.where(sound, jnp.maximum(total / effective - 1, 0) / (total - 1), 1 / effective)
+    sampling, magnitudes = jnp.sqrt(variance), jax.vmap(_magnitude)(batch, job.proposals)
     rounding = 2 * epsilon(dtype) * jnp.maximum(magnitudes, jnp.abs(log_probability))
-    error = jnp.where(seen & (total > 1), jnp.hypot(sampling, rounding), jnp.inf)
-    # With no error seen, all that is known is that the untilted runs had none.
-    ceiling = jnp.where(wrong > 0, 0, jnp.log(-jnp.expm1(math.log(TAIL) / untilted)))
-    log_probability = jnp.where(seen, log_probability, ceiling)
-    low = log_probability - _NORMAL_QUANTILE * error
-    high = jnp.where(seen, jnp.minimum(log_probability + _NORMAL_QUANTILE * error, 0), ceiling)
+    error = jnp.hypot(sampling, rounding)
 
-    covered = job.proposals.complete
-    if tally.fewest is not None and tally.most is not None:
-        # The tilts are the right ones if it always pulls alike and gives the empirical answer.
-        one = jax.tree.map(lambda leaf: leaf[0], batch)
-        covered &= keeps(type(one.algorithm), Algorithm, ["recommend"])
-        covered &= is_static(one.algorithm, one.problem, dtype)
-        # Samples can only withdraw that trust, as when its ties decide more than one pull.
-        covered &= jnp.all(tally.most - tally.fewest <= 1, axis=-1)
-    covered |= log_probability + jnp.log(total) >= math.log(_LEAST_EXPECTED_ERRORS)
-    sound = (effective >= _LEAST_EFFECTIVE_SIZE) & (
-        fourth <= _MOST_VARIANCE_OF_VARIANCE * second**2
-    )
-    sound &= not replaces_its_sampler(arguments.task.family)
+    # Weights are skewed, so the upper end allows for one more as heavy as the heaviest.
+    quantile = NORMAL_QUANTILE * (1 + _STUDENT_SLOPE * dominance)
+    high = jnp.minimum(log_probability + quantile * error + jnp.sqrt(dominance / effective), 0)
+    low = log_probability - log_shortfall(sampling, quantile) - quantile * (error - sampling)
+    proved = _covers(batch, job, tally) & (effective >= FEWEST_ERRORS)
+    high = jnp.where(proved, high, jnp.maximum(ceiling, log_probability))
+    if replaces_its_sampler(arguments.task.family):  # Its weights may be wrong either way.
+        counted = log_binomial_interval(tally.flags[:, 1], tally.flags[:, 0], dtype)
+        low, high = jnp.minimum(low, counted[:, 0]), jnp.maximum(high, counted[:, 1])
+        sound = proved = jnp.zeros_like(sound)
+    error = jnp.where(proved, error, error_up_to(high, log_probability, error))
+    precise = (rounding < _MOST_ROUNDING) & (error**2 * FEWEST_ERRORS <= 1)
 
     def blank(values: Array) -> Array:
         return jnp.where(usable, values, jnp.nan)
@@ -254,9 +254,9 @@ def _judge(arguments: Arguments, job: _Job, tallies: list[Tally]) -> ErrorEstima
     estimate = ErrorEstimate(
         log_probability=blank(log_probability),
         relative_error=blank(error),
-        interval=jnp.stack([blank(low), blank(high)], axis=-1),
+        interval=jnp.stack([blank(jnp.where(seen, low, -jnp.inf)), blank(high)], axis=-1),
         effective_sample_size=blank(effective),
-        reliable=usable & covered & sound & (rounding < _MOST_ROUNDING),
+        reliable=usable & sound & precise,
         weighted=jnp.ones_like(usable),
         mean_counts=jnp.where(was_run[:, None], tally.pulls / untilted[:, None], jnp.nan),
         capped=jnp.where(was_run, capped / untilted, jnp.nan),
@@ -266,6 +266,32 @@ def _judge(arguments: Arguments, job: _Job, tallies: list[Tally]) -> ErrorEstima
         upper_bound=usable & ~seen,
     )
     return unflatten(estimate, arguments.shape)
+
+
+def _covers(batch: Instance, job: _Job, tally: Tally) -> Array:
+    """Whether the tilts are known to reach every cheapest way to err."""
+    covered = job.proposals.complete
+    if tally.fewest is not None and tally.most is not None:
+        # The tilts are the right ones if it always pulls alike and gives the empirical answer.
+        one = jax.tree.map(lambda leaf: leaf[0], batch)
+        covered &= keeps(type(one.algorithm), Algorithm, ["recommend"])
+        covered &= is_static(one.algorithm, one.problem, batch.means.dtype)
+        # Samples can only withdraw that trust, as when its ties decide more than one pull.
+        covered &= jnp.all(tally.most - tally.fewest <= 1, axis=-1)
+    return covered
+
+
+def _ceiling(arguments: Arguments, job: _Job, tally: Tally) -> Array:
+    """An upper end that holds whatever the tilts miss."""
+    dtype = tally.peak.dtype
+    if known_tilts(arguments) is not None or replaces_its_sampler(arguments.task.family):
+        untilted, wrong = tally.flags.T[:2].astype(dtype)
+        return log_bounded_ceiling(wrong, wrong, untilted)
+    # No weight of the general mixture exceeds one over its untilted share.
+    assert isinstance(job.proposals, Mixture)
+    share = 1 - job.proposals.cumulative[:, -2]
+    scale, (first, second, _) = jnp.exp(tally.peak) * share, tally.moments.T
+    return log_bounded_ceiling(scale * first, scale**2 * second, share * job.num_runs.astype(dtype))
 
 
 def _magnitude(instance: Instance, proposal: _Proposal) -> Array:
