@@ -43,6 +43,7 @@ nav:
       - stopping-thresholds.md
   - Run an experiment:
       - experiments.md
+      - premises.md
       - split-design.md
       - next-batch.md
       - budgets.md
@@ -87,6 +88,7 @@ nav:
       - api/algorithms.md
       - api/simulation.md
       - api/rates.md
+      - api/experiment-tables.md
       - api/experiments.md
       - api/minimax.md
       - api/sweeps.md
