@@ -182,7 +182,7 @@ def arguments(definition: Definition) -> list[str]:
         return _parameters(members["__init__"])
     declared = {}
     for each in _lineage(definition):
-        by_keyword = False
+        by_keyword = any("kw_only=True" in ast.unparse(x) for x in each.node.decorator_list)
         for node in each.node.body:
             kind = ast.unparse(node.annotation) if isinstance(node, ast.AnnAssign) else None
             if kind and kind.endswith("KW_ONLY"):

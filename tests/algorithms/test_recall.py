@@ -173,8 +173,8 @@ def test_what_was_stored_without_the_field_means_no_recall():
     del vars(old)["recall"]
     loaded = pickle.loads(pickle.dumps(old))
     assert jax.tree.structure(loaded) == jax.tree.structure(SuccessiveRejects("h1"))
-    assert describe("a", loaded, None) == {"a": "SuccessiveRejects", "a.schedule": "h1"}
-    assert describe("a", RECALL, None)["a.recall"] is True
+    assert describe("a", loaded) == {"a": "SuccessiveRejects", "a.schedule": "h1"}
+    assert describe("a", RECALL)["a.recall"] is True
 
 
 def test_the_fields_of_a_subclass_keep_their_positions():

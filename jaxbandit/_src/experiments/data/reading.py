@@ -61,7 +61,11 @@ def read_experiments(
     if source.retire:
         rows, retired = without_retired(rows, source.retire)
     family = _family(rows, question, source.cap)
-    rows, broken = _as_samples(rows, source, question, family)
+    rows = _as_samples(rows, source, question, family)
+    samples_of(rows, family)  # Each row is checked before a sum or a difference hides it.
+    broken: Findings = {}
+    if source.unit is not None:
+        rows, broken = one_row_a_visitor(rows, source.cap, yes_or_no=family == "bernoulli")
     layout = lay_out(rows)
     if source.running_totals:
         rows = running_totals.differenced(rows, layout)
@@ -95,10 +99,8 @@ def _family(rows: Rows, question: Question, cap: float | None) -> str:
     return question.family_name(counts=bool(binary) and not gaussian)
 
 
-def _as_samples(
-    rows: Rows, source: Source, question: Question, family: str
-) -> tuple[Rows, Findings]:
-    """With one row a sample or a batch, and any spread that was only reported set apart."""
+def _as_samples(rows: Rows, source: Source, question: Question, family: str) -> Rows:
+    """With the amounts capped, and any spread that was only reported set apart."""
     numbers = dict(rows.numbers)
     declared = family != "gaussian" or is_list(question.variance or "")
     if "variance" in numbers and declared:
@@ -114,10 +116,7 @@ def _as_samples(
             lambda i: f"--cap takes no negative amount, as {amounts[i]:g}; net refunds first",
         )
         numbers["outcome"] = np.minimum(amounts, source.cap)
-    if source.unit is None:
-        return rows, {}
-    samples_of(rows, family)  # A row is checked before a sum hides it.
-    return one_row_a_visitor(rows, source.cap, yes_or_no=family == "bernoulli")
+    return rows
 
 
 def _experiments(
