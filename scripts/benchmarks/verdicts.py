@@ -4,6 +4,7 @@ Each simulated experiment is one group of a DataFrame, and goes through `jaxband
 """
 
 import argparse
+import functools
 
 import numpy as np
 import pandas as pd
@@ -32,6 +33,14 @@ def log(runs, arms, **columns):
 def as_totals(table):
     totals = table.groupby(["run", "arm"])[["successes", "trials"]].cumsum()
     return table.assign(**totals)
+
+
+def as_windows(table):
+    totals = as_totals(table)
+    counts = totals.groupby(["run", "arm"])[["successes", "trials"]]
+    return totals.assign(**(totals[["successes", "trials"]] - counts.shift(7, fill_value=0)))[
+        table.day >= 7
+    ]
 
 
 def returning(rng, runs, column="visitor_id", visitors=100, rows=10):
@@ -113,6 +122,16 @@ def unsound(rng, runs):
         ),
         "a winner that swings, after 30 days": (daily(rng, runs, flat, swings), {}),
         "a winner that swings, after 7 days": (daily(rng, runs, flat[:7], swings[:, :7]), {}),
+        "a winner that swings a little, after 14 days": (
+            daily(rng, runs, flat[:14], 0.1 + 0.4 * (swings[:, :14] - 0.1)),
+            {},
+        ),
+        "windows of a week, 7 of them": (as_windows(daily(rng, runs, flat[:13], 0.1)), {}),
+        "windows of a week, 21 of them": (as_windows(daily(rng, runs, flat[:27], 0.1)), {}),
+        "one cohort, counted each day": (
+            as_totals(daily(rng, runs, flat[:7], 0.02)).assign(trials=5000),
+            {},
+        ),
         "lost visitors, with the split": (lossy, {"split": "equal"}),
         "visitors who return": (returning(rng, runs), clicks),
         "visitors who return, with the unit": (
@@ -140,15 +159,18 @@ def unsound(rng, runs):
     }
 
 
+def leading(rng, runs, traffic, lifts=1.0, rate=0.05):
+    traffic = np.broadcast_to(traffic, (runs, np.shape(traffic)[-1]))
+    levels = rate * rng.uniform(0.8, 1.2, traffic.shape)
+    gaps = 4 * np.sqrt(2 * rate * (1 - rate) / traffic.sum(axis=1, keepdims=True)) * lifts
+    trials = rng.poisson(traffic[..., None], (*traffic.shape, 2))
+    return daily(rng, runs, trials, np.stack([levels, levels + gaps], axis=-1))
+
+
 def sound(rng, runs):
     """By name, daily counts in which B is never worse, and leads by four standard errors."""
 
-    def table(traffic, lifts=1.0, rate=0.05):
-        traffic = np.broadcast_to(traffic, (runs, np.shape(traffic)[-1]))
-        levels = rate * rng.uniform(0.8, 1.2, traffic.shape)
-        gaps = 4 * np.sqrt(2 * rate * (1 - rate) / traffic.sum(axis=1, keepdims=True)) * lifts
-        trials = rng.poisson(traffic[..., None], (*traffic.shape, 2))
-        return daily(rng, runs, trials, np.stack([levels, levels + gaps], axis=-1))
+    table = functools.partial(leading, rng, runs)
 
     def weekly(days):
         return rng.uniform(3000, 7000, (runs, days))
@@ -161,6 +183,17 @@ def sound(rng, runs):
         "traffic that grows as totals do": table(500 * np.arange(1, 15)),
         "a ramp from 1% to 100%": table([200, 1000, 5000, 10_000, 20_000]),
         "a few events a day": table(np.full(60, 300), rate=0.005),
+    }
+
+
+def ambiguous(rng, runs):
+    """Sound tables like those of `sound`, whose few rows could as well be running totals."""
+    return {
+        f"{name} visitors": leading(rng, runs, traffic)
+        for name, traffic in {
+            "1, 2, 3 and 4 thousand": 1000 * np.arange(1, 5),
+            "3, 3.5, 4 and 4.6 thousand": [3000, 3500, 4000, 4600],
+        }.items()
     }
 
 
@@ -198,7 +231,7 @@ def stops(rng, runs=500):
 
 
 def losses(rng, runs=500):
-    for name, table in sound(rng, runs).items():
+    for name, table in (sound(rng, runs) | ambiguous(rng, runs)).items():
         enough, lost = lost_stops(table)
         print(f"{name}: {lost:.3f} of {enough} stops are lost", flush=True)
 

@@ -65,3 +65,16 @@ def test_a_lead_of_six_standard_errors_is_proved_and_its_interval_holds(by_batch
     assert 6 < arms.against_no_lead(0, 1, 0) < 18 and arms.against_no_lead(1, 0, 0) < 0
     lift, lower, upper = arms.lift(0, 1, np.log(40))
     assert lift == pytest.approx(lead) and -lead / 5 < lower < 0.7 * lead < 1.3 * lead < upper
+
+
+@pytest.mark.parametrize("allowance", [0, 0.02])
+def test_the_evidence_grows_with_the_lead_however_large(allowance):
+    def amounts(rate):
+        return 0.5 * (np.arange(20_000) < 20_000 * rate)
+
+    cases = [
+        arms_of((amounts(0.1), amounts(rate)), by_batch=False) for rate in (0.08, 0.04, 0.01, 0)
+    ]
+    bets = [arms.against_no_lead(0, 1, allowance) for arms in cases]
+    assert bets[0] > 10 and np.all(np.diff(bets) > 0)
+    assert cases[0].against_other_side(0, 1e-9, above=True) > 100

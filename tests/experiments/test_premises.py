@@ -29,12 +29,12 @@ def broken(table, **options):
 )
 @pytest.mark.parametrize("saved", [False, True])
 def test_values_that_repeat_within_one_arm_are_named(rng, tmp_path, column, values, rows, saved):
-    who = rng.permutation(np.arange(values).repeat(rows))
+    who, column = rng.permutation(np.arange(values).repeat(rows)), column or "y" * (not saved)
     names = np.char.add("a-long-prefix-that-all-of-the-values-share-", who.astype(str))
     table = visitors(rng, len(who), **{column: names}).assign(arm=who % 2)
     table.to_csv(tmp_path / "log.csv", index=False)
     found = broken(tmp_path / "log.csv" if saved else table)
-    assert f"{values} of the {values} values of the column {column or 'number 3'!r}" in found
+    assert f"{values} of the {values} values of the column {column or 'column 3'!r}" in found
 
 
 def test_few_who_return_one_who_returns_often_and_those_in_both_arms_are_seen(rng):
@@ -56,6 +56,10 @@ def test_the_other_columns_of_a_sound_log_are_no_units(rng):
         visitor=rng.choice(["new", "returning"], 2000),
         experiment="banner",
         blank=None,
+        account_id=7,
+        device_id=rng.integers(3, size=2000),
+        customer_id=np.where(rng.random(2000) < 0.1, np.arange(2000).astype(str), "NULL"),
+        tags=[[1]] * 2000,
     )
     table["page"] = table.arm + rng.choice(["-phone", "-desk"], 2000)
     table["paid"] = (
@@ -173,6 +177,67 @@ def test_days_and_dates_are_the_batch_in_the_order_of_time(rng, column, spell):
     assert audited(table, outcome="clicked", ignore=column)[0].batch_column is None
 
 
+@pytest.mark.parametrize(
+    "beside",
+    [
+        {"year": 2024, "weekday": "Mon"},
+        {"report_date": "2024-04-01", "start_date": "2024-03-04"},
+        {
+            "signup_date": pd.date_range("2020-01-01", periods=500).repeat(4)[
+                np.arange(2000) * 7 % 2000
+            ]
+        },
+        {"clicked_at": ["2024-03-04", None] * 1000, "days_active": [1, 2] * 1000},
+    ],
+)
+@pytest.mark.parametrize(
+    ("column", "labels"),
+    [
+        ("timestamp", ["2024-03-04 10:00", "2024-03-11 09:00"]),
+        ("seen", ["Mon, 04 Mar 2024 10:00:00 GMT", "Mon, 11 Mar 2024 10:00:00 GMT"]),
+        ("eventDate", [20240304, 20240311]),
+        ("timestamp", [45355.25, 45362.5]),
+        ("day (UTC)", [1, 8]),
+        ("cohort_day", [1, 8]),
+        ("signup_day", [1, 8]),
+    ],
+)
+def test_no_other_column_hides_the_days_on_which_the_split_changed(rng, beside, column, labels):
+    day = np.arange(2000) // 1000
+    table = visitors(rng, **beside, **{column: np.array(labels)[day]})
+    (found,) = audited(table.assign(arm=rng.random(2000) < 0.1 + 0.4 * day), outcome="clicked")
+    assert found.cells.counts.sum(axis=1).tolist() == [1000, 1000]
+
+
+def test_an_index_of_dates_is_the_batch_and_a_gap_in_it_is_refused(rng):
+    table = visitors(rng).set_axis(pd.date_range("2024-01-01", periods=2000, freq="min"))
+    assert audited(table, outcome="clicked")[0].cells.counts.sum(axis=1).tolist() == [1440, 560]
+    with pytest.raises(ValueError, match="the cell is empty; give every row its batch"):
+        audited(
+            table.assign(at=table.index.where(np.arange(2000) > 0)).reset_index(drop=True),
+            outcome="clicked",
+        )
+
+
+def test_one_cohort_counted_each_day_may_share_its_samples(rng):
+    own = verdicts.daily(rng, 100, np.full((7, 1), 5000), 0.02)
+    found = audited(verdicts.as_totals(own).assign(trials=5000), group="run")
+    assert np.mean([each.may_be_totals or bool(each.broken) for each in found]) > 0.85
+
+
+def test_sides_share_their_measures(tmp_path):
+    def read(header, **options):
+        return audited(pd.DataFrame([[900, 90, 9, 90, 900, 8]], None, header.split(",")), **options)
+
+    header = "a_views,a_users,a_orders,b_users,b_views,b_orders"
+    with pytest.raises(ValueError, match="several columns an arm that could be --trials"):
+        read(header)
+    assert read(header, trials="users")[0].trials.tolist() == [90, 90]
+    assert read("total_n,a_n,a_orders,total_orders,b_n,b_orders")[0].arms == ["a", "b"]
+    with pytest.raises(ValueError, match="say which columns"):
+        read("variant,phone_n,phone_orders,x,desk_n,desk_orders")
+
+
 def test_weeks_and_days_make_one_batch_and_other_names_none(rng):
     table = visitors(rng, week=rng.integers(2, size=2000), day=rng.integers(7, size=2000))
     assert len(audited(table, outcome="clicked")[0].cells.labels) == 14
@@ -282,6 +347,16 @@ def test_a_split_is_missed_in_total_or_in_one_batch_but_not_by_chance(rng):
             pd.DataFrame({"arm": [0, 1], "y": [3, -1]}),
             {"outcome": "y", "cap": 9},
             "row 1, .*negative",
+        ),
+        (
+            pd.DataFrame({"arm": [0], "y": 3, "users": 9}),
+            {"outcome": "y", "cap": 9},
+            "rows of several",
+        ),
+        (
+            pd.DataFrame({"mean": [3], "variance_of_mean": 1}),
+            {"variance": "variance_of_mean"},
+            "--se",
         ),
         (pd.DataFrame({"mean": [3, 4], "users": [9, 9]}), {}, "--trials users"),
         (pd.DataFrame({"mean": [3, np.nan]}, ["x", "y"]), {}, "row y, .*empty"),

@@ -232,7 +232,6 @@ def test_a_column_that_matters_is_named_with_its_flag(read, capsys, column, flag
         ("mean,sd\n0.2,1\n0.3,2\n", {}, ""),
         ("mean,cost,variance\n2,1,1\n3,2,1\n", {"cost": "cost", "variance": "4"}, ""),
         ("mean\n" + "0\n1\n" * 6, {}, "--outcome"),
-        ("last day,arm,y\n1,a,0\n2,a,1\n1,b,1\n", {"outcome": "y"}, "--batch 'last day'"),
         ("day,arm,y\n1,a,0\n2,a,1\n3,b,1\n", {"outcome": "y", "batch": "day"}, "one arm alone"),
         (log_of(new=[0, 1], New=[1]), {"outcome": "y"}, "'new' and 'New' look alike"),
         (LOG, {"mean": "revenue", "arm": "visitor"}, "--arm variant --outcome revenue"),

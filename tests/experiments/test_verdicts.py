@@ -1,6 +1,7 @@
 """`experiments.next_step`: no stop that the data do not support, and the stops that they do."""
 
 import json
+import re
 
 import jax
 import numpy as np
@@ -132,7 +133,7 @@ def test_every_task_takes_a_cap_and_sees_a_contradiction(rng, options, high, low
 @pytest.mark.full
 def test_no_kind_of_table_stops_wrongly_too_often_and_sound_ones_keep_their_stops(rng):
     for name, (table, options) in verdicts.unsound(rng, 200).items():
-        if "7 days" not in name:
+        if not re.search("7 days|a little|7 of them", name):  # These are too few to show it.
             assert verdicts.wrong_stops(table, **options) <= 0.05, name
     for name, table in verdicts.sound(rng, 500).items():
         enough, lost = verdicts.lost_stops(table)

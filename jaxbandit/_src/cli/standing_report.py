@@ -43,7 +43,8 @@ def print_standings(standings: Sequence[Standing]) -> None:
         )
         for line in findings(standings):
             paragraph(line)
-    paragraph(premises(standings[0]))
+    if any(each.guarantee != "none" for each in standings):
+        paragraph(premises(standings[0]))
 
 
 def premises(standing: Standing) -> str:

@@ -60,19 +60,20 @@ class CappedArms:
         if allowance >= 1:
             return np.inf
         if self.by_batch:
-            return float(_log_wealth(_paired(own, other), np.array(1 - allowance)))
+            return _against(_paired(own, other), 1 - allowance)
         # The null puts some level between the two means. One bet falls with it, and one rises.
         low, high = other.means[0] - allowance, own.means[0]
         levels = np.sort(np.clip([0, *(low + _MEETINGS * (high - low)), 1], 0, 1 - allowance))
-        falling = _log_wealth(own, levels[1:])
-        return float(np.min(falling + _log_wealth(other.reflected(), 1 - allowance - levels[:-1])))
+        falling = np.maximum.accumulate(_log_wealth(own, levels[:0:-1]))[::-1]
+        rising = np.maximum.accumulate(_log_wealth(other.reflected(), 1 - allowance - levels[:-1]))
+        return float(np.min(falling + rising))
 
     def against_other_side(self, arm: int, threshold: float, *, above: bool) -> float:
         """The evidence that an arm's mean is on this side of a threshold."""
         own, level = (
             (self._arm(arm), threshold) if above else (self._arm(arm).reflected(), 1 - threshold)
         )
-        return float(_log_wealth(own, np.array(level))) if level >= 0 else np.inf
+        return _against(own, level) if level >= 0 else np.inf
 
     def lift(self, arm: int, reference: int, needed: float) -> tuple[float, float, float]:
         """The difference of two arms, and the ends beyond which each bet reaches `needed`."""
@@ -154,6 +155,12 @@ def _log_wealth(sample: Sample, levels: np.ndarray) -> np.ndarray:
     squares = np.sum(sample.counts * (excess**2 + sample.variances / levels**2), -1, keepdims=True)
     logs = _STAKES * gains - _CURVATURES * squares
     return np.asarray(np.logaddexp.reduce(logs, axis=-1) - math.log(len(_STAKES)))
+
+
+def _against(sample: Sample, level: float) -> float:
+    """The wealth falls with the level. Far under the mean its bound does not, so borrow one."""
+    highest = max(level, float(np.max(sample.means)))
+    return float(np.max(_log_wealth(sample, np.linspace(level, highest, 16))))
 
 
 def _least_mean(sample: Sample, needed: float) -> float:

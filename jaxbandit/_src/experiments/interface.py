@@ -171,12 +171,14 @@ def _value(field: dataclasses.Field[Any], value: Any) -> Any:
         return float(value) if kind == "NUMBER" else check_count(field.name, value, least=0)
     if field.type == list[str] | None:
         return [str(each) for each in ([value] if np.ndim(value) == 0 else value)]
-    return _as_typed(value)
+    return _as_typed(value, column=field.name not in ("arm", "features"))
 
 
-def _as_typed(value: Any) -> str | None:
+def _as_typed(value: Any, *, column: bool = False) -> str | None:
     if value is None or isinstance(value, str):
         return value
+    if isinstance(value, tuple) and column and all(isinstance(level, str) for level in value):
+        return " ".join(value)
     if isinstance(value, Mapping):
         return ",".join(f"{arm}={share}" for arm, share in value.items())
     rows = np.atleast_2d(np.asarray(value, object))

@@ -36,8 +36,8 @@ _CONTRADICTED = (
     "winner holds for all. Find what differed between them, or study them apart with --group."
 )
 _MAY_BE_TOTALS = (
-    "These few rows may be running totals, and the last ones alone would prove nothing. Pass "
-    "--running-totals or --no-running-totals to say which they are."
+    "These rows may be running totals or share samples, and the last ones alone would prove "
+    "nothing. If each has only its own batch's visitors, pass --no-running-totals."
 )
 _LOST = "Visitors may have been lost or misassigned, which biases the means."
 

@@ -30,16 +30,17 @@ class TableFrame(Heading):
 
 
 def open_frame(frame: Any) -> TableFrame:
-    """The frame's columns, and the levels of its index that have names."""
+    """The frame's columns, and its index if that has names or holds more than row numbers."""
     if len(frame) > MAX_ROWS:
         raise TableError(f"the DataFrame is over the limit of {MAX_ROWS:,} rows; split it")
     labels = frame.index.to_numpy()
     if named := [name for name in frame.index.names if name is not None and name not in frame]:
         frame = frame.reset_index(named)
+    elif frame.index.dtype.kind not in "iu" and frame.index.nlevels == 1 and "index" not in frame:
+        frame = frame.reset_index(names="index")
     header = [" ".join(map(str, np.atleast_1d(name))).strip() for name in frame.columns]
-    top = frame.head(PREVIEW_ROWS)
-    cells = (_coded(top.iloc[:, position]) for position in range(len(header)))
-    preview = list(map(list, zip(*(texts[codes] for codes, texts in cells), strict=True)))
+    top = frame.head(PREVIEW_ROWS).astype(object)
+    preview = [list(map(str, row)) for row in top.where(top.notna(), "").to_numpy()]
     return TableFrame("the DataFrame", ",", header, preview, frame, labels)
 
 

@@ -144,7 +144,8 @@ def open_table(path: str | Path, columns: Sequence[str]) -> Iterator[TableFile]:
             text.seek(0)
             text.read(header.start)
             preview = _preview(top[header.start :], header.separator)
-            yield TableFile(path.name, header.separator, header.names, preview, text, header.row)
+            names = [name or f"column {at}" for at, name in enumerate(header.names, 1)]
+            yield TableFile(path.name, header.separator, names, preview, text, header.row)
 
 
 def _count_lines(text: TextIO, name: str) -> int:

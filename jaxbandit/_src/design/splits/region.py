@@ -15,7 +15,7 @@ from jax.scipy.special import ndtri
 from jaxbandit._src.algorithms.confidence import confidence_bounds
 from jaxbandit._src.core.capabilities import law
 from jaxbandit._src.design.splits.known_error import Roles
-from jaxbandit._src.families.family import central_mean
+from jaxbandit._src.families.family import Family, central_mean, variances_of
 from jaxbandit._src.families.gaussian import Gaussian
 from jaxbandit._src.tasks.beats_control import BeatsControl
 from jaxbandit._src.tasks.good_arm import GoodArm
@@ -103,15 +103,17 @@ def confidence_region(
     """The region of a pilot. A difference of 0 stands for the task's epsilon, or for a default.
 
     `step` is 1 for whole-numbered rewards. With one more event each way, the intervals of the
-    likelihood ratio hold Clopper and Pearson's (Zubkov and Serov, 2013).
+    likelihood ratio hold Clopper and Pearson's (Zubkov and Serov, 2013). Skewed rewards are moved
+    likewise.
     """
     family, seen, pulls = task.family, mask & (counts > 0), jnp.where(counts > 0, counts, 1)
     score = -ndtri(MISS / 2 / jnp.sum(mask).astype(means.dtype))
+    outward = jnp.maximum(jnp.abs(skews_of(family, means)) / 2, step)
     far = jnp.inf if law.of(family) is Gaussian else _FAR
 
     def end(side: Array) -> Array:
         limit = jnp.where(side > 0, family.upper, family.lower).astype(means.dtype)
-        start = jnp.clip(means + side * step / pulls, family.lower, family.upper)
+        start = jnp.clip(means + side * outward / pulls, family.lower, family.upper)
         bound = confidence_bounds(family, start, score**2 / 2 / pulls, side * jnp.ones_like(means))
         return jnp.where(seen & (start != limit), bound, jnp.clip(limit, -far, far))
 
@@ -121,6 +123,11 @@ def confidence_region(
     errors = jnp.where(seen, (upper - lower) / (2 * score), jnp.inf)
     default = _default_difference(task, jnp.where(seen, means, -jnp.inf), errors)
     return Region(task, lower, upper, mask, jnp.where(difference > 0, difference, default))
+
+
+def skews_of(family: Family, means: Array) -> Array:
+    """Each arm's third moment over its variance: the size of a typical event."""
+    return jax.jvp(lambda at: variances_of(family, at), (means,), (jnp.ones_like(means),))[1]  # type: ignore[no-any-return]
 
 
 def _default_difference(task: Task, means: Array, errors: Array) -> Array:

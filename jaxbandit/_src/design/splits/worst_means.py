@@ -1,6 +1,5 @@
 """The cheapest split that meets a target error everywhere in a pilot's confidence region."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -14,10 +13,10 @@ from jaxbandit._src.core.capabilities import law
 from jaxbandit._src.design.splits.descent import descend, find_budget, rounded_up
 from jaxbandit._src.design.splits.known_error import Roles, known_log_error
 from jaxbandit._src.design.splits.models import Instance, PilotMeans
-from jaxbandit._src.design.splits.region import PATTERNS, confidence_region
+from jaxbandit._src.design.splits.region import PATTERNS, confidence_region, skews_of
 from jaxbandit._src.design.splits.scale import Scale, make_scale
 from jaxbandit._src.execution.reductions import arm_max
-from jaxbandit._src.families.family import Family, central_mean, dispersions, variances_of
+from jaxbandit._src.families.family import Family, central_mean, dispersions
 from jaxbandit._src.families.mirrored import unmirrored
 from jaxbandit._src.tasks.beats_control import BeatsControl
 from jaxbandit._src.tasks.thresholding import Thresholding
@@ -107,11 +106,10 @@ class WorstMeans(PilotMeans):
 
     def _case(self, counts: Array, level: Array, pattern: Array) -> _Case:
         task, _, mask, *_ = self.instance
-        family, ones = task.family, jnp.ones_like(counts)
+        family = task.family
         means, roles, leaders = self.region.hardest(level, pattern, self.scale.variances / counts)
         inside = jnp.where(mask & family.contains(means), means, central_mean(family))
-        skews = jax.jvp(functools.partial(variances_of, family), (inside,), (ones,))[1]
-        shifts = _EVENTS * jnp.maximum(jnp.abs(skews), self.step) / counts
+        shifts = _EVENTS * jnp.maximum(jnp.abs(skews_of(family, inside)), self.step) / counts
         if isinstance(task, BeatsControl):  # It has arms on both sides, so they take its shift.
             shifts = jnp.where(roles.setting, 0, shifts + shifts[task.index])
         shifts /= 1 if isinstance(task, Thresholding) else 2

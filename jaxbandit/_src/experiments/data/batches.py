@@ -35,8 +35,10 @@ class Batches(NamedTuple):
     dated: bool = False
 
     def latest(self) -> "Batches":
-        """Only each arm's largest batch: all its samples, if the batches are running totals."""
-        kept = np.arange(len(self.labels))[:, None] == self.counts.argmax(axis=0)
+        """Only each arm's largest batch, the last of equals: all its samples, if they overlap."""
+        kept = np.arange(len(self.labels))[:, None] == len(self.labels) - 1 - self.counts[
+            ::-1
+        ].argmax(axis=0)
         return self._replace(counts=self.counts * kept, sums=self.sums * kept)
 
 

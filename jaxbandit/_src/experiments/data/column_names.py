@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from jaxbandit._src.core.labels import shorten
 from jaxbandit._src.core.validation import InputError
-from jaxbandit._src.experiments.data import days
+from jaxbandit._src.experiments.data.days import TimeColumns, time_columns
 from jaxbandit._src.experiments.data.lists import is_list, is_split
 from jaxbandit._src.experiments.data.options import Source
 from jaxbandit._src.experiments.data.question import Question
@@ -15,7 +15,9 @@ from jaxbandit._src.experiments.data.side_by_side import Sides, find_sides
 from jaxbandit._src.tables.table import Heading, name_key, position_of
 
 EXPERIMENTS = r"(ab )?(test|experiment)( name| ?id| key)?"
-_SE = r"se|sem|s\.e\.(m\.)?|std?\.? ?err(or)?|standard error( of the mean)?"
+_OF_THE_MEAN = " of (the )?mean"
+_SE = r"(sd|std|standard deviation) of (the )?mean|"
+_SE += r"se|sem|s\.e\.(m\.)?|std?\.? ?err(or)?|standard error( of the mean)?"
 _SD = r"sd|std|st ?d? ?dev|standard deviation"
 _UNITS = r"(unique )?(user|visitor|visit|session|sample|trial|impression|view|observation)s"
 #: The names that give a column's job away, by the option that would read it.
@@ -44,6 +46,7 @@ _STEMS = {
     "sd": _SD,
     "se": _SE,
 }
+_CONTROL = r"c|ctl|ctrl|control|baseline|holdout"
 _ROWS_APART = rf"{EXPERIMENTS}|(metric|variant)( name| id| key)?"
 _USUAL = ("mean", "successes", "trials")
 _LOG_ADVICE = "if a row is one visitor, pass --arm {} --outcome {}"
@@ -58,8 +61,7 @@ class Chosen(NamedTuple):
         features: those of --features.
         ignored: those of --ignore.
         labels: a column that seems to name the arms, though no option says so.
-        periods: the columns that together make the batch, though no option says so.
-        dates: without those, columns of dates. The first one that is whole makes the batch.
+        times: the columns that may make the batch, though no option says so.
     """
 
     names: dict[str, str]
@@ -67,13 +69,12 @@ class Chosen(NamedTuple):
     features: list[str]
     ignored: list[str]
     labels: str | None = None
-    periods: tuple[str, ...] = ()
-    dates: tuple[str, ...] = ()
+    times: TimeColumns = TimeColumns()
 
     @property
     def used(self) -> list[str]:
         """All but `labels` and `ignored`."""
-        return [*self.names.values(), *self.groups, *self.features, *self.periods, *self.dates]
+        return [*self.names.values(), *self.groups, *self.features, *self.times.names]
 
 
 def asked_for(source: Source, question: Question, by_arm: Mapping[str, str | None]) -> Chosen:
@@ -102,6 +103,10 @@ def side_by_side(table: Heading, asked: Chosen) -> tuple[Sides | None, Chosen]:
     stems |= {name: stem for name, stem in _STEMS.items() if name not in settled}
     if (sides := find_sides(table, stems)) is None:
         return None, asked
+    # Beside a column of variants, the sides may well be devices or countries.
+    has_control = any(re.fullmatch(_CONTROL, name_key(arm)) for arm in sides.arms)
+    if _unused(table, asked, _LIKELY["arm"]) and not has_control:
+        return None, asked
     spread = sorted(sides.columns.keys() & set(_SPREADS), key=lambda name: name not in given)
     read = [name for name in sides.columns if name not in _SPREADS or name in given]
     sides = sides._replace(
@@ -118,7 +123,7 @@ def header_words(asked: Chosen) -> list[str]:
     return [*asked.used, *parts, *(() if named else _USUAL)]
 
 
-def choose(table: Heading, asked: Chosen, question: Question) -> Chosen:
+def choose(table: Heading, asked: Chosen, question: Question, *, audited: bool) -> Chosen:
     """The columns asked for, and those whose names leave no doubt."""
     names = dict(asked.names)
     groups, ignored = (
@@ -133,14 +138,13 @@ def choose(table: Heading, asked: Chosen, question: Question) -> Chosen:
     if "arm" not in names and _unused(table, chosen, "arm"):
         names["arm"] = "arm"
     sized = bool(names.keys() & {"outcome", "trials"}) or "trials" in asked.names
-    _choose_spread(table, chosen, question, sized)
+    _choose_spread(table, chosen, question, sized, audited)
     likely = [] if "arm" in names else _unused(table, chosen, _LIKELY["arm"])
-    if sized and "batch" not in names and ("arm" in names or len(likely) == 1):
-        unused = _unused(table, chosen, ".+")
-        periods = tuple(days.period_columns(table, unused))
-        dates = () if periods else tuple(days.date_columns(table, unused))
-        chosen = chosen._replace(periods=periods, dates=dates)
-    if (names.keys() & {"outcome", "batch"} or chosen.periods or chosen.dates) and len(likely) == 1:
+    # Only a plan or a verdict looks within the days of a log.
+    by_day = sized and "batch" not in names and (audited or "outcome" not in names)
+    if by_day and ("arm" in names or len(likely) == 1):
+        chosen = chosen._replace(times=time_columns(table, _unused(table, chosen, ".+")))
+    if (names.keys() & {"outcome", "batch"} or chosen.times.names) and len(likely) == 1:
         names["arm"] = likely.pop()
     if "arm" not in names and (needing := names.keys() & {"outcome", "batch"}):
         example = f", such as --arm {typed(likely[0])}" if likely else ""
@@ -154,17 +158,28 @@ def choose(table: Heading, asked: Chosen, question: Question) -> Chosen:
     return chosen._replace(labels=likely[0] if likely else None)
 
 
-def _choose_spread(table: Heading, chosen: Chosen, question: Question, sized: bool) -> None:
+def _choose_spread(
+    table: Heading, chosen: Chosen, question: Question, sized: bool, audited: bool
+) -> None:
     """Read a column of spreads as what its name says. Beside a declared spread it is a check."""
     names = chosen.names
     for option in names.keys() & set(_SPREADS):
         key = name_key(names[option])
+        if (
+            option == "variance"
+            and re.fullmatch(rf"({_LIKELY['variance']})", key)
+            and re.search(_OF_THE_MEAN, key)
+        ):
+            raise InputError(
+                f"{names[option]!r} is named as the variance of a mean, and --variance takes that "
+                "of one sample; pass its square root with --se"
+            )
         named = next((kind for kind in _SPREADS if re.fullmatch(_LIKELY[kind], key)), option)
         names[named] = names.pop(option)
     if "outcome" in names or names.keys() & set(_SPREADS):
         return
     gaussian = question.family == "gaussian" or (question.family is None and "mean" in names)
-    if not ((gaussian and question.variance is None) or (sized and "mean" in names)):
+    if not ((gaussian and question.variance is None) or (audited and sized and "mean" in names)):
         return
     for option, pattern in _CERTAIN.items():
         if "mean" in names:
@@ -185,6 +200,12 @@ def unread_spreads(table: Heading, chosen: Chosen) -> list[str]:
     ]
 
 
+def head_counts(table: Heading, chosen: Chosen) -> list[str]:
+    """The unread columns that are named as a row's number of visitors."""
+    people = r"(n |num |number of |total )?(unique )?(users|visitors|customers|trials|samples)"
+    return _unused(table, chosen, f"n|sample size|{people}")
+
+
 def other_columns(table: Heading, chosen: Chosen) -> list[int]:
     """The positions of the columns that are neither read nor ignored."""
     unused = set(_unused(table, chosen, ".*"))
@@ -201,10 +222,10 @@ def unused_columns(table: Heading, chosen: Chosen, given: Mapping[str, bool]) ->
     settled = names.keys() | {option for option, was in given.items() if was}
     if settled & set(_SPREADS):
         settled |= set(_SPREADS)
-    if chosen.periods or chosen.dates:
+    if chosen.times.names:
         settled |= {"batch"}
     if is_log:
-        settled |= {"visitor"}
+        settled |= {"visitor", "batch"}
     if chosen.groups:
         settled |= {"group"}
     for option, pattern in _LIKELY.items():
@@ -218,7 +239,7 @@ def unused_columns(table: Heading, chosen: Chosen, given: Mapping[str, bool]) ->
 def repeat_advice(table: Heading, chosen: Chosen) -> str:
     """What to pass when an arm has several rows."""
     names, ways = chosen.names, []
-    if "batch" in names or chosen.periods or chosen.dates:
+    if "batch" in names or chosen.times.periods:
         return "add those rows up, or name the column that tells them apart with --group"
     if "mean" in names and "trials" not in names:
         ways.append(log_advice(table, names) + " in place of --mean")

@@ -3,69 +3,114 @@
 import re
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import scipy  # It loads `special` on first use, which most commands never make.
 
-from jaxbandit._src.tables.table import Coded, Heading, Table, name_key
+from jaxbandit._src.tables.table import Coded, Heading, Table, name_key, position_of
 
 #: From the coarsest to the finest.
-_PERIODS = ["year", "month", "wave|period|phase", "week", "round|batch", "day of week|weekday|day"]
+_PERIODS = [
+    "year",
+    "month",
+    "wave|period|phase",
+    "week",
+    "round|batch",
+    "day of week|weekday|days?",
+]
 _PERIODS += ["date|dt|ds"]
-#: Any other word, as in "clicks per day" or "bought same day", may make the column an outcome.
 _BEFORE = r"((test|experiment|event|visit|exposure|assignment|calendar|report|study|iso) )?"
-_AFTER = r"( ?(id|index|idx|no|nr|num|number|key|of (the )?(test|experiment|year|month)))?"
-_ELAPSED = r"(time|days?|weeks?) since (the )?(start|launch)"
-_CLOCK = r"(.+ )?(timestamp|ts|time|datetime|at)"
-#: Dates that are not those on which the arm was assigned.
-_OTHER_DATES = r"birth|dob|expir|purchase|conver|last|\bend|update|export|cancel|churn"
-_DATE = re.compile(
-    r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d{4}|\d\d(?!\d))"
-    r"|[^\W\d]{3,9}\.? \d\d?,? \d{4}|\d\d?[ -][^\W\d]{3,9}\.?,?[ -](\d{4}|\d\d)"
+_AFTER = (
+    r"( ?(id|index|idx|no|nr|num|number|key|(of|in) (the )?(test|experiment|year|month)|\(.*\)))?"
 )
-_UNIX_TIME = re.compile(r"([12]\d{9})(\d{3})*(\.\d+)?")
+_ELAPSED = r"(time|days?|weeks?) since (the )?(start|launch)"
+_CLOCK = r"\b(timestamp|ts|time|datetime|date|datum|day|at)\b"
+_TIMELY = r"\b(timestamp|datetime|date|datum|day|week|month|hour|cohort)\b"
+#: These may be outcomes, as "clicks per day" is, or have nothing to do with the assignment.
+_NEVER = r"birth|dob|expir|purchase|conver|update|export|cancel|churn|active|retain|retention"
+_NEVER += r"|\b(last|end|per|same|next|since|to|until|after|before|within|ago)\b"
+#: These may lie long before the assignment.
+_EARLIER = r"sign ?up|start|regist|join|install|account"
+_DATE = re.compile(
+    r"([^\W\d]{2,9},? )?"
+    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d{4}|\d\d)(?![.\d])"
+    r"|[^\W\d]{3,9}\.? \d\d?,? \d{4}|\d\d?[ -]?[^\W\d]{3,9}\.?,?[ -]?(\d{4}|\d\d))"
+)
+#: Unix times, days such as 20240304, and a spreadsheet's serial days.
+_NUMBERED = re.compile(r"([12]\d{9})(\d{3})*(\.\d+)?$|(20\d\d[01]\d[0-3]\d|[345]\d{4})([.,]\d+)?$")
+_MISSING = ("", "null", "none", "nan", "nat", "na", "n/a", "\\n")
 _SECONDS_A_DAY = 86_400
+#: A column with a larger share of gaps is the time of some event, such as a click.
+_MOST_GAPS = 0.1
+#: The chance that a steady split is taken to vary along a column.
+_FALSE_ALARM = 1e-3
 
 
-def period_columns(table: Heading, unused: Sequence[str]) -> list[str]:
-    """The columns that are named as batches. A date says all that the others do."""
-    found = [
+class TimeColumns(NamedTuple):
+    """The columns that may make the batch.
+
+    Attributes:
+        periods: those that are named as batches, the coarsest first.
+        dates: those that hold dates, the likeliest to be the assignment's first.
+        others: those that may tell of time, and matter only if the split varies along them.
+    """
+
+    periods: tuple[str, ...] = ()
+    dates: tuple[str, ...] = ()
+    others: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> list[str]:
+        """Each of them once."""
+        return list(dict.fromkeys([*self.periods, *self.dates, *self.others]))
+
+
+def time_columns(table: Heading, unused: Sequence[str]) -> TimeColumns:
+    """From the names of the unused columns, and from their first cells."""
+    keys = {name: name_key(re.sub("(?<=[a-z])(?=[A-Z])", " ", name)) for name in unused}
+    patterns = [*(f"{_BEFORE}({period}){_AFTER}" for period in _PERIODS), _ELAPSED]
+    periods = [name for each in patterns for name in unused if re.fullmatch(each, keys[name])]
+    rest = [name for name in unused if name not in periods and not re.search(_NEVER, keys[name])]
+    dates = [
         name
-        for period in _PERIODS
-        for name in unused
-        if re.fullmatch(f"{_BEFORE}({period}){_AFTER}", name_key(name))
+        for name in [*periods, *rest]
+        if not re.search(_EARLIER, keys[name]) or name in periods
+        if _holds(table, name, _DATE)
+        or (re.search(_CLOCK, keys[name]) and _holds(table, name, _NUMBERED))
     ]
-    dated = [name for name in found if _all_match(table, name, _DATE)]
-    return (
-        dated[-1:] or found or [name for name in unused if re.fullmatch(_ELAPSED, name_key(name))]
-    )
+    others = [name for name in rest if re.search(_TIMELY, keys[name]) or _holds(table, name, _DATE)]
+    return TimeColumns(tuple(periods), tuple(dates), tuple(others))
 
 
-def date_columns(table: Heading, unused: Sequence[str]) -> list[str]:
-    """The columns of other names whose first cells are dates or times."""
-    return [
-        name
-        for name in unused
-        if not re.search(_OTHER_DATES, name_key(name))
-        if _all_match(table, name, _DATE)
-        or (re.fullmatch(_CLOCK, name_key(name)) and _all_match(table, name, _UNIX_TIME))
-    ]
+def default_batches(
+    table: Table, columns: TimeColumns, groups: np.ndarray, arms: np.ndarray, *, is_log: bool
+) -> tuple[Coded, str] | None:
+    """Each row's batch, and the name of its main column. `groups` and `arms` are the rows' codes.
 
-
-def batch_labels(table: Table, columns: Sequence[str], *, whole_days: bool) -> Coded:
-    """The batch of each row, from one column or several. `whole_days` drops the time of day."""
-    import pandas as pd
-
+    The main column is the first date that varies, or else the finest period. It is split further by
+    the other periods, and in a log by any column along which the arms' shares still vary.
+    """
+    whole = [name for name in columns.names if name in columns.periods or _is_whole(table, name)]
+    varying = [name for name in whole if len(set(_cells(table, name).texts)) > 1]
+    periods = [name for name in columns.periods if name in varying]
+    dates = [name for name in columns.dates if name in varying]
+    if not is_log:  # The rows of one day may have been written at different times.
+        dates = [name for name in dates if name in periods] if periods else dates or varying
+    if not (named := [*dates[:1], *periods]):
+        named = [name for name in whole if name not in varying and name not in columns.others][:1]
     advice = "; give every row its batch, or pass --ignore with this column to pool the rows"
-    parts = [table.column(column, advice) for column in columns]
-    if whole_days:
-        parts = [Coded(codes, np.array(list(map(_day, texts)), object)) for codes, texts in parts]
-    labels, *finer = (part.distinct() for part in parts)
-    for codes, texts in finer:
-        merged, pairs = pd.factorize(labels.codes.astype(np.int64) * len(texts) + codes)
-        joined = labels.texts[pairs // len(texts)] + " / " + texts[pairs % len(texts)]
-        labels = Coded(merged.astype(np.int32), joined)
-    return labels
+    batches, main = Coded(np.zeros(len(arms), np.int32), np.array([""], object)), None
+    for name in dict.fromkeys([*named, *varying * is_log]):
+        cells = _cells(table, name)
+        if is_log:
+            cells = cells._replace(texts=np.array(list(map(_day, cells.texts)), object))
+        finer = _combined(batches, cells.distinct())
+        splits = main is None or len(finer.texts) > len(batches.texts)
+        if splits and (name in named or _shares_vary(groups, arms, batches.codes, finer.codes)):
+            table.column(name, advice)
+            batches, main = finer, name if main not in dates else main
+    return None if main is None else (batches, main)
 
 
 def chronological(labels: np.ndarray) -> np.ndarray | None:
@@ -77,6 +122,8 @@ def chronological(labels: np.ndarray) -> np.ndarray | None:
         return _ranks(numbers.tolist())
     if not all(re.search(r"\d", text) for text in labels):
         return None
+    if all(map(_DATE.match, labels)):
+        texts = texts.str.partition(" / ")[0]
     if any(re.search(r"\d[-/.]\d\d?[-/.]\d|[^\W\d]{3}", text) for text in labels):
         with warnings.catch_warnings(action="ignore"):  # Of time zones that have only a name.
             readings = [
@@ -94,14 +141,53 @@ def _ranks(keys: Sequence[Any]) -> np.ndarray:
     return np.argsort(sorted(range(len(keys)), key=keys.__getitem__))
 
 
-def _all_match(table: Heading, column: str, pattern: re.Pattern[str]) -> bool:
-    cells = table.first_cells(column)
+def _cells(table: Table, column: str) -> Coded:
+    return table.columns[position_of(table, column)]
+
+
+def _holds(table: Heading, column: str, pattern: re.Pattern[str]) -> bool:
+    cells = [cell for cell in table.first_cells(column) if cell.casefold() not in _MISSING]
     return bool(cells) and all(map(pattern.match, cells))
+
+
+def _is_whole(table: Table, column: str) -> bool:
+    codes, texts = _cells(table, column)
+    gaps = np.array([len(text) < 5 and text.casefold() in _MISSING for text in texts])
+    return bool(gaps[codes].mean() <= _MOST_GAPS)
 
 
 def _day(text: str) -> str:
     if found := _DATE.match(text):
         return found[0]
-    if found := _UNIX_TIME.fullmatch(text):
-        return str(np.datetime64(int(found[1]) // _SECONDS_A_DAY, "D"))
+    if found := _NUMBERED.match(text):
+        return found[4] or str(np.datetime64(int(found[1]) // _SECONDS_A_DAY, "D"))
     return text
+
+
+def _combined(first: Coded, second: Coded) -> Coded:
+    import pandas as pd
+
+    if first.texts[0] == "" and len(first.texts) == 1:
+        return second
+    size = len(second.texts)
+    codes, pairs = pd.factorize(first.codes.astype(np.int64) * size + second.codes)
+    labels = first.texts[pairs // size] + " / " + second.texts[pairs % size]
+    return Coded(codes.astype(np.int32), labels)
+
+
+def _shares_vary(
+    groups: np.ndarray, arms: np.ndarray, coarse: np.ndarray, fine: np.ndarray
+) -> bool:
+    """By the chi-square test within the coarse batches. It looks at no outcome."""
+    import pandas as pd
+
+    rows = pd.DataFrame({"group": groups, "arm": arms, "coarse": coarse, "fine": fine})
+    cells = rows.value_counts().rename("rows").reset_index()
+    whole, by_arm, by_part = (
+        cells.groupby(["group", "coarse", *more]).rows.transform("sum")
+        for more in ([], ["arm"], ["fine"])
+    )
+    chi_square = np.sum(cells.rows**2 * (whole / by_arm / by_part)) - len(rows)
+    sizes = cells.groupby(["group", "coarse"])[["arm", "fine"]].nunique() - 1
+    freedom = np.sum(sizes.arm * sizes.fine)
+    return bool(freedom and scipy.special.chdtrc(freedom, chi_square) < _FALSE_ALARM)

@@ -25,7 +25,7 @@ class Experiment:
         batches: the samples on the user's side, by `batch_column` or else all in one batch.
         spread: where the variances come from, if not from typed numbers.
         freedom: how well a log's variances are known, in degrees of freedom.
-        may_be_totals: whether the batches are too few to tell from running totals.
+        may_be_totals: whether the batches may share samples, as running totals do.
         broken: how the table contradicts the premises of a plan or a verdict.
         warnings: those of the whole table.
     """

@@ -23,7 +23,9 @@ from jaxbandit._src.tables.table import Coded, Table, name_key, position_of
 _LABELS = ("arm", "unit", "batch")
 _OF_A_TABLE = ("group", "decimal", "outcome", "batch", "sd", "se", "ignore", "running_totals")
 _NO_COUNTS = "; delete the row if nothing was recorded for that arm then, or write 0 if it was 0"
-_TOTALS = r"\b(cum|cumul|cumulative|cumsum|running|rolling|trailing|to date|[ym]td)\b"
+_TOTALS = (
+    r"\b(cum|cumul|cumulative|cumsum|running (total|sum|count)|rolling|trailing|to date|[ym]td)\b"
+)
 
 
 @dataclass(frozen=True)
@@ -165,6 +167,11 @@ def _from_table(
 ) -> Rows:
     asked = column_names.asked_for(source, question, by_arm)
     table, chosen = _read_columns(source, question, asked, audited)
+    if source.cap is not None and (sizes := column_names.head_counts(table, chosen)):
+        raise InputError(
+            f"--cap needs each visitor's own amount, and the column {sizes[0]!r} shows rows of "
+            f"several. If each row is one visitor, pass --ignore {column_names.typed(sizes[0])}"
+        )
     names = dict(chosen.names)
     # A frame's numbers are written out with a point.
     decimal = {"point": ".", "comma": ",", None: None if source.path else "."}[source.decimal]
@@ -174,7 +181,8 @@ def _from_table(
             whole = question.family == "poisson"
             numbers[name] = read_outcomes(table, column, counts=whole, decimal=decimal)
         elif name not in _LABELS:
-            advice = _NO_COUNTS * (name in ("mean", "successes", "trials"))
+            advice = "" if column in asked.used else "; to do without the column, pass --ignore"
+            advice = _NO_COUNTS if name in ("mean", "successes", "trials") else advice
             if name in ("mean", "successes") and is_answer(
                 first := table.column(column, advice).texts[0]
             ):
@@ -194,9 +202,8 @@ def _from_table(
     spread = _as_variances(table, names, numbers)
     labels = {name: table.column(names[name]).distinct() for name in _LABELS if name in names}
     groups = [table.column(column).distinct() for column in chosen.groups]
-    if columns := chosen.periods or _whole_dates(table, chosen, labels, groups):
-        labels["batch"] = days.batch_labels(table, columns, whole_days="outcome" in names)
-        names["batch"] = columns[-1]
+    if found := _default_batches(table, chosen, labels, groups, audited):
+        labels["batch"], names["batch"] = found
     if chosen.labels is not None and table.header.count(chosen.labels) == 1:
         labels["likely arm"] = table.columns[table.header.index(chosen.labels)].distinct()
         names["likely arm"] = chosen.labels
@@ -216,7 +223,7 @@ def _from_table(
         groups,
         lambda index, name, problem: table.error(index, names[name], problem),
         names,
-        {table.header[at] or f"number {at + 1}": own for at, own in table.fingerprints.items()},
+        {table.header[at]: own for at, own in table.fingerprints.items()},
         spread,
         column_names.unread_spreads(table, chosen),
         column_names.repeat_advice(table, chosen),
@@ -235,7 +242,7 @@ def _read_columns(
     with opened as file:
         sides, asked = column_names.side_by_side(file, asked)
         heading = file if sides is None else sides.heading(file)
-        chosen = column_names.choose(heading, asked, question)
+        chosen = column_names.choose(heading, asked, question, audited=audited)
         positions = {position_of(heading, name) for name in chosen.used}
         if chosen.labels is not None:
             positions.add(heading.header.index(chosen.labels))
@@ -262,17 +269,19 @@ def _as_variances(table: Table, names: dict[str, str], numbers: dict[str, Any]) 
     return f"from the column {names['variance']!r}" if "variance" in names else None
 
 
-def _whole_dates(
-    table: Table, chosen: Chosen, labels: dict[str, Coded], groups: list[Coded]
-) -> list[str]:
-    """The first column of dates with no gaps. With one row an arm, such a column is a mere note."""
-    if not chosen.dates:
-        return []
-    if "outcome" not in chosen.names:
-        keys = np.stack([cells.codes for cells in [labels["arm"], *groups]], axis=1)
-        if len(np.unique(keys, axis=0)) == len(keys):
-            return []
-    return [name for name in chosen.dates if all(table.columns[position_of(table, name)].texts)][:1]
+def _default_batches(
+    table: Table, chosen: Chosen, labels: dict[str, Coded], groups: list[Coded], audited: bool
+) -> tuple[Coded, str] | None:
+    """With one row an arm, a date is a mere note, unless it is named as a verdict's batch."""
+    if not chosen.times.names:
+        return None
+    group, arms = np.zeros(len(table.rows), np.int64), labels["arm"].codes
+    for cells in groups:
+        group = np.unique(group * len(cells.texts) + cells.codes, return_inverse=True)[1]
+    is_log, named = "outcome" in chosen.names, audited and chosen.times.periods
+    if not (is_log or named) and len(np.unique(group * len(arms) + arms)) == len(arms):
+        return None
+    return days.default_batches(table, chosen.times, group, arms, is_log=is_log)
 
 
 def _refuse_named_totals(names: dict[str, str]) -> None:

@@ -20,8 +20,12 @@ from jaxbandit._src.experiments.data.rows import Rows
 _CORRECTED, _CORRECTION = 0.1, 0.02
 #: Growing rows are taken as apart if that reading is so many times less surprising.
 _CLEARER = 5
+#: Totals that begin long after the start are the rarer thing.
+_CLEARER_IF_LATE = 0.3
 #: Rows whose gaps are steadier than this chance allows are taken to overlap.
 _FALSE_ALARM = 1e-5
+#: And from these chances on, that they may: any rows, and those that look like one cohort's.
+_DOUBT, _COHORT_DOUBT = 0.01, 0.2
 #: Rows with less of their noise than this were worked out, as for a dry run, and not observed.
 _NO_NOISE = 0.01
 #: A ramp whose rows, as totals, would overstate the evidence by less is taken as a ramp.
@@ -37,7 +41,7 @@ REFUSAL = (
 
 
 class Overlap(enum.Enum):
-    """What a group's rows show. `POSSIBLE` is for too few of them to tell."""
+    """What a group's rows show. `POSSIBLE` is for those that leave it open."""
 
     NONE = enum.auto()
     POSSIBLE = enum.auto()
@@ -58,17 +62,23 @@ def overlap_of(batches: Batches, variances: np.ndarray) -> Overlap:
     counts, sums = (np.take_along_axis(each, latest, 0) for each in (counts, sums))
     moves, freedom = _moves(gaps, noises)
     if not _grows(counts, sums):
-        steady = moves > _NO_NOISE * freedom and _as_small(moves, freedom) < _FALSE_ALARM
-        return Overlap.WINDOWS if steady else Overlap.NONE
+        chance = _as_small(moves, freedom) if moves > _NO_NOISE * freedom else 1
+        if chance < _FALSE_ALARM:
+            return Overlap.WINDOWS
+        suspect = chance < (_COHORT_DOUBT if _is_one_cohort(counts, sums) else _DOUBT)
+        return Overlap.POSSIBLE if suspect else Overlap.NONE
     steps = np.diff(counts.sum(axis=1), prepend=0)
     overstated = np.arange(len(steps), 0, -1) ** 2 @ steps / counts.sum()
-    if steps[-1] > 2 * steps[0] and overstated < _MOST_OVERSTATED:
+    # Totals often begin with part of a day, so a ramp must still be steepening.
+    steepens = steps[-1] > 2 * steps[0] and (len(steps) < 4 or steps[-1] > 1.2 * steps[-2])
+    if steepens and overstated < _MOST_OVERSTATED:
         return Overlap.NONE
     new_counts, new_sums = (np.diff(each, axis=0, prepend=0) for each in (counts, sums))
     misfit, spare = _misfit(*_gaps(new_counts, new_sums, variances))
     # A lift that varies by day widens the moves under both readings.
     widening = max(np.divide(*_misfit(gaps, noises)), 1)
-    if _CLEARER * scipy.special.chdtrc(spare, misfit) < _as_small(moves / widening, freedom) > 1e-3:
+    clearer = _CLEARER if steps[0] < 2 * steps[1:].mean() else _CLEARER_IF_LATE
+    if clearer * scipy.special.chdtrc(spare, misfit) < _as_small(moves / widening, freedom) > 1e-3:
         return Overlap.NONE
     signs = len(steps) + (steps.max() <= _STEADY * steps.min())
     return Overlap.TOTALS if signs > 3 else Overlap.POSSIBLE if signs == 3 else Overlap.NONE
@@ -80,6 +90,18 @@ def _grows(counts: np.ndarray, sums: np.ndarray) -> bool:
         if np.mean(falls > 0) > _CORRECTED or (falls > _CORRECTION * totals[:-1] + 1).any():
             return False
     return bool(np.mean(np.diff(counts.sum(axis=1)) > 0) > 0.5)
+
+
+def _is_one_cohort(counts: np.ndarray, sums: np.ndarray) -> bool:
+    """Whether the trials stay the same, while every arm's total moves one way by half or more."""
+    rises, ends = np.diff(sums, axis=0), np.abs(sums[[0, -1]].sum(axis=1))
+    one_way = (rises >= 0).all() or (rises <= 0).all()
+    return bool(
+        len(counts) > 3
+        and (counts == counts[0]).all()
+        and one_way
+        and ends.max() >= 1.5 * ends.min()
+    )
 
 
 def _gaps(counts: np.ndarray, sums: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, ...]:

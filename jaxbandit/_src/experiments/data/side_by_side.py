@@ -10,6 +10,7 @@ import numpy as np
 from jaxbandit._src.tables.table import Coded, Heading, Table, TableError, name_key
 
 ARM = "arm"
+_SUMMARIES = ("total", "all", "overall", "sum", "diff", "difference")
 
 
 class Sides(NamedTuple):
@@ -60,28 +61,36 @@ class _Stacked(Table):
 
 def find_sides(table: Heading, stems: Mapping[str, str]) -> Sides | None:
     """The arms that each have a column for the same options. `stems` has each option's pattern."""
-    found: dict[str, dict[str, tuple[str, int]]] = {option: {} for option in stems}
+    found: dict[tuple[str, str], dict[str, tuple[str, int]]] = {}
     for position, name in enumerate(table.header):
         words = re.findall(r"[^\s_\-.:()\[\]]+", name)
-        cuts = [(words[:at], words[at:]) for at in range(len(words) - 1, 0, -1)]
+        cuts = [(" ".join(words[:at]), " ".join(words[at:])) for at in range(len(words) - 1, 0, -1)]
         matches = (
-            (option, " ".join(side))
+            (option, name_key(stem), side)
             for stem, side in [*cuts, *(cut[::-1] for cut in reversed(cuts))]
             for option, pattern in stems.items()
-            if re.fullmatch(pattern, name_key(" ".join(stem)))
+            if re.fullmatch(pattern, name_key(stem)) and name_key(side) not in _SUMMARIES
         )
         if match := next(matches, None):
-            found[match[0]].setdefault(name_key(match[1]), (match[1], position))
-    for measure in ("successes", "mean"):
+            found.setdefault(match[:2], {})[name_key(match[2])] = match[2], position
+    found = {kind: by_side for kind, by_side in found.items() if len(by_side) > 1}
+    sized = {
+        side for (option, _), by_side in found.items() if option == "trials" for side in by_side
+    }
+    for measure, other in (("successes", "mean"), ("mean", "successes")):
         # Without trials for each, "avg order" and "avg revenue" would be taken for arms.
-        own = found.get(measure, {})
-        if len(sides := [side for side in own if side in found.get("trials", own)]) < 2:
+        own = next((by_side for (option, _), by_side in found.items() if option == measure), {})
+        if len(sides := [side for side in own if side in sized or "trials" not in stems]) < 2:
             continue
-        other = "mean" if measure == "successes" else "successes"
-        columns = {
-            option: [by_side[side][1] for side in sides]
-            for option, by_side in found.items()
-            if option != other and by_side.keys() >= set(sides)
-        }
-        return Sides([own[side][0] for side in sides], columns)
+        columns: dict[str, list[int]] = {}
+        for (option, stem), by_side in found.items():
+            if option != other and by_side.keys() >= set(sides):
+                if option in columns:
+                    raise TableError(
+                        f"{table.name} has several columns an arm that could be --{option}, such "
+                        f"as {table.header[columns[option][0]]!r}; name one: --{option} {stem!r}"
+                    )
+                columns[option] = [by_side[side][1] for side in sides]
+        if "trials" in columns or "trials" not in stems:
+            return Sides([own[side][0] for side in sides], columns)
     return None

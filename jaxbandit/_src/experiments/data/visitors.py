@@ -120,9 +120,12 @@ def dependent_rows(rows: Rows, layout: RowLayout) -> Findings:
                 )
             continue
         repeated = np.bincount(owner, sizes > 1, num_groups)
-        clustered = repeated > 0
-        if not re.fullmatch(_IDENTIFIER, key):
-            clustered &= distinct > num_arms * (1 if re.fullmatch(_UNIT, key) else _FEW_AN_ARM)
+        if re.fullmatch(_IDENTIFIER, key):
+            # A few values that all arms share are an account's, or stand for none.
+            clustered = np.bincount(owner, (sizes > 1) & ~mixed, num_groups) > 0
+            clustered |= repeated > num_arms * _FEW_AN_ARM
+        else:
+            clustered = distinct > num_arms * (1 if re.fullmatch(_UNIT, key) else _FEW_AN_ARM)
             if clustered.any():
                 chances = _chances_of_one_arm(rows, layout, filled, values)
                 clustered &= _keep_to_one_arm(owner, sizes, mixed, chances, num_groups)

@@ -10,6 +10,8 @@ from jaxbandit._src.experiments.traffic import split_varies
 
 #: The chance that one arm's variance is larger than it is taken to be.
 _VARIANCE_MISS = 0.05
+#: That of capped amounts grows with their mean, which is taken to a farther end.
+_CAPPED_MISS = 0.01
 _NO_COMPARISON = (
     "No batch holds all the arms, so drift cannot be told from their differences. Pass --retire "
     "for the arms that no longer run, or --ignore with the batches' column if the means "
@@ -39,7 +41,8 @@ def as_pilot(experiment: Experiment) -> Experiment:
     variances = experiment.variances
     if experiment.estimated_variances and variances is not None:
         freedom = np.maximum(trials - 1 if experiment.freedom is None else experiment.freedom, 2)
-        variances = variances * freedom / scipy.special.chdtri(freedom, 1 - _VARIANCE_MISS)
+        miss = _VARIANCE_MISS if experiment.cap is None else _CAPPED_MISS
+        variances = variances * freedom / scipy.special.chdtri(freedom, 1 - miss)
         if experiment.cap is not None:
             variances = np.minimum(variances, experiment.cap**2 / 4)
     return replace(
