@@ -127,7 +127,7 @@ def confidence_region(
 
 def skews_of(family: Family, means: Array) -> Array:
     """Each arm's third moment over its variance: the size of a typical event."""
-    return jax.jvp(lambda at: variances_of(family, at), (means,), (jnp.ones_like(means),))[1]  # type: ignore[no-any-return]
+    return jax.jvp(lambda at: variances_of(family, at), (means,), (jnp.ones_like(means),))[1]
 
 
 def _default_difference(task: Task, means: Array, errors: Array) -> Array:
