@@ -138,6 +138,17 @@ def test_plans_errors_and_rates():
     assert estimate.log_probability == pytest.approx(log_error, abs=0.06)
 
 
+def test_a_widened_plan_keeps_counts_beyond_32_bits():
+    plan = jb.plan_budget(BEST, [1e3 + 1e-5, 1e3], [1, 1], delta=0.05)
+    assert plan.counts.tolist() == [plan.budget // 2] * 2 and plan.budget > 2**33
+
+
+@slow
+def test_the_estimates_of_a_widened_call_keep_their_gaps():
+    step = jb.next_batch(KEY, BEST, [1000] * 3, 1e9 + np.array([100, 0, -200]), size=300)
+    np.testing.assert_allclose(step.check().estimates - 1e6, [0.1, 0, -0.2], atol=1e-8)
+
+
 @full
 def test_results_that_hold_means_keep_their_digits():
     closest = jb.closest_alternatives(BEST, FAR, [0.5, 0.5])

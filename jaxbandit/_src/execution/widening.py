@@ -27,7 +27,7 @@ R = TypeVar("R")
 #: is withheld. A difficulty is off by twice as much.
 SLIGHT_BEND, MOST_BEND = 2.5e-4, 2.5e-3
 #: A result with one of these fields holds means, whose gaps float32 would lose again.
-_FIELDS_OF_MEANS = {"means", "pair"}
+_FIELDS_OF_MEANS = {"means", "pair", "estimates"}
 
 
 @dataclasses.dataclass
@@ -167,9 +167,11 @@ def _on_host(leaf: Any) -> Any:
 
 
 def _narrowed(path: tuple[Any, ...], leaf: Any) -> Any:
-    """In float32 if that has the range, with proved bounds rounded outwards."""
+    """In 32 bits if those have the range, with proved bounds rounded outwards."""
     if not isinstance(leaf, np.ndarray):
         return leaf
+    if leaf.dtype == np.int64 and np.any(leaf != leaf.astype(np.int32)):
+        return leaf  # JAX would wrap a large count around, in silence.
     if leaf.dtype != np.float64:
         return jnp.asarray(leaf)
     try:
