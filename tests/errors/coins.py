@@ -51,7 +51,7 @@ def _by_arm(pulls):
 
 
 def _to_the_largest(chance, scores):
-    top = functools.reduce(np.maximum, [score - 1e-12 for score in scores])
+    top = functools.reduce(np.maximum, scores)
     largest = [score >= top for score in scores]
     share = chance / sum(np.uint8(each) for each in largest)
     return [share * each for each in largest]

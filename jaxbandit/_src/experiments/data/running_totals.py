@@ -25,7 +25,7 @@ _CLEARER_IF_LATE = 0.3
 #: Rows whose gaps are steadier than this chance allows are taken to overlap.
 _FALSE_ALARM = 1e-5
 #: And from these chances on, that they may: any rows, and those that look like one cohort's.
-_DOUBT, _COHORT_DOUBT = 0.01, 0.2
+_DOUBT, _COHORT_DOUBT = 0.003, 0.1
 #: Rows with less of their noise than this were worked out, as for a dry run, and not observed.
 _NO_NOISE = 0.01
 #: A ramp whose rows, as totals, would overstate the evidence by less is taken as a ramp.
@@ -57,12 +57,12 @@ def overlap_of(batches: Batches, variances: np.ndarray) -> Overlap:
     if not batches.dated and counts[0].sum() > counts[-1].sum():
         counts, sums = counts[::-1], sums[::-1]
     gaps, noises = _gaps(counts, sums, variances)
+    # Drift can only add to the moves of the means themselves.
+    chance = min(_steadiness(gaps, noises), _steadiness(*_means(counts, sums, variances)))
     # An arm that is absent keeps its totals.
     latest = np.maximum.accumulate(np.arange(len(counts))[:, None] * (counts > 0))
     counts, sums = (np.take_along_axis(each, latest, 0) for each in (counts, sums))
-    moves, freedom = _moves(gaps, noises)
     if not _grows(counts, sums):
-        chance = _as_small(moves, freedom) if moves > _NO_NOISE * freedom else 1
         if chance < _FALSE_ALARM:
             return Overlap.WINDOWS
         suspect = chance < (_COHORT_DOUBT if _is_one_cohort(counts, sums) else _DOUBT)
@@ -77,6 +77,7 @@ def overlap_of(batches: Batches, variances: np.ndarray) -> Overlap:
     misfit, spare = _misfit(*_gaps(new_counts, new_sums, variances))
     # A lift that varies by day widens the moves under both readings.
     widening = max(np.divide(*_misfit(gaps, noises)), 1)
+    moves, freedom = _moves(gaps, noises)
     clearer = _CLEARER if steps[0] < 2 * steps[1:].mean() else _CLEARER_IF_LATE
     if clearer * scipy.special.chdtrc(spare, misfit) < _as_small(moves / widening, freedom) > 1e-3:
         return Overlap.NONE
@@ -104,11 +105,15 @@ def _is_one_cohort(counts: np.ndarray, sums: np.ndarray) -> bool:
     )
 
 
+def _means(counts: np.ndarray, sums: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, ...]:
+    """With their variances, which are infinite without samples."""
+    seen, sizes = counts > 0, np.where(counts > 0, counts, 1)
+    return np.where(seen, sums, 0) / sizes, np.where(seen, variances / sizes, np.inf)
+
+
 def _gaps(counts: np.ndarray, sums: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, ...]:
     """The gaps `(B, K // 2)` within pairs of arms, which drift leaves alone, and their noise."""
-    seen = counts > 0
-    means = np.where(seen, sums, 0) / np.where(seen, counts, 1)
-    noises = np.where(seen, variances / np.where(seen, counts, 1), np.inf)
+    (means, noises), seen = _means(counts, sums, variances), counts > 0
     if counts.shape[1] == 1:
         return means, noises
     first, second = (
@@ -132,6 +137,12 @@ def _moves(gaps: np.ndarray, noises: np.ndarray) -> tuple[float, float]:
     number = max(int(np.count_nonzero(weights)), 1)
     freedom = (2 * number + 1) / 3
     return float(np.sum(weights * np.diff(gaps, axis=0) ** 2)) * freedom / number, freedom
+
+
+def _steadiness(values: np.ndarray, noises: np.ndarray) -> float:
+    """The chance that rows which are apart would move so little."""
+    moves, freedom = _moves(values, noises)
+    return _as_small(moves, freedom) if moves > _NO_NOISE * freedom else 1
 
 
 def _as_small(chi_square: float, freedom: float) -> float:
