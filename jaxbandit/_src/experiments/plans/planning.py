@@ -85,7 +85,7 @@ def plans(
         solutions = solve_experiments(experiments, min_weight=settings.min_weight)
         with progress_bar("Planning", len(experiments)) as advance:
             for at, solution in enumerate(solutions):
-                plain[at] = plain_plans(experiments[at], solution, settings.target)
+                plain[at] = plain_plans(experiments[at], solution, settings.target, roughly=piloted)
                 advance()
     if piloted:
         pilots = list(map(as_pilot, experiments))

@@ -23,8 +23,13 @@ class PlainPlans(NamedTuple):
     uniform: Split | None = None
 
 
-def plain_plans(experiment: Experiment, solution: Solution, target: float) -> PlainPlans:
-    """From the oracle's solution, for a target log-error."""
+def plain_plans(
+    experiment: Experiment, solution: Solution, target: float, *, roughly: bool
+) -> PlainPlans:
+    """From the oracle's solution, for a target log-error.
+
+    `roughly` leaves the teeth of a best arm's error unsearched, which takes a tenth of the time.
+    """
     if experiment.trials is not None and not experiment.trials.all():
         arm = experiment.arms[int(experiment.trials.argmin())]
         problem = f"the arm {arm!r} has no data, so it has no mean to take as true"
@@ -33,6 +38,8 @@ def plain_plans(experiment: Experiment, solution: Solution, target: float) -> Pl
     if not np.isfinite(solution.weights).all():
         return plans
     errors, best = standard_errors(experiment), shares_of_samples(experiment, solution.weights)
+    if roughly and experiment.question.task == "best_arm":
+        experiment = replace(experiment, question=replace(experiment.question, epsilon=0.0))
     for name, weights in zip(SPLITS, (best, np.full(best.size, 1 / best.size)), strict=True):
         try:
             split = size_split(experiment, weights, target)
