@@ -19,6 +19,7 @@ WITH_SLOW_EXAMPLES = [
 ]
 
 
+@pytest.mark.full  # CI runs it with the manual's examples.
 def test_the_readme():
     assert "```text" in (ROOT / "README.md").read_text(encoding="utf-8")
     assert run_examples.run(ROOT / "README.md")

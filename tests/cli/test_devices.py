@@ -13,7 +13,7 @@ from jaxbandit.sweeps import load_sweep
 # Device 0 plays the TPU, and device 1 the host's CPU. It prints where each solve's result lies.
 PROGRAM = """
 import sys, jax
-from jaxbandit._src.cli import solving
+from jaxbandit._src.experiments import solving
 from jaxbandit._src.sweeps import shards
 from jaxbandit.cli import main
 

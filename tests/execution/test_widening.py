@@ -143,7 +143,7 @@ def test_a_widened_plan_keeps_counts_beyond_32_bits():
     assert plan.counts.tolist() == [plan.budget // 2] * 2 and plan.budget > 2**33
 
 
-@slow
+@full
 def test_the_estimates_of_a_widened_call_keep_their_gaps():
     step = jb.next_batch(KEY, BEST, [1000] * 3, 1e9 + np.array([100, 0, -200]), size=300)
     np.testing.assert_allclose(step.check().estimates - 1e6, [0.1, 0, -0.2], atol=1e-8)
@@ -162,14 +162,14 @@ def test_results_that_hold_means_keep_their_digits():
     assert bound == pytest.approx(1 / (8 / 0.3**2 * 2.3**2 / 2), rel=1e-5)
 
 
-@slow
+@full
 def test_a_sweep_gives_a_bent_row_a_status(tmp_path):
     jb.sweep(sweeps.OracleJob(BEST), np.array([FAR, [0.1, 0.0]]), tmp_path / "sweep")
     found = sweeps.load_sweep(tmp_path / "sweep")
     assert found["status"].tolist() == [Status.INVALID_INPUT, Status.CONVERGED]
 
 
-@slow
+@full
 def test_divergences():
     assert NORMAL.kl(*FAR) == pytest.approx(0.005)
     assert minimax.kl_divergence(jb.Bernoulli(), *NEAR_ONE) == pytest.approx(
@@ -214,7 +214,7 @@ class Leader(jb.IndexRule):
         return arm.mean
 
 
-@slow
+@full
 def test_a_rule_that_reads_the_means_sees_their_noise():
     task = jb.BestArm(jb.Gaussian(1e-4))
     x = jb.start(KEY, task, Leader(), 2, budget=9)

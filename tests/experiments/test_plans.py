@@ -56,9 +56,9 @@ PILOTS = {
 @pytest.mark.parametrize(
     "options",
     [
-        {},
+        pytest.param({}, marks=pytest.mark.slow),
         pytest.param({"epsilon": 0.0004}, marks=pytest.mark.slow),
-        {"floor": [0.8, 0], "delta": 0.001},
+        pytest.param({"floor": [0.8, 0], "delta": 0.001}, marks=pytest.mark.full),
     ],
 )
 def test_two_arms_keep_the_promise_at_no_more_than_one_and_a_half_times_its_price(options):

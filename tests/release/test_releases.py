@@ -89,7 +89,9 @@ def test_flags(release, monkeypatch):
 @pytest.mark.parametrize("call", surface.CALLS)
 def test_output_keys(release, call, tmp_path):
     now = surface.keys(surface.output(call, release, tmp_path))
-    assert set(pinned(release, "outputs")[call]) <= now
+    # A sweep's summary names the format of its folder, whose version has risen.
+    then = {key.replace("sweep/1", "sweep/2") for key in pinned(release, "outputs")[call]}
+    assert then <= now
 
 
 @each_release

@@ -78,7 +78,7 @@ def test_new_code_that_gives_the_finished_rows_takes_the_folder_over(tmp_path):
         sweep(job, means(2.0), tmp_path)
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_code_on_the_host_is_never_taken_for_unchanged(tmp_path):
     level = [1.0]
 
@@ -141,7 +141,7 @@ def test_a_misplaced_chunk_of_the_first_format_is_computed_again(tmp_path):
     np.testing.assert_allclose(resumed["difficulty"], stored["difficulty"], rtol=1e-9)
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_an_optimizer_with_a_line_search(tmp_path):
     job = OracleJob(TASK, solver=jb.ProjectedGradient(optax.lbfgs()))
     exact = 2 * (1 + 2**0.5) ** 2 / np.diff(MEANS)[:, 0] ** 2
