@@ -12,7 +12,7 @@ from jaxbandit._src.cli.output import (
     print_table,
     say,
 )
-from jaxbandit._src.core.labels import shorten
+from jaxbandit._src.core.labels import quoted, shorten
 from jaxbandit._src.experiments.results import Standing
 from jaxbandit._src.experiments.standing import FEWEST_FOR_A_VARIANCE
 
@@ -43,16 +43,18 @@ def print_standings(standings: Sequence[Standing]) -> None:
         )
         for line in findings(standings):
             paragraph(line)
-    if any(each.guarantee != "none" for each in standings):
-        paragraph(premises(standings[0]))
+    for line in premises(standings):
+        paragraph(line)
 
 
-def premises(standing: Standing) -> str:
-    """They are the same for all groups of a table."""
-    advice = ""
+def premises(standings: Sequence[Standing]) -> list[str]:
+    """One line for all groups of a table, or none if no group has a guarantee."""
+    if all(each.guarantee == "none" for each in standings):
+        return []
+    standing, advice = standings[0], ""
     if not standing.by_batch and standing.task != "thresholding":
         advice = " With a column of days, the arms are compared within them: that stops sooner."
-    return f"A stop rests on these premises. {' '.join(standing.premises)}{advice}"
+    return [f"A stop rests on these premises. {' '.join(standing.premises)}{advice}"]
 
 
 def _summary(standing: Standing) -> list[str]:
@@ -76,7 +78,7 @@ def _spell_answer(standing: Standing) -> str:
         return "-"
     labels = [answer] if isinstance(answer, str) else answer
     more = f" and {len(labels) - _ARMS_NAMED:,} more" * (len(labels) > _ARMS_NAMED)
-    return ", ".join(repr(shorten(label)) for label in labels[:_ARMS_NAMED]) + more or "none"
+    return quoted(labels[:_ARMS_NAMED]) + more or "none"
 
 
 def _print_standing(standing: Standing) -> None:

@@ -1,6 +1,7 @@
 """A user's text, made safe to show and to compare."""
 
 import unicodedata
+from collections.abc import Iterable
 
 #: Marks that no screen shows, and spaces that look like the plain one.
 _UNSEEN = str.maketrans("\u00a0\u202f", "  ", "\u00ad\u200b\u200e\u200f\u2060\ufeff")
@@ -19,3 +20,8 @@ def inert(text: str) -> str:
 def shorten(label: str, width: int = 24) -> str:
     """A label that fits in a table's cell."""
     return label if len(label) <= width else label[: width - 3] + "..."
+
+
+def quoted(labels: Iterable[str], width: int = 24) -> str:
+    """Labels as a message lists them."""
+    return ", ".join(repr(shorten(label, width)) for label in labels)

@@ -18,7 +18,7 @@ import numpy as np
 
 from jaxbandit._src.core.results import OUTWARDS
 from jaxbandit._src.core.validation import ENABLE_FLOAT64, as_dtype, is_traced
-from jaxbandit._src.execution.cores import is_eager
+from jaxbandit._src.execution.cores import has_float64, is_eager
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -89,7 +89,7 @@ def widen_if(wanted: Any, dtype: Any) -> None:
     call = _outermost.get()
     if not (call and call.may_widen and dtype == np.float32) or is_traced(wanted):
         return
-    if np.asarray(wanted).any() and jax.default_backend() != "tpu" and is_eager(call.arguments):
+    if np.asarray(wanted).any() and has_float64() and is_eager(call.arguments):
         raise _NeedsFloat64
 
 

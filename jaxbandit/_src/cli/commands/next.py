@@ -62,14 +62,10 @@ def command(
         if not each.problem
     ]
     heading = describe(experiments[0], f"Error allowed: {delta:g}.", prior=False)
-    heading += [
-        *findings(found),
-        *[premises(found[0])] * any(each.guarantee != "none" for each in found),
-    ] * output.as_json
-    records, rows = (
-        [each.to_dict() for each in found],
-        (row for each in found for row in each.rows()),
-    )
+    if output.as_json:
+        heading += [*findings(found), *premises(found)]
+    records = [each.to_dict() for each in found]
+    rows = (row for each in found for row in each.rows())
     output.deliver(records, rows, panels, heading, lambda _records: print_standings(found))
     if not panels:
         raise typer.Exit(NO_RESULT)

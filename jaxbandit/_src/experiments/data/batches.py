@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxbandit._src.core.validation import InputError
+from jaxbandit._src.experiments.data.classes import classes, members
 from jaxbandit._src.experiments.data.days import chronological
 from jaxbandit._src.experiments.data.estimates import Samples
-from jaxbandit._src.experiments.data.grouping import RowLayout, classes, members
+from jaxbandit._src.experiments.data.grouping import RowLayout
 from jaxbandit._src.experiments.data.rows import Rows
 from jaxbandit._src.tables.table import Coded
 
@@ -36,9 +37,8 @@ class Batches(NamedTuple):
 
     def latest(self) -> "Batches":
         """Only each arm's largest batch, the last of equals: all its samples, if they overlap."""
-        kept = np.arange(len(self.labels))[:, None] == len(self.labels) - 1 - self.counts[
-            ::-1
-        ].argmax(axis=0)
+        largest = len(self.labels) - 1 - self.counts[::-1].argmax(axis=0)
+        kept = np.arange(len(self.labels))[:, None] == largest
         return self._replace(counts=self.counts * kept, sums=self.sums * kept)
 
 

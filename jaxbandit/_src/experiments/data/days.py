@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy  # It loads `special` on first use, which most commands never make.
 
+from jaxbandit._src.experiments.data.classes import classes
 from jaxbandit._src.tables.table import Coded, Heading, Table, name_key, position_of
 
 #: From the coarsest to the finest.
@@ -165,14 +166,11 @@ def _day(text: str) -> str:
 
 
 def _combined(first: Coded, second: Coded) -> Coded:
-    import pandas as pd
-
     if first.texts[0] == "" and len(first.texts) == 1:
         return second
-    size = len(second.texts)
-    codes, pairs = pd.factorize(first.codes.astype(np.int64) * size + second.codes)
-    labels = first.texts[pairs // size] + " / " + second.texts[pairs % size]
-    return Coded(codes.astype(np.int32), labels)
+    pairs = classes(first.codes, second.codes)
+    left, right = (cells.texts[cells.codes[pairs.first]] for cells in (first, second))
+    return Coded(pairs.of_row, left + " / " + right)
 
 
 def _shares_vary(

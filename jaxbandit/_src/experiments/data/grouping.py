@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxbandit._src.core.labels import label_key, shorten
+from jaxbandit._src.core.labels import label_key, quoted, shorten
 from jaxbandit._src.core.validation import InputError
+from jaxbandit._src.experiments.data.classes import Classes, classes
 from jaxbandit._src.experiments.data.rows import Rows
 from jaxbandit._src.tables.table import Coded
 
@@ -20,17 +21,6 @@ MAX_ARMS = 1_000_000
 _REPEATS_SHOWN = 4
 # A part of a group's label that could be taken for two parts, or for a quoted one.
 _MISLEADING = re.compile(r'(^| )/( |$)|^"')
-
-
-class Classes(NamedTuple):
-    """Each row's class, and each class's first row. They are numbered as they first appear."""
-
-    of_row: np.ndarray
-    first: np.ndarray
-
-    def total(self, values: np.ndarray | None) -> np.ndarray:
-        """Each class's sum of the rows' values, or its number of rows."""
-        return np.bincount(self.of_row, values, len(self.first)).astype(float)
 
 
 class RowLayout(NamedTuple):
@@ -62,28 +52,6 @@ class RowLayout(NamedTuple):
         return f"{shorten(label)!r}{within}"
 
 
-def classes(*keys: np.ndarray) -> Classes:
-    """The rows by their combination of codes, each `(N,)` and below N."""
-    codes = keys[0]
-    for key in keys[1:]:
-        codes = renumbered(codes.astype(np.int64) * (int(key.max()) + 1) + key)
-    # A class begins wherever the highest number so far rises.
-    highest = np.maximum.accumulate(codes)
-    return Classes(codes, np.flatnonzero(np.append(True, highest[1:] > highest[:-1])))
-
-
-def renumbered(keys: np.ndarray) -> np.ndarray:
-    """A code for each distinct key, from 0 as they first appear."""
-    import pandas as pd
-
-    return np.asarray(pd.factorize(keys)[0], np.int32)
-
-
-def members(owners: np.ndarray) -> list[np.ndarray]:
-    """For each owner from 0 up, the indices that have it, in order."""
-    return np.split(np.argsort(owners, kind="stable"), np.cumsum(np.bincount(owners))[:-1])
-
-
 def groups_of(rows: Rows) -> tuple[Classes, list[str]]:
     """The rows by group, and the groups' labels."""
     groups = classes(*[column.codes for column in rows.groups] or [np.zeros(len(rows), np.int32)])
@@ -102,7 +70,7 @@ def without_retired(rows: Rows, typed: list[str]) -> tuple[Rows, dict[str, list[
         part for text in typed for part in ([text] if label_key(text) in keys else text.split(","))
     )
     if unknown := (wanted := set(map(label_key, parts))) - set(keys):
-        known = ", ".join(repr(shorten(text)) for text in arms.texts[:_REPEATS_SHOWN])
+        known = quoted(arms.texts[:_REPEATS_SHOWN])
         raise InputError(f"--retire {min(unknown)!r} is not one of the arms, which begin {known}")
     leaves = np.array([key in wanted for key in keys])[arms.codes]
     if leaves.all():
@@ -171,11 +139,9 @@ def _refuse_repeats(rows: Rows, groups: Classes, name: str) -> None:
             place = f"the batch {_label(batches, index)}" + (f" of {group}" if group else "")
             return f"the arm {label} appears twice in {place}; {rows.repeat_advice}"
         codes = np.unique(arms.codes[repeated])
-        others = [
-            repr(shorten(arms.texts[c])) for c in codes[:_REPEATS_SHOWN] if c != arms.codes[index]
-        ]
+        others = quoted(arms.texts[c] for c in codes[:_REPEATS_SHOWN] if c != arms.codes[index])
         more = ", ..." * (len(codes) > _REPEATS_SHOWN)
-        also = f" (also repeated: {', '.join(others)}{more})" if others else ""
+        also = f" (also repeated: {others}{more})" if others else ""
         return f"the arm {label} appears twice in one group{also}; {rows.repeat_advice}"
 
     rows.refuse(repeated, name, problem)

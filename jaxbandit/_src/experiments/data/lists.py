@@ -6,7 +6,7 @@ import reprlib
 
 import numpy as np
 
-from jaxbandit._src.core.labels import label_key, shorten
+from jaxbandit._src.core.labels import label_key, quoted
 from jaxbandit._src.core.validation import InputError
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
@@ -56,7 +56,7 @@ def parse_split(text: str, arms: list[str]) -> np.ndarray:
     if (shares <= 0).any():
         raise InputError(f"--split must give every arm a positive share, got {shares.min():g}")
     if len(shares) != len(arms):
-        listed = ", ".join(repr(shorten(arm)) for arm in arms[:5])
+        listed = quoted(arms[:5])
         raise InputError(f"--split has {len(shares)} numbers for the {len(arms)} arms {listed}")
     return np.asarray(shares / shares.sum())
 

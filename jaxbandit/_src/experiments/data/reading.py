@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxbandit._src.core.labels import shorten
+from jaxbandit._src.core.labels import quoted
 from jaxbandit._src.core.validation import InputError
 from jaxbandit._src.experiments.data import running_totals
 from jaxbandit._src.experiments.data.batches import split_by_batch
+from jaxbandit._src.experiments.data.classes import members
 from jaxbandit._src.experiments.data.estimates import (
     capped_variances,
     estimate,
@@ -17,7 +18,7 @@ from jaxbandit._src.experiments.data.estimates import (
     samples_of,
 )
 from jaxbandit._src.experiments.data.experiment import Experiment
-from jaxbandit._src.experiments.data.grouping import RowLayout, lay_out, members, without_retired
+from jaxbandit._src.experiments.data.grouping import RowLayout, lay_out, without_retired
 from jaxbandit._src.experiments.data.lists import is_list
 from jaxbandit._src.experiments.data.options import Source, Spending, Traffic
 from jaxbandit._src.experiments.data.question import (
@@ -73,7 +74,7 @@ def read_experiments(
         rows, layout, source, question, by_arm or Spending(), family, audited
     )
     if all(experiment.control == -1 for experiment in experiments):
-        known = ", ".join(repr(shorten(label)) for label in experiments[0].arms[:_LABELS_SHOWN])
+        known = quoted(experiments[0].arms[:_LABELS_SHOWN])
         raise InputError(
             f"--control {question.control!r} is not one of the arms, which begin {known}"
         )

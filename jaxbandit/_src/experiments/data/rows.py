@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxbandit._src.core.validation import InputError
 from jaxbandit._src.experiments.data import column_names, days
+from jaxbandit._src.experiments.data.classes import classes
 from jaxbandit._src.experiments.data.column_names import Chosen
 from jaxbandit._src.experiments.data.lists import is_list, parse_list
 from jaxbandit._src.experiments.data.options import Source
@@ -275,11 +276,10 @@ def _default_batches(
     """With one row an arm, a date is a mere note, unless it is named as a verdict's batch."""
     if not chosen.times.names:
         return None
-    group, arms = np.zeros(len(table.rows), np.int64), labels["arm"].codes
-    for cells in groups:
-        group = np.unique(group * len(cells.texts) + cells.codes, return_inverse=True)[1]
+    arms = labels["arm"].codes
+    group = classes(np.zeros_like(arms), *(cells.codes for cells in groups)).of_row
     is_log, named = "outcome" in chosen.names, audited and chosen.times.periods
-    if not (is_log or named) and len(np.unique(group * len(arms) + arms)) == len(arms):
+    if not (is_log or named) and len(classes(group, arms).first) == len(arms):
         return None
     return days.default_batches(table, chosen.times, group, arms, is_log=is_log)
 

@@ -7,17 +7,12 @@ from dataclasses import replace
 import numpy as np
 import scipy  # It loads `special` on first use, which most commands never make.
 
-from jaxbandit._src.core.labels import shorten
+from jaxbandit._src.core.labels import quoted
 from jaxbandit._src.core.validation import InputError
+from jaxbandit._src.experiments.data.classes import Classes, classes, renumbered
 from jaxbandit._src.experiments.data.column_names import EXPERIMENTS, typed
 from jaxbandit._src.experiments.data.days import chronological
-from jaxbandit._src.experiments.data.grouping import (
-    Classes,
-    RowLayout,
-    classes,
-    groups_of,
-    renumbered,
-)
+from jaxbandit._src.experiments.data.grouping import RowLayout, groups_of
 from jaxbandit._src.experiments.data.rows import Rows
 from jaxbandit._src.tables.table import name_key
 
@@ -46,15 +41,15 @@ def one_row_a_visitor(rows: Rows, cap: float | None, *, yes_or_no: bool) -> tupl
     stays = classes(visitors.of_row, arms.codes)
     totals = np.minimum(stays.total(rows.numbers["outcome"]), 1 if yes_or_no else cap or np.inf)
     owners = visitors.of_row[stays.first]
-    crossed = (np.bincount(owners) > 1)[owners]
+    in_several = np.bincount(owners) > 1
+    crossed = in_several[owners]
     findings: Findings = collections.defaultdict(list)
     if crossed.any():
-        strays = np.flatnonzero(np.bincount(owners) > 1)
+        strays = np.flatnonzero(in_several)
         named = units.texts[units.codes[visitors.first[strays[:_NAMED]]]]
         who = (
             f"{len(strays):,} of the {len(visitors.first):,} values of {rows.names['unit']!r} are "
-            f"in more than one arm ({', '.join(repr(shorten(name, 40)) for name in named)}"
-            f"{', ...' * (len(strays) > _NAMED)})"
+            f"in more than one arm ({quoted(named, 40)}{', ...' * (len(strays) > _NAMED)})"
         )
         cells = classes(groups.of_row[stays.first], arms.codes[stays.first])
         if not cells.total(~crossed).all():

@@ -78,8 +78,9 @@ def plans(
     piloted = settings.is_piloted(experiments[0])
     if settings.difference is not None and (not piloted or experiments[0].question.epsilon):
         raise InputError("--difference applies to a pilot, without --epsilon or --known-means")
-    for experiment in experiments if settings.split is not None else ():
-        parse_split(settings.split or "", experiment.arms)
+    if settings.split is not None:  # A bad one is refused before the slow work.
+        for experiment in experiments:
+            parse_split(settings.split, experiment.arms)
     plain = [PlainPlans(Status.CONVERGED, None)] * len(experiments)
     if whole or not piloted:
         solutions = solve_experiments(experiments, min_weight=settings.min_weight)

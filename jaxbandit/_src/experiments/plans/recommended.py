@@ -75,10 +75,10 @@ def after_pilots(pilots: Sequence[Experiment], settings: Settings) -> list[Advic
     ]
     valid = [pilot for pilot, problem in zip(pilots, problems, strict=True) if not problem]
     orders = [Order(pilot, settings.floors(pilot)) for pilot in valid]
-    for pilot in valid if settings.split else ():
-        orders.append(
-            Order(pilot, shares_of_spending(pilot, parse_split(settings.split or "", pilot.arms)))
-        )
+    if settings.split is not None:
+        for pilot in valid:
+            shares = parse_split(settings.split, pilot.arms)
+            orders.append(Order(pilot, shares_of_spending(pilot, shares)))
     designs = _design(orders, settings, piloted=True)
     own, given = iter(designs), iter(designs[len(valid) :])
     advice = []
