@@ -54,27 +54,29 @@ def narrow(
     traced = isinstance(inside, Array) or isinstance(outside, Array)
     xp: Any = jnp if traced else np
 
-    def step(bracket: RootBracket[State]) -> RootBracket[State]:
+    def moving(bracket: RootBracket[State]) -> End:
+        return True if is_open is None else is_open(bracket)
+
+    def step(bracket: RootBracket[State], moves: End) -> RootBracket[State]:
         point, holds, state = probe(bracket)
-        moves = True if is_open is None else is_open(bracket)
         # Indexing by () turns NumPy's arrays without axes into numbers, which can be hashed.
         inside = xp.where(moves & holds, point, bracket.inside)[()]
         outside = xp.where(moves & xp.logical_not(holds), point, bracket.outside)[()]
         return RootBracket(inside, outside, bracket.steps + 1, state)
 
-    def goes_on(bracket: RootBracket[State]) -> End:
-        any_open = True if is_open is None else xp.any(is_open(bracket))
+    def goes_on(bracket: RootBracket[State], moves: End) -> End:
+        any_open = xp.asarray(moves).any()
         return any_open if max_steps is None else any_open & (bracket.steps < max_steps)
 
     if not traced:
         bracket = RootBracket(inside, outside, 0, state)
-        while goes_on(bracket):
-            bracket = step(bracket)
+        while goes_on(bracket, moves := moving(bracket)):
+            bracket = step(bracket, moves)
         return bracket
     first = RootBracket(inside, outside, jnp.int32(0), state)
     if is_open is None:  # A fixed number of steps can be differentiated in reverse.
-        return lax.fori_loop(0, max_steps, lambda _, bracket: step(bracket), first)
-    return lax.while_loop(goes_on, step, first)
+        return lax.fori_loop(0, max_steps, lambda _, bracket: step(bracket, True), first)
+    return lax.while_loop(lambda b: goes_on(b, moving(b)), lambda b: step(b, moving(b)), first)
 
 
 def bisect(
