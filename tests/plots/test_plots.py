@@ -210,6 +210,24 @@ def test_far_scales_land_on_their_ticks(ax):
     assert line(ax, "alternative")[1] == pytest.approx([ticks["$-10^{200}$"], ticks["0"]])
 
 
+def test_far_scales_are_measured_from_the_threshold_of_ones_own_task(ax):
+    class FirstAboveFive(jb.Task):
+        threshold: float = jb.parameter(default=5.0)
+
+        def answer(self, means, mask):
+            return means[0] > self.threshold
+
+        def wrong_regions(self, means, mask):
+            side = 1 - 2 * self.answer(means, mask)
+            return jb.Regions(side * np.eye(1, len(means))[None], side * self.threshold)
+
+    task = FirstAboveFive(jb.Gaussian())
+    plots.plot_hard_instance(ratio_bound([6, 4], [[-1e200, 5]], [1], task), ax=ax)
+    first, second = line(ax, "instance")[1]
+    assert first == pytest.approx(-second)
+    assert ax.get_ylabel().endswith("threshold")
+
+
 def test_every_stored_certificate_can_be_drawn():
     for name in certificate_names():
         ax = plots.plot_hard_instance(load_certificate(name), ax=Figure().subplots())

@@ -19,6 +19,7 @@ from jaxbandit._src.plots.style import (
     power_of_ten,
     series_style,
 )
+from jaxbandit._src.tasks.task import central_level
 from jaxbandit.bounds import RatioBound, certificate_names, load_certificate
 from jaxbandit.bounds.verifier import SECOND_FORMAT
 from jaxbandit.status import Status
@@ -168,7 +169,7 @@ def _read_bound(bound: Any) -> tuple[float, np.ndarray, np.ndarray, np.ndarray, 
             raise ValueError(f"there is no bound to draw: {Status(int(bound.status)).advice}")
         levels = [bound.means] if bound.switches is None else bound.switches.levels(bound.means)
         fields = [bound.bound, levels, bound.alternatives, bound.mixture]
-        threshold = bound.task.describe_comparison().threshold
+        threshold = central_level(bound.task)
     elif isinstance(bound, Mapping):
         levels, rows = _read_rewards(bound)
         fields = [bound["bound"], levels, bound["alternatives"], rows]

@@ -270,6 +270,15 @@ def comparison_of(task: Task) -> Comparison:
     return task.describe_comparison() if asks(task, writer) else Comparison()
 
 
+def central_level(task: Task) -> Array | None:
+    """The threshold around which to search and to draw. It proves nothing about the question.
+
+    So a user's task, which describes no comparison, is taken at the name of its field.
+    """
+    described = task.describe_comparison().threshold
+    return getattr(task, "threshold", None) if described is None else described
+
+
 def is_solved_by_regions(task: Task) -> bool:
     """Whether its pieces are its regions, and their closest points those of the general method."""
     return keeps(type(task), Task, ["pieces", "closest"])

@@ -10,7 +10,7 @@ from jaxbandit._src.families.family import Family
 from jaxbandit._src.families.rewards import check_sampler
 from jaxbandit._src.tasks.instances import checked
 from jaxbandit._src.tasks.linear import is_linear
-from jaxbandit._src.tasks.task import Task, check_pieces
+from jaxbandit._src.tasks.task import Task, central_level, check_pieces
 
 #: The most arms in a search.
 MAX_SEARCH_ARMS = 1000
@@ -29,9 +29,7 @@ def check_search(
     if is_linear(task) and not linear:
         raise ValueError("this search is among all means, which linear arms cannot have")
     question = task.without_structure()
-    threshold = question.describe_comparison().threshold
-    # A user's task describes no comparison, but its threshold is still the place to search.
-    level = getattr(question, "threshold", None) if threshold is None else threshold
+    threshold, level = question.describe_comparison().threshold, central_level(question)
     family, centre = task.family, np.asarray(0.0 if level is None else level)
     if is_linear(task):
         centre = np.append(centre, 0)
