@@ -9,7 +9,7 @@ from jax.extend.core import jaxprs_in_params
 
 import jaxbandit as jb
 from jaxbandit import algorithms
-from jaxbandit._src.core.fixed_order import sum_by_index, take
+from jaxbandit._src.core.fixed_order import gather, sum_by_index
 from jaxbandit.simulation import simulate
 
 CONFIDENCE = {"setting": "fixed_confidence"}
@@ -68,9 +68,9 @@ def test_an_accelerators_sums_and_gathers_are_numpys(as_accelerator, size):
     def results(values, entries):
         sums = jax.vmap(lambda *own: sum_by_index(*own, size))(entries, jnp.asarray(index))
         # The values are shared, as a parameter is by a batch.
-        gather = jax.vmap(take, (None, 0))
-        taken, pull = jax.vjp(lambda x: gather(x, jnp.asarray(within)), values)
-        pushed = jax.jvp(lambda x: gather(x, jnp.asarray(within)), (values,), (2 * values,))[1]
+        of_each = jax.vmap(gather, (None, 0))
+        taken, pull = jax.vjp(lambda x: of_each(x, jnp.asarray(within)), values)
+        pushed = jax.jvp(lambda x: of_each(x, jnp.asarray(within)), (values,), (2 * values,))[1]
         return sums, taken, pushed, pull(entries)[0]
 
     assert not unordered_sums(results, jnp.asarray(values), jnp.asarray(entries))
@@ -83,7 +83,7 @@ def test_an_accelerators_sums_and_gathers_are_numpys(as_accelerator, size):
 
 def test_thousands_of_arms_take_no_quadratic_memory(as_accelerator):
     def both(values, index):
-        return sum_by_index(values, index, 5000), jax.grad(lambda x: take(x, index).sum())(values)
+        return sum_by_index(values, index, 5000), jax.grad(lambda x: gather(x, index).sum())(values)
 
     def sizes(program):
         for step in program.eqns:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import jaxbandit as jb
+from jaxbandit._src.bounds.alternatives import allowing_for_fits
 from jaxbandit.bounds import (
     constructions,
     find_hard_instance,
@@ -67,6 +68,17 @@ def test_the_verifier_proves_each_linear_bound_even_for_typed_means(question, ta
     assert np.sum(found.bound > 0) >= 25
     for index in np.flatnonzero(found.bound > 0):
         assert_proved(found, 1e-6, index=index)
+
+
+@pytest.mark.full
+def test_a_subclass_of_linear_has_the_same_allowance_for_its_fit():
+    class Judged(jb.Linear):
+        def is_correct(self, answer, means, mask):
+            return super().is_correct(answer, means, mask)
+
+    points, ones = -jnp.array([[1, 1 - 1e-9, 2 - 1e-9 + 1e-11]]), jnp.ones(1)
+    plain, own = (allowing_for_fits(k(BEST, WITH_SUM), points, ones) for k in (jb.Linear, Judged))
+    assert own == plain > 1.001
 
 
 @pytest.mark.full

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxbandit._src.core.fixed_order import take
+from jaxbandit._src.core.fixed_order import gather
 from jaxbandit._src.core.pytree import ARM, METRIC, Node, fields_of, with_fields
 from jaxbandit._src.core.validation import as_dtype
 
@@ -158,7 +158,7 @@ def take_arms(node: N, arms: Array) -> N:
         if ARM not in axes or not np.ndim(value):
             return value
         axis, own = axes.index(ARM), range(np.ndim(arms))
-        taken = take(jnp.moveaxis(value, axis, 0), arms)
+        taken = gather(jnp.moveaxis(value, axis, 0), arms)
         return jnp.moveaxis(taken, tuple(own), tuple(axis + k for k in own))
 
     return map_parameters(pick, node)

@@ -28,32 +28,32 @@ def sum_by_index(entries: Array, index: Array, size: int) -> Array:
         chosen = _widened(index[:, None] == jnp.arange(size), len(rest))
         return jnp.sum(jnp.where(chosen, entries[:, None], 0), axis=0)
     order, starts, ends = _runs(index)
-    totals = _running_totals(_take_once(entries, order), starts)
+    totals = _running_totals(_gather_once(entries, order), starts)
     return zeros.at[_only(ends, index[order], size)].set(totals, mode="drop", unique_indices=True)
 
 
-def take(values: Array, index: Array) -> Array:
+def gather(values: Array, index: Array) -> Array:
     """`values[index]`, for indices from 0 up, which may be repeated."""
     values = jnp.asarray(values)
-    return _take(values, jnp.asarray(index)) if for_an_accelerator() else values[index]
+    return _gather(values, jnp.asarray(index)) if for_an_accelerator() else values[index]
 
 
 @jax.custom_jvp
-def _take(values: Array, index: Array) -> Array:
+def _gather(values: Array, index: Array) -> Array:
     return values[index]
 
 
-@_take.defjvp
-def _take_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+@_gather.defjvp
+def _gather_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
     """Take the tangent by steps that read no entry twice, so that their transposes add to none."""
-    taken, change = _take(*primals), tangents[0]
+    taken, change = _gather(*primals), tangents[0]
     size, index = len(change), jnp.minimum(primals[1].ravel(), len(change) - 1)
     if size <= _MOST_PLACES_COMPARED or not index.size:
         chosen = _widened(index[:, None] == jnp.arange(size), change.ndim - 1)
         return taken, jnp.sum(jnp.where(chosen, change, 0), axis=1).reshape(taken.shape)
     order, starts, _ = _runs(index)
-    copies = _running_totals(_take_once(change, _only(starts, index[order], size)), starts)
-    return taken, _take_once(copies, jnp.argsort(order)).reshape(taken.shape)
+    copies = _running_totals(_gather_once(change, _only(starts, index[order], size)), starts)
+    return taken, _gather_once(copies, jnp.argsort(order)).reshape(taken.shape)
 
 
 def _runs(index: Array) -> tuple[Array, Array, Array]:
@@ -68,7 +68,7 @@ def _only(kept: Array, index: Array, size: int) -> Array:
     return jnp.where(kept & (index < size), index, size + jnp.arange(index.size, dtype=index.dtype))
 
 
-def _take_once(values: Array, index: Array) -> Array:
+def _gather_once(values: Array, index: Array) -> Array:
     # Under `vmap`, values that all instances share would be read once an instance. They become
     # each instance's own first.
     own = jnp.where(index[0] >= 0, values, 0)

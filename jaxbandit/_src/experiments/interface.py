@@ -18,7 +18,7 @@ from jaxbandit._src.experiments.plans.planning import checked_settings, plans
 from jaxbandit._src.experiments.results import Plan, Standing
 from jaxbandit._src.experiments.verdicts.standings import check_options, standings
 from jaxbandit._src.families.by_name import FAMILIES
-from jaxbandit._src.families.family import Family
+from jaxbandit._src.families.family import Family, traits_of
 from jaxbandit._src.runtime.cores import has_float64
 
 
@@ -166,9 +166,9 @@ def _grouped(table: object, options: dict[str, object], by_arm: type) -> list[An
     if isinstance(family := options.get("family"), Family):
         if type(family) not in FAMILIES.values():
             raise InputError(f"a table's family is one of {', '.join(FAMILIES)}")
-        if family.name == "gaussian" and "variance" in options:
+        spread = {"variance": family.dispersion} if traits_of(family).location else {}
+        if spread and "variance" in options:
             raise InputError("give the variance either in Gaussian(variance) or as variance=")
-        spread = {"variance": family.dispersion} if family.name == "gaussian" else {}
         options = options | {"family": family.name, **spread}
     groups, left = [], dict(options)
     for kind in (Source, GuardedQuestion, by_arm):

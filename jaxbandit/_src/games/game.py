@@ -11,7 +11,7 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 from jaxtyping import Bool, Float, Int
 
-from jaxbandit._src.core.fixed_order import sum_by_index, take
+from jaxbandit._src.core.fixed_order import gather, sum_by_index
 from jaxbandit._src.core.pieces import Pieces
 from jaxbandit._src.core.pytree import Node
 from jaxbandit._src.core.shapes import ArrayLike
@@ -124,7 +124,7 @@ class Game(Node, abc.ABC):
     def row_weights(self, weights: Array) -> Array:
         """The weights `(J, S)` of each row's arms, made positive."""
         positive = jnp.where(weights > 0, weights, negligible_weight(weights))
-        return take(jnp.where(self.mask, positive, 1), self.pieces.arms)
+        return gather(jnp.where(self.mask, positive, 1), self.pieces.arms)
 
     def respond(self, weights: Float[Array, " K"]) -> Response:
         """Find each piece's cost at the weights."""
@@ -135,7 +135,7 @@ class Game(Node, abc.ABC):
 
     def costs(self, weights: Array, prices: Array) -> Array:
         """What each piece `(J,)` costs at these prices."""
-        return self._joined(jnp.sum(take(weights, self.pieces.arms) * prices, axis=-1))
+        return self._joined(jnp.sum(gather(weights, self.pieces.arms) * prices, axis=-1))
 
     def _joined(self, rows: Array) -> Array:
         joint = self.pieces.joint

@@ -14,7 +14,7 @@ from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 from jax.typing import DTypeLike
 
-from jaxbandit._src.core.fixed_order import take
+from jaxbandit._src.core.fixed_order import gather
 from jaxbandit._src.core.status import Status
 from jaxbandit._src.games.game import Game, Response, Solution, default_tolerance, tighten
 from jaxbandit._src.numerics.elementary import epsilon
@@ -220,7 +220,7 @@ def _start(
     if rescales:
         inverses = jnp.where(exists, 1 / costs, 0)
         demands = inverses * game.least(costs)
-        parts = take(weights, game.pieces.arms) * prices * inverses[:, None]
+        parts = gather(weights, game.pieces.arms) * prices * inverses[:, None]
         # An arm that no piece has moved yet may still be needed, and a weight is slow to grow.
         needs *= jnp.maximum(jnp.sqrt(game.gains(parts**2, demands**2)), game.least(demands))
     needs *= 1 / jnp.sum(needs)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbandit._src.core.fixed_order import take
+from jaxbandit._src.core.fixed_order import gather
 from jaxbandit._src.core.pieces import Closest
 from jaxbandit._src.core.pytree import static_field
 from jaxbandit._src.families.family import Family, Setting, dispersions, traits_of
@@ -52,7 +52,7 @@ class AllocationGame(Game):
 
     def per_cost(self, rows: Array) -> Array:
         """Weights or prices `(J, S)`, over their arms' costs."""
-        return rows if self.pull_costs is None else rows / take(self.pull_costs, self.pieces.arms)
+        return rows if self.pull_costs is None else rows / gather(self.pull_costs, self.pieces.arms)
 
     def prices(self, weights: Array) -> tuple[Array, Array | None]:
         closest = self.closest(weights)

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbandit._src.core.axes import take_arms
-from jaxbandit._src.core.fixed_order import take
+from jaxbandit._src.core.fixed_order import gather
 from jaxbandit._src.core.status import Status
 from jaxbandit._src.core.tracing import for_a_kernel
 from jaxbandit._src.families.family import Family, is_convex
@@ -107,7 +107,7 @@ def _expand(
 
     def visit(total: Array, item: Any) -> tuple[Array, Any]:
         part, start, earlier, *terms = item
-        own_pulls, exists = take(pulls, part.arms), part.region.exists
+        own_pulls, exists = gather(pulls, part.arms), part.region.exists
         zeros = jnp.zeros_like(own_pulls)
         block, prices, slack, start = lax.cond(
             exists,
@@ -156,12 +156,12 @@ def _restricted(
     normals, offsets, gaps = region.normals, region.offsets, region.gaps
     if rows < len(normals):
         normals, offsets, gaps = (
-            jnp.where(real_rows, take(x, kept).T, 0).T for x in (normals, offsets, gaps)
+            jnp.where(real_rows, gather(x, kept).T, 0).T for x in (normals, offsets, gaps)
         )
-    normals = jnp.where(real, take(normals.T, moved).T, 0)
+    normals = jnp.where(real, gather(normals.T, moved).T, 0)
     region = Polyhedra(normals, offsets, region.exists & fits, gaps, region.by_deviation)
     return _Restricted(
-        take_arms(family, moved), take(means.ravel(), moved), region, moved // metrics
+        take_arms(family, moved), gather(means.ravel(), moved), region, moved // metrics
     )
 
 

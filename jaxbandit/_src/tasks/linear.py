@@ -15,7 +15,7 @@ from jaxbandit._src.core.axes import (
     over_instances,
 )
 from jaxbandit._src.core.capabilities import errors_are_pieces, keeps
-from jaxbandit._src.core.fixed_order import take
+from jaxbandit._src.core.fixed_order import gather
 from jaxbandit._src.core.pieces import Closest, Pieces, Regions
 from jaxbandit._src.core.pytree import ARM, fields_of, parameter, static_field, with_fields
 from jaxbandit._src.core.shapes import ArrayLike, Parameter
@@ -262,7 +262,7 @@ class Linear(Task):
             else:
                 pairs, exists, *_ = pairs_with(self.answer(means, mask), real)
             high, low = pairs.T
-            rows, given = take(rows, high) - take(rows, low), values[high] - values[low]
+            rows, given = gather(rows, high) - gather(rows, low), values[high] - values[low]
             offset = jnp.asarray(0 if self.epsilon is None else self.epsilon, means.dtype)
         directions = arms.coordinates(rows)
         estimators = arms.estimators(directions, jnp.ones_like(means))

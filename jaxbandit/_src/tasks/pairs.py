@@ -10,7 +10,7 @@ from jax import Array, lax
 from jaxtyping import Float, Int
 
 from jaxbandit._src.core.axes import take_arms
-from jaxbandit._src.core.fixed_order import take
+from jaxbandit._src.core.fixed_order import gather
 from jaxbandit._src.core.pieces import Closest, Pieces
 from jaxbandit._src.families.family import (
     Family,
@@ -99,7 +99,7 @@ def closest_leads(
     """As `closest_swaps`, but the second arm of each row must end `lead` `(J,)` above the first."""
     if traits_of(family).binary:
         # Levels near 1 have no digits left, so two high arms are solved as their failures.
-        high = jnp.all(take(means, arms) >= 0.5, axis=-1, keepdims=True)
+        high = jnp.all(gather(means, arms) >= 0.5, axis=-1, keepdims=True)
         arms = jnp.where(high, arms[:, ::-1] + len(means), arms)
         weights, both = jnp.where(high, weights[:, ::-1], weights), jnp.append(means, 1 - means)
         points, prices, slack = _meet_at_a_root(family, both, arms, weights, setting, lead)
@@ -107,12 +107,12 @@ def closest_leads(
         return Closest(points, jnp.where(high, prices[:, ::-1], prices), slack)
     if not traits_of(family).location:
         return _meet_at_a_root(family, means, arms, weights, setting, lead)
-    dispersion = take(dispersions(family, means), arms)
+    dispersion = gather(dispersions(family, means), arms)
     weights = weights / dispersion
-    gaps = at_least(lead[:, None] - jnp.diff(take(means, arms)), 0)
+    gaps = at_least(lead[:, None] - jnp.diff(gather(means, arms)), 0)
     shares = weights[:, ::-1] / jnp.sum(weights, axis=-1, keepdims=True)
     shifts = gaps * shares * jnp.array([-1, 1], means.dtype)
-    return Closest(take(means, arms) + shifts, shifts**2 / (2 * dispersion))
+    return Closest(gather(means, arms) + shifts, shifts**2 / (2 * dispersion))
 
 
 def closest_swaps(
@@ -141,8 +141,8 @@ def closest_swaps(
     chex.assert_shape([arms, weights], (len(arms), 2))
     if not differs_only_in_dispersion(family):
         return _meet_at_a_root(family, means, arms, weights, setting)
-    dispersion, family = take(dispersions(family, means), arms), take_arms(family, arms[:, 0])
-    pair = make_pair(family, *take(means, arms).T)
+    dispersion, family = gather(dispersions(family, means), arms), take_arms(family, arms[:, 0])
+    pair = make_pair(family, *gather(means, arms).T)
     first_weights, second_weights = (weights / dispersion).T
     point, first, second = meet(family, pair, first_weights, second_weights, setting)
     points = jnp.stack([point.mean, point.mean], axis=-1)
@@ -161,7 +161,7 @@ def _meet_at_a_root(
 
     The general search on a hyperplane gives the same points at three or more times the cost.
     """
-    dispersion = take(dispersions(family, means), arms)
+    dispersion = gather(dispersions(family, means), arms)
     swapped = (means[arms[:, :1]] < means[arms[:, 1:]]) & (lead is None)
     lead = jnp.zeros((), means.dtype) if lead is None else lead
 
@@ -169,7 +169,7 @@ def _meet_at_a_root(
         return jnp.where(swapped, pairs[:, ::-1], pairs)
 
     arms, weights = higher_first(arms), higher_first(weights / dispersion)
-    family, means = take_arms(family, arms), take(means, arms)
+    family, means = take_arms(family, arms), gather(means, arms)
     start, (high, low) = family.point(means), means.T
     # They meet between their means and inside both ranges, a few digits short of an open end.
     lower, upper = (jnp.broadcast_to(end, arms.shape) for end in (family.lower, family.upper))

@@ -6,7 +6,7 @@ from jax import Array
 from jaxtyping import Real
 
 from jaxbandit._src.core.capabilities import defining_class, exact_answer, is_built_in
-from jaxbandit._src.core.fixed_order import take
+from jaxbandit._src.core.fixed_order import gather
 from jaxbandit._src.core.pieces import Closest, Pieces, Regions
 from jaxbandit._src.core.pytree import parameter
 from jaxbandit._src.core.shapes import Parameter
@@ -42,7 +42,7 @@ class ThresholdTask(Task):
         """From one entry an arm. Only a subclass's pieces can list the arms in another order."""
         if is_built_in(defining_class(type(self), "pieces")):
             return Closest(points[:, None], divergences[:, None])
-        return Closest(take(points, arms), take(divergences, arms))
+        return Closest(gather(points, arms), gather(divergences, arms))
 
 
 @exact_answer.declare
