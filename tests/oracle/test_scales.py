@@ -10,6 +10,7 @@ import pytest
 import jaxbandit as jb
 from jaxbandit.allocation import two_arm_difficulty_bound
 from jaxbandit.bounds import ratio_lower_bound
+from jaxbandit.status import Status
 from jaxbandit.tasks import TASKS
 from tests.oracle.scaled import ARMS, FAMILY_NAMES, Instances, scaled_instances
 
@@ -56,8 +57,9 @@ def assert_brackets_hold(family, task, setting, solver=None, **options):
             jb.oracle(*far.problem(family, task, dtype), solver=solver, **options)
         )
         lower, upper = times_two_to(truth.lower, power), times_two_to(truth.upper, power)
-        # Like every other input, a good arm's epsilon must be a normal float.
-        posed = ~np.isnan(lower) & ((task != "good_arm") | (np.ptp(far.means, 1) / 4 >= info.tiny))
+        # Only a good arm's epsilon can be denormal here, and only then may there be a refusal.
+        refused = (task == "good_arm") & (np.ptp(far.means, 1) / 4 < info.tiny)
+        posed = ~np.isnan(lower) & ~(refused & (found.status == Status.INVALID_INPUT))
         assert np.all(found.lower[posed] <= upper[posed])
         assert np.all(found.upper[posed] >= lower[posed])
         in_range = truth.converged & (lower > info.tiny) & (upper < info.eps / info.tiny)
@@ -104,6 +106,27 @@ def test_given_weights(family, task, setting):
         (difficulty, costs), expected = evaluate(far.astype(dtype)), evaluate(twin)
         assert_right_or_nan(difficulty, times_two_to(expected[0], power), 0.3)
         assert_right_or_nan(costs, times_two_to(expected[1], -power), 0.3)
+
+
+def test_a_denormal_that_matters_is_refused(x64_off):
+    # Taken for 0, the denormal would turn the first difficulty of 0.5 into 0.22.
+    normal = np.float32([[3e-38, -1e-38], [3, -1], [3, -1e-38], [3, -1], [1, 1e38]])
+    offset, means = np.float32([0, 1e-38, 0, 1e-38, 0]), np.float32([[3, 1]] * 5)
+    means[3:] = [3e-37, 1e-37], [1, 1e-38]
+    found = jb.oracle(jb.HalfSpace(jb.Gaussian(), normal, offset), means)
+    np.testing.assert_allclose(found.difficulty, [np.nan, 0.5, 2 / 9, np.nan, np.nan], rtol=1e-5)
+    assert found.status.tolist() == [Status.INVALID_INPUT, 0, 0, *[Status.INVALID_INPUT] * 2]
+
+
+@pytest.mark.full
+def test_gaps_that_underflow_do_not_make_every_arm_good(x64_off):
+    # Both difficulties are beyond 1e70.
+    task = jb.GoodArm(jb.Gaussian(np.float32([[1e30], [1]])), np.float32([1e-31, 0]))
+    means = np.float32([[2e-30, 1e-30], [1.001e-36, 1e-36]])
+    found = jb.oracle(task, means)
+    assert np.all(found.status == Status.PRECISION_LIMIT)
+    assert np.all(found.upper == np.inf)
+    assert np.isnan(jb.static_difficulty(task, means, [0.5, 0.5])).all()
 
 
 @pytest.mark.slow

@@ -39,8 +39,8 @@ _ADVICE = {
         "at most 1 and leave something for every arm that matters, a control must exist, and "
         "features must span the targets and the means. The means must have the task's structure, "
         "and its regions must leave masked arms out. An instance is invalid too if its float "
-        "type would round away a gap, the noise or a direction of the features: centre the means "
-        "and the features, or use float64"
+        "type would round away a gap, the noise, a direction of the features or a denormal number "
+        "that matters: centre the means and the features, change the units, or use float64"
     ),
     Status.TIED: (
         "the answer is tied, so no budget can find it. Separate the tied means; if they differ "

@@ -25,7 +25,7 @@ from jaxbandit._src.core.dependence import trace_sources
 from jaxbandit._src.core.pytree import ARM, Node
 from jaxbandit._src.core.shapes import Parameter
 from jaxbandit._src.core.validation import is_traced
-from jaxbandit._src.numerics.elementary import at_least, bits_of, epsilon, tiny, with_value
+from jaxbandit._src.numerics.elementary import at_least, epsilon, is_denormal, tiny, with_value
 from jaxbandit._src.numerics.scaling import zero_without_derivative
 from jaxbandit._src.runtime.widening import keeping_digits, pair_bends, unless_bent
 
@@ -176,8 +176,8 @@ class Family(Node, abc.ABC):
         value = jnp.where(at_end, jnp.where(x == y, 0, jnp.inf).astype(dtype), value)
         inside = (jnp.minimum(x, y) >= self.lower) & (jnp.maximum(x, y) <= self.upper)
         # A denormal counts as 0: right only beside a much larger mean, and if KL is finite there.
-        singular = _is_denormal(y) | (_is_denormal(x) & (self._degree_near_zero != 1))
-        flushed = (_is_denormal(x) | _is_denormal(y)) & _near_underflow(x, y)
+        singular = is_denormal(y) | (is_denormal(x) & (self._degree_near_zero != 1))
+        flushed = (is_denormal(x) | is_denormal(y)) & _near_underflow(x, y)
         flushed |= singular & (self.lower == 0)
         value = jnp.where(inside & ~flushed & (self.dispersion > 0), value, jnp.nan)
         return self._steep_at_ends(value, x, y)
@@ -384,11 +384,6 @@ def _defining(kind: type, parent: type[Family]) -> set[str]:
     derived = {name for name in _DERIVED if getattr(kind, name) is not getattr(Family, name)}
     # The closed forms measure means from the top of the range.
     return {*_DEFINITION, *derived, *([] if _is_endless(parent.upper) else ["upper"])}
-
-
-def _is_denormal(x: Array) -> Array:
-    bits = bits_of(jnp.abs(lax.stop_gradient(x)))
-    return (bits > 0) & (bits < 1 << jnp.finfo(x.dtype).nmant)
 
 
 def _near_underflow(x: Array, y: Array) -> Array:

@@ -81,6 +81,12 @@ def bits_of(x: Array) -> Array:
     return lax.bitcast_convert_type(x, by_precision(x, jnp.int32, jnp.int64))
 
 
+def is_denormal(x: Array) -> Array:
+    """Whether a float is so small that arithmetic takes it for 0, though it is not."""
+    bits = bits_of(jnp.abs(lax.stop_gradient(x)))
+    return (bits > 0) & (bits < 1 << jnp.finfo(x.dtype).nmant)
+
+
 def _leading_field(bits: Array, dtype: Any) -> Array:
     """As a float, the signed integer in the bits that a float has for its sign and exponent."""
     digits = jnp.finfo(dtype).nmant

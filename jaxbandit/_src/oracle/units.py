@@ -80,7 +80,11 @@ def rescale(task: Task, means: Array) -> Rescaled:
     if not (of_task and of_family):
         return Rescaled(task, means, jnp.ones((), means.dtype))
     family, factor = of_family(task.family, means)
-    return Rescaled(with_fields(of_task(task, factor), family=family), means * factor, factor)
+    scaled = means * factor
+    if task.has_several_answers:
+        # Means that underflow would all seem right, which has the difficulty 0.
+        scaled = jnp.where((scaled == 0) & (means != 0), jnp.nan, scaled)
+    return Rescaled(with_fields(of_task(task, factor), family=family), scaled, factor)
 
 
 def _is_moderate(x: Array, share: float) -> Array:

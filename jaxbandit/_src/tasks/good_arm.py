@@ -36,7 +36,8 @@ def within(tolerance: Array, values: Array, mask: Array) -> Array:
     """Which values lie within a tolerance of the largest. 0.7 is within 0.1 of 0.8."""
     best = arm_max(values, mask)
     rounding = epsilon(values) / 2 * (jnp.abs(best) + jnp.abs(values) + tolerance)
-    return mask & (best - values <= tolerance + jnp.minimum(rounding, _MOST_STRETCH * tolerance))
+    near = best - values <= tolerance + jnp.minimum(rounding, _MOST_STRETCH * tolerance)
+    return mask & near & ((tolerance > 0) | (values == best))  # A gap may underflow to 0.
 
 
 class WithinEpsilon(Task):

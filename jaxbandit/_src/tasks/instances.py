@@ -23,7 +23,8 @@ from jaxbandit._src.core.capabilities import defining_class, is_built_in, keeps
 from jaxbandit._src.core.pytree import ARM, METRIC, detach_unless
 from jaxbandit._src.core.status import Status
 from jaxbandit._src.core.validation import as_array, is_traced
-from jaxbandit._src.families.family import Setting, check_formulas
+from jaxbandit._src.families.family import Family, Setting, check_formulas
+from jaxbandit._src.numerics.elementary import is_denormal, tiny
 from jaxbandit._src.regions.polyhedra import faults
 from jaxbandit._src.tasks.narrowing import as_given, as_means, narrowed
 from jaxbandit._src.tasks.task import (
@@ -33,6 +34,9 @@ from jaxbandit._src.tasks.task import (
     regions_of,
     vouches_for,
 )
+
+#: Within this share of the range of exponents, no product of two numbers brings a denormal to bear.
+_MODERATE = 0.25
 
 
 class Instances(NamedTuple):
@@ -174,8 +178,27 @@ def blank_unusable(status: Array, values: Array, tied: float = math.inf) -> Arra
     return jnp.where(status == Status.INVALID_INPUT, jnp.nan, values)
 
 
+def _rests_on_a_denormal(task: Task, means: Array) -> Array:
+    """Whether it could matter that arithmetic takes a denormal mean or parameter for 0.
+
+    It cannot while all other numbers are moderate. Nor can it unseen in a task without parameters,
+    where it takes a gap whose square underflows.
+    """
+    leaves = jax.tree.leaves(task, is_leaf=lambda node: isinstance(node, Family))
+    own = [x for x in leaves if not isinstance(x, Family) and jnp.result_type(x) == means.dtype]
+    if not own:
+        return jnp.array(False)
+    least = tiny(means) ** _MODERATE
+    flushed = extreme = jnp.array(False)
+    for size in map(jnp.abs, (means, *own)):
+        flushed |= jnp.any(is_denormal(size))
+        extreme |= jnp.any((size >= tiny(means)) & (size < least) | (size > 1 / least))
+    return flushed & extreme
+
+
 def _screen(task: Task, means: Array, mask: Array) -> Array:
     valid = jnp.all(task.family.contains(means)) & is_well_posed(task, means, mask)
+    valid &= ~_rests_on_a_denormal(task, means)
     if is_solved_by_regions(task):
         valid &= ~jnp.any(jnp.stack(faults(regions_of(task, means, mask), mask)))
     # Errors can be counted on a new question, where its parent's ties mean nothing.
