@@ -8,6 +8,8 @@ from pathlib import Path
 # Compiling is three quarters of the tests' time. Subprocesses inherit these too.
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".jax_cache"))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+# Under pytest the stack is deep, and lowering would write it down beside every operation.
+os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
 
 import jax
 import pytest
