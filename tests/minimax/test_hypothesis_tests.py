@@ -172,12 +172,15 @@ def test_gradients_match_differences_and_a_bad_case_spoils_nothing(name):
 
 @full
 def test_finite_gradients_survive_zeros():
-    def log_error(shift):
-        q = Q + shift * jnp.array([1, 0, -1, 0])
+    def log_error(q):
         return minimax.likelihood_ratio_test(Finite(), P, q, num_samples=6).log_error
 
-    difference = (log_error(1e-6) - log_error(-1e-6)) / 2e-6
-    assert jax.grad(log_error)(0.0) == pytest.approx(float(difference), rel=1e-7)
+    along = np.array([1.0, 0, -1, 0])
+    difference = float(log_error(Q + 1e-6 * along) - log_error(Q - 1e-6 * along)) / 2e-6
+    assert jax.jvp(log_error, (Q,), (along,))[1] == pytest.approx(difference, rel=1e-7)
+    slopes = jax.grad(log_error)(Q)
+    assert slopes[0] - slopes[2] == pytest.approx(difference, rel=1e-7)
+    assert np.isnan(slopes).tolist() == (Q == 0).tolist()  # That one is at an end of its range.
 
 
 def test_samples_needed_by_gaussians_in_closed_form():
