@@ -29,10 +29,18 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: run by CI, and with --slow or --full")
     config.addinivalue_line("markers", "full: too slow even for CI; needs --full")
-    # XLA's older emitters compile twice as fast, and later releases lack them. With --full every
-    # test runs on the default ones, as a user's call does. XLA reads this at its first use.
-    if not config.getoption("--full") and jax.__version__.startswith("0.10."):
-        os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+    # XLA reads its flags at its first use.
+    os.environ.setdefault("XLA_FLAGS", quick_compiling(optimised=config.getoption("--full")))
+
+
+def quick_compiling(*, optimised):
+    """Flags for XLA. Most programs here take longer to optimise than to run."""
+    flags = ["--xla_cpu_parallel_codegen_split_count=1"]
+    if jax.__version__.startswith("0.10."):  # Later releases lack the older, quicker emitters.
+        flags.append("--xla_cpu_use_fusion_emitters=false")
+    if not optimised:
+        flags += ["--xla_backend_optimization_level=0", "--xla_llvm_disable_expensive_passes=true"]
+    return " ".join(flags)
 
 
 @pytest.hookimpl(optionalhook=True)

@@ -14,6 +14,11 @@ WITH_SLOW_EXAMPLES = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def compiled_as_for_a_user(monkeypatch):
+    monkeypatch.delenv("XLA_FLAGS")
+
+
 @pytest.mark.full  # CI runs it with the manual's examples.
 def test_the_readme():
     assert "```text" in (ROOT / "README.md").read_text(encoding="utf-8")
