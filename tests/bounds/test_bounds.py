@@ -249,6 +249,9 @@ def test_theorem_6(key, family):
     for setting, ratio in CLAIMS["theorem_6_kl_ratio"][key].items():
         name, value = setting.split("=")
         above, below = (0.75, float(value)) if name == "l" else (0.5 + float(value), 0.25)
+        if key == "exponential":
+            # The oracle refuses exponential means that are 1e277 apart. The ratio has long settled.
+            below = max(below, 1e-250)
         construction = constructions.one_low_arm(family, 3, threshold=0.5, above=above, below=below)
         assert one_arm_bound(*construction) == pytest.approx(3 * ratio, rel=1e-9)
 

@@ -145,10 +145,7 @@ def solve_by_interior_point(
             jnp.where(is_open(best), jnp.where(path.age < starting_steps, jnp.int32(1), 2), 0),
             [
                 lambda: (path.iterate, one),
-                lambda: (
-                    _start(game, path.iterate, point.weights, response, rescales, own_sizes),
-                    one,
-                ),
+                lambda: (_start(game, path, point.weights, response, rescales, own_sizes), one),
                 lambda: _newton(game, path, point, response.prices, costs, factor),
             ],
         )
@@ -204,7 +201,7 @@ def _point_of(game: Game, path: _CentralPath[Memory]) -> NewtonPoint:
 
 def _start(
     game: Game,
-    last: _PrimalDual,
+    path: _CentralPath[Memory],
     weights: Array,
     response: Response,
     rescales: bool,
@@ -216,13 +213,19 @@ def _start(
     the optimum for the best of some Gaussian arms.
     """
     (prices, costs, _), exists = response, game.pieces.exists
-    needs = jnp.where(game.mask, last.primal[: weights.size], 0)
+    needs = jnp.where(game.mask, path.iterate.primal[: weights.size], 0)
     if rescales:
         inverses = jnp.where(exists, 1 / costs, 0)
         demands = inverses * game.least(costs)
         parts = gather(weights, game.pieces.arms) * prices * inverses[:, None]
         # An arm that no piece has moved yet may still be needed, and a weight is slow to grow.
         needs *= jnp.maximum(jnp.sqrt(game.gains(parts**2, demands**2)), game.least(demands))
+    elif own_sizes:
+        # A rough start may have crushed an arm that is needed. The second start gives each arm a
+        # part of the weight at which it would pay for a piece by itself.
+        enough = game.least(costs) / game.gains(prices, exists.astype(costs.dtype))
+        lifted = jnp.maximum(needs, _LIFT * jnp.sum(needs) * jnp.fmin(enough, 1 / weights.size))
+        needs = jnp.where(path.cautious & game.mask, lifted, needs)
     needs *= 1 / jnp.sum(needs)
     surplus = game.spare_weight(needs.dtype) * needs
     costs = game.costs(game.least_weight + surplus, prices)
