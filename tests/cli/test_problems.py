@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from jaxbandit._src.cli.algorithm_names import parse_algorithms
 from jaxbandit.cli import main
@@ -96,8 +97,9 @@ def test_a_sweep_keeps_each_groups_control_and_costs(run, tmp_path):
 @pytest.mark.full
 def test_plans(run):
     plan = run("plan TABLE --control old --cost price --json")[0]["oracle"]
-    assert plan["counts"][1] == pytest.approx(2 * plan["counts"][0], abs=1)
-    assert plan["cost"] == np.dot(plan["counts"], [4, 1]) >= 18 * np.log(20)
+    # With n and 2 n samples, the difference of the two means has the variance 1.5 / n.
+    assert plan["counts"] == np.ceil(1.5 * stats.norm.isf(0.05) ** 2 * np.array([1, 2])).tolist()
+    assert plan["cost"] == np.dot(plan["counts"], [4, 1])
     assert run("plan 1 0.9 --epsilon 0.2 --json")[0]["oracle"]["budget"] == 2
     linear = run("plan 1 0 0.5 --features 1,0;0,1;0.5,0.5 --json")[0]["oracle"]
     assert linear["limit"] == pytest.approx(8 * np.log(20))
