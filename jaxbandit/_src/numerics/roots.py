@@ -171,7 +171,8 @@ def find_root(function: Callable[[Array], tuple[Array, Array]], start: Array) ->
         fallback = jnp.where(bracketed, jnp.sqrt(below) * jnp.sqrt(above), widened)
         following = jnp.where(trusted, proposal, fallback)
         improved = ~search.done & (jnp.abs(residual) < search.best_residual)
-        done = search.done | (jnp.abs(residual) <= 4 * eps) | (jnp.abs(newton) <= eps)
+        done = search.done | (jnp.abs(residual) <= 4 * eps)
+        done |= (jnp.abs(newton) <= eps) & jnp.isfinite(slope)  # An overflow shows no root.
         # This near the root, a step that fails shows that the residual is all rounding.
         done |= (jnp.abs(residual) <= 16 * eps) & ~(trusted & improved)
         done |= (above <= below * (1 + 2 * eps)) | ~jnp.isfinite(following) | (following == 0)

@@ -97,9 +97,10 @@ class Crossing(Node):
         # Powers of a negligible weight would overflow in the derivatives.
         inverse = jnp.where(weights > least, 1 / jnp.where(weights > least, weights, 1), 1 / least)
         slopes = multiplier * self.direction * self.family.dispersion * inverse
-        return self.family.move_to_slope(
-            self.start, jnp.clip(slopes, -1 / least, 1 / least), self.setting
-        )
+        # So steep a slope takes an arm to the end of its range, if there is one.
+        steepest = jnp.where(self.room < jnp.inf, 1 / least, jnp.inf).astype(slopes.dtype)
+        slopes = jnp.clip(slopes, -steepest, steepest)
+        return self.family.move_to_slope(self.start, slopes, self.setting)
 
 
 def cheapest_crossing(crossing: Crossing, weights: Array) -> tuple[Move, Array]:

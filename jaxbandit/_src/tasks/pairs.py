@@ -24,6 +24,7 @@ from jaxbandit._src.families.family import (
 )
 from jaxbandit._src.numerics.elementary import at_least, epsilon
 from jaxbandit._src.numerics.roots import differentiable_root
+from jaxbandit._src.numerics.scaling import keeps_digits
 
 #: The cells on which a meeting is proved cheapest grow by this factor away from it.
 _CELL_GROWTH = 1.25
@@ -75,10 +76,14 @@ def meeting_moves(
         end, shift = family.tilt(start, share * pair.natural_gap)
     else:
         end, shift = family.move_by(start, share * pair.gap)
-    return (
-        Move(end, jnp.where(from_first, shift, shift - pair.gap)),
-        Move(end, jnp.where(from_first, shift + pair.gap, shift)),
-    )
+    longer = shift + jnp.where(from_first, pair.gap, -pair.gap)
+    if not traits_of(family).known:
+        # A move that is short in the natural parameter may still cover nearly all of the gap.
+        other = jnp.where(from_first, pair.second.mean, pair.first.mean)
+        cancels = jnp.abs(end.mean) + jnp.abs(other) < jnp.abs(pair.gap)
+        longer = jnp.where(cancels, end.mean - other, longer)
+    shifts = jnp.where(from_first, shift, longer), jnp.where(from_first, longer, shift)
+    return Move(end, shifts[0]), Move(end, shifts[1])
 
 
 def meet(
@@ -210,7 +215,9 @@ def _meet_at_a_root(
         return jnp.log(jnp.where(at_end, odds, up / down))
 
     stiffness = weights / family.unit_variance(move(one / 2, one / 2).end)
-    odds = differentiable_root(imbalance, jnp.where(at_end, 1, stiffness[:, 0] / stiffness[:, 1]))
+    guess = stiffness[:, 0] / stiffness[:, 1]
+    # A search that starts at 0 or at infinity stays there.
+    odds = differentiable_root(imbalance, jnp.where(~at_end & keeps_digits(guess), guess, 1))
     risen = jnp.where(at_end, at_top.astype(odds.dtype), odds / (1 + odds))
     left = jnp.where(at_end, 1 - risen, 1 / (1 + odds))
     meeting = move(risen, left)
