@@ -45,7 +45,7 @@ _DERIVED = (
 _LAW = (*_DEFINITION, "dispersion")
 #: These nodes integrate to float64's rounding over this share of the way to an end of the range.
 _QUADRATURE_NODES, _SHORT_MOVE = 10, 0.4
-#: A textbook divergence has terms as large as 1 + |x|. Below this share of it they have cancelled.
+#: A textbook divergence has terms such as x log(x / y). Below this share they have cancelled.
 _CANCELLED = 1 / 16
 #: Newton steps: enough to take one right digit to all of them, twice over.
 _SLIDE_CORRECTIONS = 8
@@ -255,11 +255,12 @@ class Family(Node, abc.ABC):
         integral = difference * jnp.sum((1 - nodes) * masses, axis=0)
         textbook = self.unit_kl(x.mean, y.mean)
         if not (_is_endless(self.lower) and _is_endless(self.upper)):
-            share = textbook / (1 + jnp.abs(x.mean))
-            cancelled = ~near & ~(share > _CANCELLED)
             family, first, second = lax.stop_gradient((self, x.mean, y.mean))
+            own, other = (jnp.maximum(family._room(m), tiny(m)) for m in (first, second))
+            entropy = own * jnp.abs(jnp.log(own) - jnp.log(other))
+            largest_term = 1 + jnp.maximum(jnp.abs(first), entropy)
+            cancelled = ~near & ~(textbook > _CANCELLED * largest_term)
             mended = family._kl_in_short_moves(first, second, cancelled)
-            cancelled &= ~(jnp.isnan(mended) & (share > _CANCELLED**2))
             textbook = jnp.where(cancelled, with_value(mended, textbook), textbook)
         return jnp.where(near, integral, textbook)
 
