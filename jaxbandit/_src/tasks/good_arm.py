@@ -17,13 +17,14 @@ from jaxbandit._src.families.family import (
     Setting,
     differs_only_in_dispersion,
     dispersions,
+    traits_of,
 )
 from jaxbandit._src.numerics.elementary import epsilon
 from jaxbandit._src.numerics.roots import differentiable_root
 from jaxbandit._src.regions.polyhedra import check_size
 from jaxbandit._src.runtime.reductions import arm_max
 from jaxbandit._src.tasks.inequalities import half_spaces, reaches
-from jaxbandit._src.tasks.pairs import closest_leads, pairs_with
+from jaxbandit._src.tasks.pairs import closest_leads, pairs_with, shift_to_join
 from jaxbandit._src.tasks.task import Comparison, Task
 
 #: At fixed budget each of K pieces moves all K arms.
@@ -184,7 +185,16 @@ def _pooled_moves(family: Family, means: Array, mask: Array, precisions: Array) 
     rises = jnp.sum(pooled * (depths[:, None] - depths), axis=1) / total
     levels = (jnp.sum(pooled * depths, axis=1) + precisions * depths) / total
     tilts = jnp.where(own, rises[:, None], jnp.where(falls, depths - levels[:, None], 0))
-    return family.tilt(jax.tree.map(lambda part: jnp.broadcast_to(part, own.shape), start), tilts)
+    moves = family.tilt(jax.tree.map(lambda part: jnp.broadcast_to(part, own.shape), start), tilts)
+    if traits_of(family).known:
+        return moves
+    # A user's natural parameters may lose digits, and arms that do not quite meet are mispriced
+    # at first order. So all join the heaviest.
+    moving = own | falls
+    heaviest = jnp.argmax(jnp.where(moving, heavy, -1), axis=1, keepdims=True)
+    led = jax.tree.map(lambda part: jnp.take_along_axis(part, heaviest, axis=1), moves)
+    joined = Move(led.end, shift_to_join(family, led, means, means[heaviest] - means))
+    return jax.tree.map(lambda a, b: jnp.where(moving, a, b), joined, moves)
 
 
 def _rooted_moves(family: Family, means: Array, mask: Array, precisions: Array) -> Move:

@@ -76,14 +76,21 @@ def meeting_moves(
         end, shift = family.tilt(start, share * pair.natural_gap)
     else:
         end, shift = family.move_by(start, share * pair.gap)
-    longer = shift + jnp.where(from_first, pair.gap, -pair.gap)
-    if not traits_of(family).known:
-        # A move that is short in the natural parameter may still cover nearly all of the gap.
-        other = jnp.where(from_first, pair.second.mean, pair.first.mean)
-        cancels = jnp.abs(end.mean) + jnp.abs(other) < jnp.abs(pair.gap)
-        longer = jnp.where(cancels, end.mean - other, longer)
+    other = jnp.where(from_first, pair.second.mean, pair.first.mean)
+    longer = shift_to_join(
+        family, Move(end, shift), other, jnp.where(from_first, pair.gap, -pair.gap)
+    )
     shifts = jnp.where(from_first, shift, longer), jnp.where(from_first, longer, shift)
     return Move(end, shifts[0]), Move(end, shifts[1])
+
+
+def shift_to_join(family: Family, move: Move, mean: Array, gap: Array) -> Array:
+    """The shift from `mean` to the end of the move of an arm that started `gap` above it."""
+    if traits_of(family).known:  # Their divergences read the shift only where it is short.
+        return move.shift + gap
+    # A move that is short in the natural parameter may still cover nearly all of the gap.
+    cancels = jnp.abs(move.end.mean) + jnp.abs(mean) < jnp.abs(gap)
+    return jnp.where(cancels, move.end.mean - mean, move.shift + gap)
 
 
 def meet(
