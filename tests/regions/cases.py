@@ -69,9 +69,13 @@ def least_cost(task, means, weights, setting):
         rows = np.any(normals[index], axis=1)
         region = optimize.LinearConstraint(normals[index, rows], offsets[index, rows])
         options = {"constraints": region, "bounds": bounds, "tol": 1e-13, "method": "SLSQP"}
-        best = optimize.minimize(cost, flat, **options, options={"maxiter": 500})
-        if np.all(region.A @ best.x >= region.lb - 1e-8):
-            costs.append(best.fun / 1e3)
+        # From the means SLSQP may never reach the region, so it then starts inside it.
+        inside = optimize.linprog(0 * flat, -region.A, -region.lb, bounds=bounds).x
+        for start in [] if inside is None else [flat, inside]:
+            best = optimize.minimize(cost, start, **options, options={"maxiter": 500})
+            if np.all(region.A @ best.x >= region.lb - 1e-8):
+                costs.append(best.fun / 1e3)
+                break
     return min(costs)
 
 
