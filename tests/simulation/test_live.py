@@ -58,6 +58,18 @@ def test_a_live_run_is_run_0_of_the_simulation(algorithm):
     assert not live.ask()[1].any()
 
 
+@pytest.mark.slow
+def test_track_and_stop_pulls_an_arm_that_is_furthest_behind_its_share():
+    # The best of four Gaussian arms gets sqrt(3) times the share of each of three equal rivals.
+    means, shares = np.array([0.5, 2.0, 0.5, 0.5]), np.array([1, 3**0.5, 1, 1]) / (3 + 3**0.5)
+    x = jb.start(KEY, jb.BestArm(jb.Gaussian()), jb.TrackAndStop(1e-9), 4, budget=61)
+    for step in range(61):
+        x, pulls = x.ask()
+        behind = step * shares - np.asarray(x.counts)
+        assert step < 4 or behind[np.argmax(pulls)] == behind.max()
+        x = x.tell(pulls, np.asarray(pulls) * means)
+
+
 def rejects(budget=100):
     return jb.start(KEY, BERNOULLI, jb.SuccessiveRejects(), 3, budget=budget)
 

@@ -77,6 +77,8 @@ def pick_largest(
         2
     """
     for key in scores if isinstance(scores, Sequence) else [scores]:
+        # Worked out twice, a score may be rounded in two ways, and then none equals the largest.
+        key = random.hold(key) if jnp.issubdtype(key.dtype, jnp.floating) else key
         among = by_arm(among, key)
         among = among & ~(key < random.hold(arm_max(key, among)))
     return pick_any(among, random)
@@ -113,7 +115,7 @@ def pick_top(
     among = jnp.broadcast_to(by_arm(among, keys[0]), keys[0].shape)
     chosen = jnp.zeros_like(among)
     wanted = jnp.full(among.shape[1:], size, jnp.int32)
-    for key in map(_as_unsigned, keys):
+    for key in random.hold([*map(_as_unsigned, keys)]):  # As in `pick_largest`.
         cutoff = _nth_largest(key, among, wanted)
         ahead = among & (key > cutoff)
         chosen, among, wanted = chosen | ahead, among & (key == cutoff), wanted - arm_sum(ahead)
