@@ -58,7 +58,7 @@ def test_a_live_run_is_run_0_of_the_simulation(algorithm):
     assert not live.ask()[1].any()
 
 
-@full  # Unoptimised, XLA's older emitters get this wrong. Its default ones do not.
+@pytest.mark.slow
 def test_track_and_stop_pulls_an_arm_that_is_furthest_behind_its_share():
     # The best of four Gaussian arms gets sqrt(3) times the share of each of three equal rivals.
     means, shares = np.array([0.5, 2.0, 0.5, 0.5]), np.array([1, 3**0.5, 1, 1]) / (3 + 3**0.5)

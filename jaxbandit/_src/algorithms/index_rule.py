@@ -19,6 +19,7 @@ from jaxbandit._src.numerics.choice import by_arm, pick_any
 from jaxbandit._src.numerics.streams import Stream
 from jaxbandit._src.runtime.reductions import arm_max, arm_sum
 from jaxbandit._src.runtime.rounding import correctly_rounded
+from jaxbandit._src.tasks.task import central_level
 
 #: The ends of the indices: one array, or two if rounding leaves them in doubt.
 Indices = tuple[Array, ...]
@@ -110,7 +111,8 @@ class IndexRule(Algorithm):
     def select(
         self, problem: Problem, state: PyTree, history: History, step: Array, random: Stream
     ) -> Array:
-        return choose(self, indices_of(self, problem, history, step), problem.mask, random)
+        indices = random.hold(indices_of(self, problem, history, step))
+        return choose(self, indices, problem.mask, random)
 
 
 def indices_of(
@@ -158,7 +160,7 @@ def indices_of(
 
     if leader is None:
         leader = arm_max(history.origin, by_arm(problem.mask, history.origin))
-    threshold = getattr(problem.task, "threshold", None)
+    threshold = central_level(problem.task)
     threshold = threshold if getattr(threshold, "shape", None) == problem.mask.shape else None
     given = jax.tree.map(lined_up, (threshold, rule.constants(problem)))
     parameters = {each[0]: of_arm(*each) for each in parameters_of(rule) if ARM in each[2]}
@@ -176,7 +178,10 @@ def _each(function: Callable[..., Any], shape: tuple[int, ...], *arguments: Any)
 
 
 def choose(rule: IndexRule, indices: Indices, mask: Array, random: Stream) -> Array:
-    """The arm with the largest index, or -1 if any is NaN or has its ends reversed."""
+    """The arm with the largest index, or -1 if any is NaN or has its ends reversed.
+
+    The indices must be held, or carried by a loop: see `pick_largest`.
+    """
     low, high, real = indices[0], indices[-1], by_arm(mask, indices[0])
     arm = pick_any(real & ~(high < random.hold(arm_max(low, real))), random)
     if centred.of(rule):

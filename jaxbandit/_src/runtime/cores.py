@@ -211,8 +211,8 @@ def jitted(
     """
     options: dict[str, Any] = dict(_ONE_CORE_OPTIONS) if one_core else {}
     if effort is not None:
-        # XLA's older emitters would be quicker still, but can get a choice among arms wrong.
-        options["xla_backend_optimization_level"] = effort
+        # XLA's newer emitters spend some 10 ms on each loop, however short.
+        options |= {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": effort}
     options = {name: value for name, value in options.items() if _takes_option(name, value)}
 
     @functools.wraps(program)

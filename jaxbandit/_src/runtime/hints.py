@@ -24,7 +24,8 @@ def computed_once(values: T, word: Array) -> T:
     """
     if for_a_kernel.value:
         return values
-    always = (lax.optimization_barrier(word) | np.uint32(1)) > 0
+    # Under `vmap`, a condition that is each lane's own would turn the branch into a selection.
+    always = (lax.optimization_barrier(largest_in_batch(word)) | np.uint32(1)) > 0
 
     def through_branch(values: T) -> T:
         return lax.cond(always, lambda: values, lambda: jax.tree.map(jnp.zeros_like, values))

@@ -93,7 +93,7 @@ class _IndexLoop:
         """The arm of each run, and the excess of its reward."""
         random, problem = self.random.at(step), self.problem
         history = self._shown(History(totals.counts, totals.excess, self.empty.origin))
-        indices = totals.indices or indices_of(self.rule, problem, history, step)
+        indices = totals.indices or random.hold(indices_of(self.rule, problem, history, step))
         arm = self._hold(choose(self.rule, indices, problem.mask, random.fold(SELECT)))
         given = problem.task.family, self.means[:, None], arm, self.empty, random.fold(DRAW)
         return arm, self._hold(correctly_rounded(lambda: draw_reward(*given)))

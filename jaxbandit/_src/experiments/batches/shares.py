@@ -16,6 +16,7 @@ from jaxbandit._src.experiments.splits.known_means import is_control
 from jaxbandit._src.experiments.splits.scale import make_scale
 from jaxbandit._src.games.game import project
 from jaxbandit._src.numerics.elementary import dot
+from jaxbandit._src.runtime.hints import computed_once
 from jaxbandit._src.tasks.task import Task, comparison_of
 
 #: The posterior's draws, the rounds that balance the pairs, and what keeps a variance finite.
@@ -56,7 +57,9 @@ def top_two_shares(
         ahead = _top(comparison.picks, places, mask)
         scores = (places[:, None] - rivals) / spreads
         chances = _chances(scores, pairs, pairs & ahead[:, None] & ~ahead)
-        inside = _top(comparison.picks, places + deviations * noises, mask).astype(dtype)
+        # Rounded anew in each use, a draw might fall short of itself.
+        draws = computed_once(places + deviations * noises, jnp.any(mask).astype(jnp.uint32))
+        inside = _top(comparison.picks, draws, mask).astype(dtype)
         totals = jnp.sum(dot(inside, chances) * (1 - inside), axis=1, keepdims=True)
         chosen = chances * dot((inside / totals).T, 1 - inside)
     chosen = (chosen + chosen.T) / jnp.sum(chosen)
