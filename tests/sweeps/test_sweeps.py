@@ -361,7 +361,7 @@ def test_simulated_rows_are_simulate_s_in_parts_or_whole(tmp_path, monkeypatch):
     assert (results["status"][39], results["errors"][39]) == (jb.Status.TIED, -1)
 
 
-@pytest.mark.full
+@pytest.mark.slow
 def test_simulating_each_instance_s_own_oracle_weights(tmp_path):
     variance, means = np.array([[1.0, 9, 1], [4, 1, 1]]), np.array([[0.0, -0.5, 7], [0, -0.5, 7]])
     job = SimulationJob(

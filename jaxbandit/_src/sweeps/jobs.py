@@ -142,7 +142,7 @@ class SimulationJob(InstanceJob):
         super().__post_init__()
         if isinstance(self.algorithm, str) and self.algorithm == "oracle":
             vars(self)["algorithm"] = _OracleWeights()
-        elif not isinstance(self.algorithm, Algorithm):
+        elif not isinstance(self.algorithm, Algorithm | _OracleWeights):
             raise TypeError(
                 f"algorithm must be an algorithm such as Uniform(), or 'oracle': {self.algorithm!r}"
             )
