@@ -254,7 +254,8 @@ def _check_rate(key: Array, task: Task, means: Array, algorithm: Algorithm) -> i
     deep = estimate_error(key, task, means, algorithm, budget=int(_DEEP * difficulty), **options)
     # The factor before the exponential is worth a few percent at depth, and up to a half at 1e-2.
     seen, slack = deep, 1.1
-    if not deep.reliable:
+    # An estimate that has missed ways to err is too low, so one that is too high needs no trust.
+    if not (deep.reliable or deep.difficulty_ratio(difficulty) >= slack):
         seen, slack = estimate_error(key, task, means, algorithm, budget=shallow, **options), 3
     ratio = float(seen.difficulty_ratio(difficulty))
     _require(
