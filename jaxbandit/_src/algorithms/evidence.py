@@ -29,6 +29,7 @@ from jaxbandit._src.numerics.scaling import zero_without_derivative
 from jaxbandit._src.numerics.streams import Stream
 from jaxbandit._src.oracle.allocation_game import make_game
 from jaxbandit._src.oracle.units import rescale
+from jaxbandit._src.runtime.reductions import min_or_nan
 from jaxbandit._src.runtime.widening import (
     MOST_BEND,
     SLIGHT_BEND,
@@ -145,7 +146,7 @@ def _evidence(task: Task, counts: Array, sums: Array, mask: Array | None) -> tup
             history = History(counts, jnp.zeros_like(means), means)
             means = task.estimate_means(history, mask)
         task, means, _ = rescale(task, means)
-        statistic = jnp.min(piece_costs(task, means, counts, mask).costs)
+        statistic = min_or_nan(piece_costs(task, means, counts, mask).costs)
         # An arm without pulls was given a negligible weight, whose cost is no evidence.
         nothing = task.is_tied(means, mask) | (statistic < negligible_weight(means) ** 0.5)
         statistic = jnp.where(nothing, 0, statistic)

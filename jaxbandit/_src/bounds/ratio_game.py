@@ -27,6 +27,7 @@ from jaxbandit._src.numerics.elementary import (
 )
 from jaxbandit._src.numerics.scaling import keeps_digits
 from jaxbandit._src.oracle.solve import oracle
+from jaxbandit._src.runtime.reductions import max_or_nan
 from jaxbandit._src.tasks.task import Task
 
 # A bound is lowered by this many units of rounding, so that the verifier proves no less.
@@ -112,8 +113,8 @@ def _solve_game(
     """
     dtype, (count, num_arms) = values.dtype, divergences.shape
     # An alternative whose payoffs floats cannot hold is left out, which only weakens the bound.
-    largest = values * divergences.max(axis=-1)
-    sound = keeps_digits(largest) & keeps_digits(divergences.max(axis=-1))
+    largest = values * (farthest := max_or_nan(divergences, -1))
+    sound = keeps_digits(largest) & keeps_digits(farthest)
     sound &= (largest < 1 / tiny(dtype)) & allowed
     payoffs = jnp.where(sound, values, 1)[:, None] * jnp.where(sound[:, None], divergences, 1)
     arms = jnp.broadcast_to(jnp.arange(num_arms, dtype=jnp.int32), payoffs.shape)

@@ -17,6 +17,7 @@ from jaxbandit._src.core.axes import batch_shape, flatten_array
 from jaxbandit._src.core.shapes import ArrayLike
 from jaxbandit._src.core.status import Status
 from jaxbandit._src.core.validation import as_array, as_dtype, as_proportions
+from jaxbandit._src.runtime.reductions import min_or_nan
 from jaxbandit._src.runtime.widening import keeping_digits
 from jaxbandit._src.tasks.instances import flatten
 from jaxbandit._src.tasks.narrowing import as_means
@@ -119,7 +120,7 @@ def static_ratio_upper_bound(weights: Real[ArrayLike, "*#batch K"]) -> Float[Arr
         Degenne (2023), Theorem 5.
     """
     weights = jnp.asarray(as_means(weights, "weights"))
-    return 1 / as_proportions(weights).min(axis=-1)
+    return 1 / min_or_nan(as_proportions(weights), -1)
 
 
 @keeping_digits

@@ -24,6 +24,7 @@ from jaxbandit._src.numerics.elementary import (
     tiny,
 )
 from jaxbandit._src.numerics.scaling import keeps_digits
+from jaxbandit._src.runtime.reductions import max_or_nan, min_or_nan
 
 T = TypeVar("T")
 
@@ -143,7 +144,7 @@ class Game(Node, abc.ABC):
 
     def least(self, costs: Array) -> Array:
         """The minimum over the pieces that exist."""
-        return jnp.min(jnp.where(self.pieces.exists, costs, jnp.inf))
+        return min_or_nan(jnp.where(self.pieces.exists, costs, jnp.inf))
 
     def total_by_arm(self, entries: Array) -> Array:
         """Add up entries `(J, S)` into their arms, `(K,)`."""
@@ -166,15 +167,17 @@ class Game(Node, abc.ABC):
     def bracket(self, weights: Array, mixture: Array, response: Response) -> Solution:
         """What normalised weights and a normalised mixture prove. `response` is the weights'."""
         gains = self.gains(response.prices, mixture)
-        upper = jnp.max(gains)
+        upper = max_or_nan(gains)
         if self.floor is not None:
             upper = jnp.sum(self.least_weight * gains) + self.spare_weight(gains.dtype) * upper
-        upper += jnp.sum(mixture * response.slack)
+        value, slack = (jnp.sum(mixture * part) for part in (response.costs, response.slack))
+        # The slack is that of these weights. Others may put more on the arm whose price is off.
+        upper += jnp.where(slack > 0, slack * jnp.fmax(upper / value, 1), slack)
         lower = self.least(response.proved_costs)
         # An inner minimum that is open by more than rounding is the first thing to report.
-        value, rounding = jnp.sum(mixture * response.costs), epsilon(lower) ** 0.5
+        rounding = epsilon(lower) ** 0.5
         unproved = lower < self.least(response.costs) * (1 - rounding)
-        unproved |= jnp.sum(mixture * response.slack) > rounding * value
+        unproved |= slack > rounding * value
         shortfall = jnp.where(unproved, Status.NOT_CERTIFIED.value, Status.STEP_LIMIT.value)
         return Solution(
             weights, mixture, value, lower, upper, jnp.int32(0), shortfall.astype(jnp.int32)

@@ -26,6 +26,7 @@ from jaxbandit._src.minimax.distributions import (
 from jaxbandit._src.minimax.divergences import pinsker
 from jaxbandit._src.numerics.elementary import without_derivative
 from jaxbandit._src.numerics.roots import differentiable_root
+from jaxbandit._src.runtime.reductions import max_or_nan
 from jaxbandit._src.runtime.widening import bend, keeping_digits, known, unless_bent
 from jaxbandit._src.simulation.arguments import MAX_BUDGET, MAX_RUNS
 from jaxbandit._src.simulation.runs import Runs, simulate
@@ -177,7 +178,7 @@ class TwoInstances(Flagged):
     @property
     def worst_regret(self) -> Float[Array, "*batch"]:
         """The larger of the two regrets."""
-        return jnp.max(self.regret, axis=-1)
+        return max_or_nan(self.regret, -1)
 
 
 @keeping_digits

@@ -6,7 +6,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
-from jaxbandit._src.numerics.elementary import dot, epsilon
+from jaxbandit._src.core.fixed_order import gather
+from jaxbandit._src.numerics.elementary import dot, epsilon, with_value
+from jaxbandit._src.runtime.reductions import max_or_nan
 
 #: An inequality holds if it is missed by under so many units of rounding.
 _ROUNDING = 32
@@ -63,12 +65,22 @@ def shortest_vector(normals: Array, bounds: Array) -> tuple[Array, Array]:
         dot(multipliers, wanted[indices]) - jnp.sum(dot(frozen[:, indices], multipliers) ** 2) / 2
     )
     error = jnp.abs(jnp.sum(found**2) / 2 - dual)
-    return point, jnp.where(jnp.max(misses(found)) <= epsilon(found) ** 0.5, error, jnp.inf)
+    return point, jnp.where(max_or_nan(misses(found)) <= epsilon(found) ** 0.5, error, jnp.inf)
 
 
 def _on_faces(normals: Array, bounds: Array, indices: Array, used: Array) -> tuple[Array, Array]:
     """The shortest vector that meets the inequalities in use exactly, and their multipliers."""
-    faces = jnp.where(used, normals[:, indices], 0)
-    q, r = jnp.linalg.qr(jnp.concatenate([faces, jnp.diag(~used).astype(faces.dtype)]))
-    along = solve_triangular(r, jnp.where(used, bounds[indices], 0), trans="T")
-    return dot(q[: len(faces)], along), solve_triangular(r, along)
+    faces = jnp.where(used, gather(normals.T, indices).T, 0)
+    wanted = jnp.where(used, gather(bounds, indices), 0)
+    padded = jnp.concatenate([faces, jnp.diag(~used).astype(faces.dtype)])
+    q, r = jnp.linalg.qr(lax.stop_gradient(padded))
+
+    def solve(_: object, right: Array) -> Array:
+        return solve_triangular(r, solve_triangular(r, right, trans="T"))
+
+    # The derivative of `qr` has matrix products that an accelerator would round.
+    multipliers = lax.custom_linear_solve(
+        lambda y: dot(dot(padded, y), padded), wanted, solve, symmetric=True
+    )
+    point = dot(q[: len(faces)], solve_triangular(r, lax.stop_gradient(wanted), trans="T"))
+    return with_value(point, dot(faces, multipliers)), multipliers

@@ -39,6 +39,22 @@ def arm_min(values: Array, among: Array, axis: int = 0, *, keepdims: bool = Fals
     return _reduce(jnp.min, lambda a, b: lax.select(lax.lt(b, a), b, a), values, axis, keepdims)
 
 
+def min_or_nan(values: Array, axis: int | None = None) -> Array:
+    """`jnp.min`, which on a CPU passes over a NaN once the array, or its batch, is large."""
+    return _keeping_nan(jnp.min(values, axis), values, axis)
+
+
+def max_or_nan(values: Array, axis: int | None = None) -> Array:
+    """`jnp.max`, likewise."""
+    return _keeping_nan(jnp.max(values, axis), values, axis)
+
+
+def _keeping_nan(extreme: Array, values: Array, axis: int | None) -> Array:
+    if for_a_kernel.value:
+        return extreme
+    return extreme * jnp.where(jnp.any(jnp.isnan(values), axis), jnp.nan, 1).astype(values.dtype)
+
+
 def _reduce(
     whole: Callable[..., Array], pair: Callable[..., Array], x: Array, axis: int, keepdims: bool
 ) -> Array:

@@ -44,8 +44,7 @@ R = TypeVar("R")
 Member = tuple[SearchPoint, CandidateBound]
 _Variables = dict[str, dict[str, Array]]
 
-#: One huge gradient, as next to the boundary, would freeze Adam for hundreds of steps.
-_CLIPPED_ADAM = optax.chain(optax.clip(GRADIENT_CLIP), optax.scale_by_adam(b1=0.8, b2=0.98))
+_ADAM_DECAYS = 0.8, 0.98
 #: What Adam moves, and how fast: the logarithms of scales have farther to go than the rest.
 _SPEEDS = {
     "instance": {"shift": 1.0, "log_gaps": 5.0},
@@ -82,7 +81,9 @@ def _descend(search: BoundSearch, start: SearchPoint, rate: Array, num_steps: Ar
 
     speeds = {part: _SPEEDS[part] for part in variables}
     optimizer = optax.chain(
-        _CLIPPED_ADAM,
+        # One huge gradient, as next to the boundary, would freeze Adam for hundreds of steps.
+        optax.clip(GRADIENT_CLIP),
+        optax.scale_by_adam(*jnp.array(_ADAM_DECAYS, jax.tree.leaves(variables)[0].dtype)),
         optax.scale_by_schedule(signed_rate),
         optax.stateless(lambda updates, _: jax.tree.map(jnp.multiply, speeds, updates)),
     )

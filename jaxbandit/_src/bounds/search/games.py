@@ -35,6 +35,7 @@ from jaxbandit._src.games.projected_gradient import (
 )
 from jaxbandit._src.numerics.elementary import by_precision, dot, tiny
 from jaxbandit._src.oracle.allocation_game import make_game
+from jaxbandit._src.runtime.reductions import max_or_nan
 from jaxbandit._src.tasks.task import Task, is_solved_by_regions
 
 #: The penalty that smooths the maximum over the arms, and the step of its multipliers.
@@ -119,7 +120,7 @@ def evaluate_alternative(
     usable &= keeps_a_margin(task, means) & keeps_a_margin(task, point)
     if by_inequalities(task) and search.difficulty is None and not switching:
         usable &= refutes(task, point, means)
-    usable &= jnp.isfinite(safe * divergences.max() + log_difficulty)
+    usable &= jnp.isfinite(safe * max_or_nan(divergences) + log_difficulty)
     return AlternativeState(
         point, divergences, log_difficulty, safe, usable, log_allocation, multipliers
     )
@@ -196,7 +197,7 @@ def step_one_game(start: SearchPoint, found: AlternativeState) -> GameGradients:
     play = _play(payoffs, usable, start.alternatives.log_mixture, start.arm_multipliers)
     slopes = play.weights / jnp.sum(play.weights * divergences, axis=1, keepdims=True)
     safe = jnp.where(usable, play.mixture * found.safe_difficulty, 0)
-    bound = 1 / jnp.max(jnp.sum(safe[:, None] * divergences, axis=0))
+    bound = 1 / max_or_nan(jnp.sum(safe[:, None] * divergences, axis=0))
     alternatives = start.alternatives._replace(log_mixture=play.log_mixture)
     start = start._replace(alternatives=alternatives, arm_multipliers=play.multipliers)
     influence, spending = play.mixture * play.advantage, slopes * divergences
@@ -249,8 +250,8 @@ def step_all_games(
         jnp.einsum("cmv,mjk->cvjk", pulls_for(stakes), slopes, precision="highest")
     )
     caution = jnp.where(usable, found.safe_difficulty / difficulties, 1)
-    dearest = dot(play.mixture * caution, payoffs).max(axis=-1)
-    bound = 1 / jnp.max(jnp.where(served, dearest, jnp.where(needed, jnp.inf, 0)))
+    dearest = max_or_nan(dot(play.mixture * caution, payoffs), -1)
+    bound = 1 / max_or_nan(jnp.where(served, dearest, jnp.where(needed, jnp.inf, 0)))
     start = start._replace(
         alternatives=start.alternatives._replace(log_mixture=jnp.moveaxis(play.log_mixture, -1, 0)),
         arm_multipliers=play.multipliers,

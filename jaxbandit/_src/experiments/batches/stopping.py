@@ -19,6 +19,7 @@ from jaxbandit._src.families.family import Traits, dispersions, traits_of
 from jaxbandit._src.families.mirrored import unmirrored
 from jaxbandit._src.numerics.roots import bisect
 from jaxbandit._src.oracle.units import rescale
+from jaxbandit._src.runtime.reductions import min_or_nan
 from jaxbandit._src.tasks.pairs import pairs_with
 from jaxbandit._src.tasks.task import Task, comparison_of
 
@@ -90,7 +91,7 @@ def stratified_inference(
 
     pairs, exists = deciding_pairs(task, ranks, mask)
     bets = jax.vmap(against_swap)(pairs)
-    evidence = jnp.min(jnp.where(exists, bets, jnp.inf))
+    evidence = min_or_nan(jnp.where(exists, bets, jnp.inf))
     # A wrong answer orders one of so many pairs wrongly, whichever answer it is.
     threshold = jnp.log(jnp.sum(exists).astype(dtype)) - log_delta
 

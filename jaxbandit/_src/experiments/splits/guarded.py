@@ -25,6 +25,7 @@ from jaxbandit._src.experiments.splits.search import (
     soft_maximum,
 )
 from jaxbandit._src.families.family import central_mean, dispersions
+from jaxbandit._src.runtime.reductions import max_or_nan
 from jaxbandit._src.tasks.task import Task, comparison_of
 
 _SOLVER = SplitSolver(steps=400, rates=(0.3, 0.005), memory=8, tolerance=0.002)
@@ -59,12 +60,12 @@ def design_guarded(metrics: list[SplitProblem]) -> GuardedDesign:
         return soft_maximum(_log_errors(regions, counts), _SHARPNESS), None
 
     def fine(counts: Array, _state: None, _step: Array) -> tuple[Array, None]:
-        return jnp.max(_log_errors(regions, counts)), None
+        return max_or_nan(_log_errors(regions, counts)), None
 
     start = FIRST_COUNT * jnp.sum(constraints.costs, where=constraints.mask)
     logits, budget, _ = _SOLVER.solve(rough, fine, None, constraints, start, metrics[0].target)
     counts = rounded_up(constraints.counts(logits, budget))
-    log_error = jnp.max(_log_errors(regions, counts))
+    log_error = max_or_nan(_log_errors(regions, counts))
     return GuardedDesign(
         constraints.weights(logits, budget),
         counts,
@@ -126,7 +127,7 @@ def _log_chosen(ways: list[tuple[Array, Array, Array]]) -> Array:
     """
     logs, can, must = (jnp.stack(jnp.broadcast_arrays(*each)) for each in zip(*ways, strict=True))
     sure = jnp.min(jnp.where(must, logs, 0), axis=0)
-    return jnp.where(must.any(axis=0), sure, jnp.max(jnp.where(can, logs, NO_ERROR), axis=0))
+    return jnp.where(must.any(axis=0), sure, max_or_nan(jnp.where(can, logs, NO_ERROR), 0))
 
 
 def _trailing(goal: ConfidenceRegion, least: Array, counts: Array) -> tuple[Array, Array, Array]:
@@ -135,7 +136,7 @@ def _trailing(goal: ConfidenceRegion, least: Array, counts: Array) -> tuple[Arra
     family, low, high = task.family, jnp.maximum(lower, least)[:, None], upper[:, None]
     gaps = jnp.maximum(low - upper, difference)
     # At a given gap the error is largest where the rewards vary most.
-    centre = jnp.mean(central_mean(family))
+    centre = jnp.mean(jnp.asarray(central_mean(family), lower.dtype))
     skew = jnp.mean(skews_of(family, centre + jnp.zeros_like(lower)))
     noisiest = jnp.where(skew == 0, centre + gaps / 2, skew * jnp.inf)
     leads = jnp.clip(noisiest, jnp.maximum(low, lower + gaps), jnp.minimum(high, upper + gaps))
@@ -153,7 +154,7 @@ def _log_swap(
     for Gaussian arms.
     """
     family, apart = region.task.family, high > low
-    centre = jnp.mean(central_mean(family))
+    centre = jnp.mean(jnp.asarray(central_mean(family), region.lower.dtype))
     high, low = jnp.where(apart, high, centre + 0.25), jnp.where(apart, low, centre)
     ones = dispersions(family, region.lower)
 

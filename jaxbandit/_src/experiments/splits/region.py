@@ -51,7 +51,7 @@ class ConfidenceRegion(NamedTuple):
             inner = ends
         turns = jnp.where(mask, jnp.stack([inner, ends + difference]), span[0]).ravel()
         # Rates vary most at the middle of their range.
-        middle = jnp.mean(central_mean(task.family)) + difference / 2
+        middle = jnp.mean(jnp.asarray(central_mean(task.family), lower.dtype)) + difference / 2
         levels = jnp.clip(jnp.concatenate([turns, span, middle[None]]), *span)
         levels = jnp.sort(jnp.where(jnp.isfinite(levels), levels, jnp.inf))
         new = (levels > jnp.append(-jnp.inf, levels[:-1])) & (levels < jnp.inf)

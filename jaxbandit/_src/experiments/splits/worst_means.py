@@ -27,7 +27,7 @@ from jaxbandit._src.experiments.splits.search import (
     soft_maximum,
 )
 from jaxbandit._src.families.family import Family, central_mean, dispersions
-from jaxbandit._src.runtime.reductions import arm_max
+from jaxbandit._src.runtime.reductions import arm_max, max_or_nan
 from jaxbandit._src.tasks.task import comparison_of
 
 _SOLVER = SplitSolver(steps=200, rates=(0.3, 0.005), memory=8, tolerance=0.01)
@@ -77,7 +77,8 @@ class WorstMeans:
 
     def _rough(self, counts: Array, state: _Worst, step: Array) -> tuple[Array, _Worst]:
         """A soft maximum of union bounds, at the worst level so far and a few that change."""
-        places = (jnp.arange(_SEARCH_LEVELS) + step * _GOLDEN % 1) / _SEARCH_LEVELS
+        turn = step.astype(counts.dtype) * _GOLDEN % 1
+        places = (jnp.arange(_SEARCH_LEVELS, dtype=turn.dtype) + turn) / _SEARCH_LEVELS
         levels = jnp.append(self.levels[(places * self.num_levels).astype(jnp.int32)], state[0])
         logs = self._each(self._union_bound, counts, levels)
         return soft_maximum(logs, _SHARPNESS), (levels[jnp.argmax(logs) // PATTERNS], state[1])
@@ -88,7 +89,7 @@ class WorstMeans:
         halves = jnp.arange(_JUDGING_LEVELS, dtype=jnp.int32) * last // (_JUDGING_LEVELS - 1)
         levels = self.levels[halves // 2] / 2 + self.levels[(halves + 1) // 2] / 2
         whole = rounded_up(lax.stop_gradient(counts))
-        value = jnp.max(self._each(self._error, whole, jnp.append(levels, worst)))
+        value = max_or_nan(self._each(self._error, whole, jnp.append(levels, worst)))
         met = jnp.where(value <= self.aim, value, met)
         # Newton's method needs only a rough slope: that of a normal tail.
         slope, size = jnp.minimum(value + 1, value / 2), jnp.log(jnp.sum(counts, where=self.mask))
