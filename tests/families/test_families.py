@@ -8,6 +8,7 @@ import pytest
 import jaxbandit as jb
 from jaxbandit.families import FAMILIES
 from tests.oracle.test_extension import Geometric
+from tests.toys import NegativeBinomial
 
 EXACT = {
     "bernoulli": lambda x, y: x * mpmath.log(x / y) + (1 - x) * mpmath.log((1 - x) / (1 - y)),
@@ -74,6 +75,28 @@ def test_a_textbook_formula_that_cancels_is_mended(dtype):
         exact = [float(EXACT["poisson"](a, b) - EXACT["poisson"](1 + a, 1 + b)) for a, b in pairs]
     values = jax.jit(Geometric().kl)(x, y).ravel()
     np.testing.assert_allclose(values, exact, rtol=32 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_textbook_formula_at_means_that_are_decades_apart(dtype):
+    x, y = np.meshgrid(*[np.array([1e-18, 1e-10, 1e-3, 1e-2], dtype)] * 2)
+    with mpmath.workdps(80):
+        pairs = zip(*(map(mpmath.mpf, z.ravel().tolist()) for z in (x, y)), strict=True)
+        exact = [float(EXACT["poisson"](a, b) - EXACT["poisson"](1 + a, 1 + b)) for a, b in pairs]
+    values = jax.jit(Geometric().kl)(x, y).ravel()
+    np.testing.assert_allclose(values, exact, rtol=32 * np.finfo(dtype).eps)
+
+
+def test_the_slopes_of_a_textbook_formula_that_cancels(x64_off):
+    x, y = 1e5, 4e5
+    slopes = jax.jit(jax.grad(Geometric().kl, (0, 1)))(x, y)
+    exact = np.log1p(1 / y) - np.log1p(1 / x), (y - x) / (y * (1 + y))
+    np.testing.assert_allclose(slopes, exact, rtol=1e-5)
+
+
+def test_the_slope_in_the_other_mean_where_one_is_at_an_end():
+    slope = jax.jacfwd(lambda y: NegativeBinomial(10.0).kl(0.0, y))(0.3)
+    assert slope == pytest.approx(10 / 10.3)
 
 
 def test_kl_at_and_past_the_ends_of_the_range():

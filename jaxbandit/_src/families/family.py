@@ -25,7 +25,7 @@ from jaxbandit._src.core.dependence import trace_sources
 from jaxbandit._src.core.pytree import ARM, Node
 from jaxbandit._src.core.shapes import Parameter
 from jaxbandit._src.core.validation import is_traced
-from jaxbandit._src.numerics.elementary import at_least, epsilon, is_denormal, tiny, with_value
+from jaxbandit._src.numerics.elementary import at_least, epsilon, is_denormal, tiny
 from jaxbandit._src.numerics.scaling import zero_without_derivative
 from jaxbandit._src.runtime.widening import keeping_digits, pair_bends, unless_bent
 
@@ -247,22 +247,15 @@ class Family(Node, abc.ABC):
 
     def unit_variance(self, point: Point) -> Array:
         """The variance of one sample."""
-        return 1 / jax.jvp(self.natural, (point.mean,), (jnp.ones_like(point.mean),))[1]
+        return _variance(self, point.mean)
 
     def point_kl(self, x: Point, y: Point, difference: Array) -> Array:
         """KL(x, y), given an accurate `difference` = x - y."""
         near, nodes, masses = self._quadrature(y, difference)
         integral = difference * jnp.sum((1 - nodes) * masses, axis=0)
-        textbook = self.unit_kl(x.mean, y.mean)
-        if not (_is_endless(self.lower) and _is_endless(self.upper)):
-            family, first, second = lax.stop_gradient((self, x.mean, y.mean))
-            own, other = (jnp.maximum(family._room(m), tiny(m)) for m in (first, second))
-            entropy = own * jnp.abs(jnp.log(own) - jnp.log(other))
-            largest_term = 1 + jnp.maximum(jnp.abs(first), entropy)
-            cancelled = ~near & ~(textbook > _CANCELLED * largest_term)
-            mended = family._kl_in_short_moves(first, second, cancelled)
-            textbook = jnp.where(cancelled, with_value(mended, textbook), textbook)
-        return jnp.where(near, integral, textbook)
+        if _is_endless(self.lower) and _is_endless(self.upper):
+            return jnp.where(near, integral, self.unit_kl(x.mean, y.mean))
+        return jnp.where(near, integral, _mended_kl(self, x.mean, y.mean, ~near))
 
     def _kl_in_short_moves(self, x: Array, y: Array, wanted: Array) -> Array:
         """KL(x, y) where `wanted`: the integral of (x - m) / variance(m) from y to x, or NaN."""
@@ -274,16 +267,22 @@ class Family(Node, abc.ABC):
             end = jnp.clip(x, mean - reach, mean + reach)
             nodes, masses = self._masses(mean, end - mean)
             terms = ((x - mean) - nodes * (end - mean)) * masses
-            part = jnp.sum(jnp.where((masses == 0) & (end != mean), jnp.nan, terms), axis=0)
+            lost = (masses == 0) | jnp.isinf(masses)  # The variance has over- or underflowed.
+            part = jnp.sum(jnp.where(lost & (end != mean), jnp.nan, terms), axis=0)
             total += jnp.where(running, part, 0)
             most_left = (x - end) * (natural - self.natural(end))
             return end, total, running & (end != mean) & (most_left > epsilon(x) * total), moves + 1
 
         def unfinished(state: tuple[Array, ...]) -> Array:
-            return jnp.any(state[2]) & (state[3] < 2 * jnp.finfo(x.dtype).nmant)
+            return jnp.any(state[2]) & (state[3] < 4 * jnp.finfo(x.dtype).nmant)
 
-        start = jnp.broadcast_to(y, wanted.shape), jnp.zeros(wanted.shape, x.dtype), wanted
-        state: tuple[Array, ...] = (*start, jnp.int32(0))
+        # Near an end of the range moves are very short. Until x - m changes, one leap covers them.
+        leap = epsilon(x) * (x - y)
+        leaps = jnp.abs(leap) > self._room(y)
+        start = jnp.where(leaps, y + leap, y)
+        part = jnp.where(leaps, (x - y) * (self.natural(start) - self.natural(y)), 0)
+        first = jnp.broadcast_arrays(start, part, wanted & (part < jnp.inf))
+        state: tuple[Array, ...] = (*first, jnp.int32(0))
         _, total, running, _ = lax.while_loop(unfinished, advance, state)
         return jnp.where(running, jnp.nan, total)
 
@@ -346,6 +345,57 @@ class Family(Node, abc.ABC):
 
     def _room(self, mean: Array) -> Array:
         return jnp.minimum(mean - self.lower, self.upper - mean)
+
+
+def _inverse_slope(family: Family, mean: Array) -> Array:
+    return 1 / jax.jvp(family.natural, (mean,), (jnp.ones_like(mean),))[1]
+
+
+_variance = jax.custom_jvp(_inverse_slope)
+
+
+@_variance.defjvp
+def _variance_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """The slope is found first, since a large tangent would overflow on the way to it."""
+    family, mean = primals
+    value, slope = jax.jvp(lambda x: _inverse_slope(family, x), (mean,), (jnp.ones_like(mean),))
+    own = jax.jvp(lambda changed: _inverse_slope(changed, mean), (family,), tangents[:1])[1]
+    return value, own + slope * tangents[1]
+
+
+@jax.custom_jvp
+def _mended_kl(family: Family, x: Array, y: Array, wanted: Array) -> Array:
+    """`unit_kl`, or an integral where its terms have cancelled and it is `wanted`."""
+    textbook = family.unit_kl(x, y)
+    own, other = (jnp.maximum(family._room(mean), tiny(mean)) for mean in (x, y))
+    entropy = own * jnp.abs(jnp.log(own) - jnp.log(other))
+    sound = textbook > _CANCELLED * (1 + jnp.maximum(jnp.abs(x), entropy))
+    cancelled = wanted & ~(sound & (textbook < jnp.inf))  # The ratio in a logarithm may overflow.
+    return jnp.where(cancelled, family._kl_in_short_moves(x, y, cancelled), textbook)
+
+
+@functools.partial(_mended_kl.defjvp, symbolic_zeros=True)
+def _mended_kl_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """The textbook's slopes in the means cancel too, but every exponential family has these.
+
+    At an end of the range a slope may be infinite, so one that is not asked for is left out.
+    """
+
+    def is_zero(tangent: Any) -> bool:
+        return isinstance(tangent, jax.custom_derivatives.SymbolicZero)
+
+    (family, x, y, _), value = primals, _mended_kl(*primals)
+    slope = jnp.zeros_like(value)
+    if not all(map(is_zero, jax.tree.leaves(tangents[0]))):
+        zeros = jax.custom_derivatives.zero_from_primal
+        change = jax.tree.map(lambda p, t: zeros(p) if is_zero(t) else t, family, tangents[0])
+        slope += jax.jvp(lambda changed: changed.unit_kl(x, y), (family,), (change,))[1]
+    if not is_zero(tangents[1]):
+        moving = jnp.where(family._room(x) > tiny(x), x, y)  # A mean at an end is held there.
+        slope += (family.natural(moving) - family.natural(y)) * tangents[1]
+    if not is_zero(tangents[2]):
+        slope += (y - x) / family.unit_variance(family.point(y)) * tangents[2]
+    return value, slope
 
 
 def traits_of(family: Family) -> Traits:

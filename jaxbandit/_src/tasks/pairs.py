@@ -158,7 +158,8 @@ def closest_swaps(
     first_weights, second_weights = (weights / dispersion).T
     point, first, second = meet(family, pair, first_weights, second_weights, setting)
     points = jnp.stack([point.mean, point.mean], axis=-1)
-    return Closest(points, jnp.stack([first, second], axis=-1) / dispersion)
+    # A quotient's derivative would divide by the square before it multiplies, and may overflow.
+    return Closest(points, jnp.stack([first, second], axis=-1) * (1 / dispersion))
 
 
 def _meet_at_a_root(
@@ -244,6 +245,8 @@ def _meet_at_a_root(
     sizes = _CELL_GROWTH ** -np.arange(np.log(1 / epsilon(means)) / 2 / np.log(_CELL_GROWTH))
     offsets = jnp.asarray([*-sizes, 0, *sizes[::-1]], means.dtype)
     places, costs, slopes = lax.stop_gradient(jax.vmap(sample)(offsets))
+    # What the floats have lost is known only to be positive.
+    costs, slopes = jnp.where(jnp.isnan(costs), 0, costs), jnp.where(slopes < jnp.inf, slopes, 0)
     least = costs[1:, :, 0] + costs[:-1, :, 1]
     least += jnp.diff(places, axis=0) * jnp.minimum(slopes[1:], slopes[:-1]).min(axis=-1)
     slack = jnp.maximum(lax.stop_gradient(weights * prices).sum(axis=-1) - least.min(axis=0), 0)
