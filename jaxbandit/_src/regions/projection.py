@@ -36,7 +36,7 @@ _NEARLY_SETTLED = 1e-2
 #: A loose search ends only if so many of its last step would stay in the family's range.
 _ROOM = 8
 #: A search with more than this share of its cost in doubt is made again, in so many stages.
-_MOST_DOUBT, _STAGES = 1e-4, 16
+_MOST_DOUBT, _STAGES = 1e-3, 16
 
 
 class Projection(Node):
@@ -222,8 +222,9 @@ def project_afresh(problem: Projection, wanted: Array) -> Projected:
 
 def is_sure(problem: Projection, found: Projected) -> Array:
     """Whether a search ended at the minimum, and not merely where it could go no further."""
-    scale = jnp.abs(jnp.sum(found.guess.multipliers * problem.gaps))
-    return found.found & (found.doubt <= _MOST_DOUBT * scale)
+    # The multipliers are no measure: they grow without limit against the end of a mean's range.
+    prices = problem.family.divergence(problem.start, found.guess.move, problem.setting)
+    return found.found & (found.doubt <= _MOST_DOUBT * jnp.sum(problem.precisions * prices))
 
 
 def _unstarted(problem: Projection, guess: Guess) -> Projected:
