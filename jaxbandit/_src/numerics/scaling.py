@@ -24,6 +24,11 @@ def keeps_digits(x: Array) -> Array:
     return (x > tiny(x) / epsilon(x)) & (x < jnp.inf)
 
 
+def is_moderate(x: Array, share: float) -> Array:
+    """Whether a positive number lies within this share of the range of exponents."""
+    return (x > tiny(x) ** share) & (x < tiny(x) ** -share)
+
+
 def exponent(x: Array) -> Array:
     """The integer floor(log2 |x|) of a normal float. For 0 it is one below the least of those."""
     info = jnp.finfo(x.dtype)

@@ -25,6 +25,7 @@ from jaxbandit._src.core.status import Status
 from jaxbandit._src.core.validation import as_array, is_traced
 from jaxbandit._src.families.family import Family, Setting, check_formulas
 from jaxbandit._src.numerics.elementary import is_denormal, tiny
+from jaxbandit._src.numerics.scaling import is_moderate
 from jaxbandit._src.regions.polyhedra import faults
 from jaxbandit._src.tasks.narrowing import as_given, as_means, narrowed
 from jaxbandit._src.tasks.task import (
@@ -36,7 +37,7 @@ from jaxbandit._src.tasks.task import (
 )
 
 #: Within this share of the range of exponents, no product of two numbers brings a denormal to bear.
-_MODERATE = 0.25
+_HARMLESS_SHARE = 0.25
 
 
 class Instances(NamedTuple):
@@ -181,19 +182,24 @@ def blank_unusable(status: Array, values: Array, tied: float = math.inf) -> Arra
 def _rests_on_a_denormal(task: Task, means: Array) -> Array:
     """Whether it could matter that arithmetic takes a denormal mean or parameter for 0.
 
-    It cannot while all other numbers are moderate. Nor can it unseen in a task without parameters,
-    where it takes a gap whose square underflows.
+    It cannot while the largest entry of its own array is moderate, and so is all that it may be
+    multiplied by or compared with. Nor can it unseen in a task without parameters, where it takes
+    a gap whose square underflows.
     """
+
+    def sizes(tree: object) -> list[Array]:
+        return [jnp.abs(x) for x in jax.tree.leaves(tree) if jnp.result_type(x) == means.dtype]
+
+    def is_extreme(size: Array) -> Array:
+        return jnp.any((size >= tiny(means)) & ~is_moderate(size, _HARMLESS_SHARE))
+
     leaves = jax.tree.leaves(task, is_leaf=lambda node: isinstance(node, Family))
-    own = [x for x in leaves if not isinstance(x, Family) and jnp.result_type(x) == means.dtype]
-    if not own:
-        return jnp.array(False)
-    least = tiny(means) ** _MODERATE
-    flushed = extreme = jnp.array(False)
-    for size in map(jnp.abs, (means, *own)):
-        flushed |= jnp.any(is_denormal(size))
-        extreme |= jnp.any((size >= tiny(means)) & (size < least) | (size > 1 / least))
-    return flushed & extreme
+    own = sizes([means, *(leaf for leaf in leaves if not isinstance(leaf, Family))])
+    matters = jnp.array(False)
+    for index, size in enumerate(own if len(own) > 1 else []):
+        others = [*own[:index], jnp.max(size, initial=0), *own[index + 1 :], *sizes(task.family)]
+        matters |= jnp.any(is_denormal(size)) & jnp.any(jnp.stack([*map(is_extreme, others)]))
+    return matters
 
 
 def _screen(task: Task, means: Array, mask: Array) -> Array:
