@@ -10,6 +10,7 @@ import pytest
 import jaxbandit as jb
 from jaxbandit.allocation import two_arm_difficulty_bound
 from jaxbandit.bounds import ratio_lower_bound
+from jaxbandit.maxmin import default_tolerance
 from jaxbandit.status import Status
 from jaxbandit.tasks import TASKS
 from tests.oracle.scaled import ARMS, FAMILY_NAMES, Instances, scaled_instances
@@ -38,14 +39,44 @@ def times_two_to(values, power):
         return np.ldexp(np.asarray(values, float).T, power).T
 
 
-def assert_right_or_nan(found, expected, least_share):
-    """Also that so many are right. Infinity is right for what overflows."""
+def squares_fit(family, task, instances, dtype):
+    """Nothing says that a user's task is free of units, so its own squares must fit."""
+    if task != "ranking" or family not in ("gaussian", "exponential"):
+        return np.ones(SIZE, bool)
+    sizes = instances.variance if family == "gaussian" else instances.means
+    fit = np.all(np.abs(np.log(sizes)) < -0.45 * np.log(np.finfo(dtype).tiny), axis=1)
+    assert fit.sum() > SIZE / 10
+    return fit
+
+
+def assert_right_or_nan(found, expected, least_share, among=...):
+    """Also that so many are right, `among` these. Infinity is right for what overflows."""
     found, info = np.asarray(found), np.finfo(found.dtype)
     with np.errstate(over="ignore"):
         expected = np.where(expected > info.max, np.inf, expected)
     known = ~np.isnan(found) & ~np.isnan(expected)
     np.testing.assert_allclose(found[known], expected[known], rtol=500 * info.eps)
-    assert np.isfinite(found[known]).sum() >= least_share * np.isfinite(expected).sum() > 0
+    right, finite = (np.isfinite(found) & known)[among], np.isfinite(expected)[among]
+    assert right.sum() >= least_share * finite.sum() > 0
+
+
+def has_no_twin(family, task, instances, dtype):
+    """Where the twin is no reference for a problem that is posed under `jit`."""
+    means, _, _, normal, offset = instances
+    if task == "good_arm":  # Its epsilon has been flushed to 0.
+        return np.ptp(means, 1) / 4 < np.finfo(dtype).tiny
+    # Where means fall by six decades to reach a hyperplane, the twin loses as many digits itself.
+    with np.errstate(over="ignore"):
+        falls = np.abs(normal * means).sum(1) / 1e6 > np.abs(offset)
+    return falls & (task == "half_space" and family != "gaussian" and dtype == np.float64)
+
+
+def is_at_a_kink(task, instances):
+    """Where two arms may tie in float32 for the place that decides, so that either may count."""
+    ranked, eps = np.sort(instances.means), np.finfo(np.float32).eps
+    if task == "positivity":
+        return ranked[:, 1] - ranked[:, 0] < eps * np.abs(ranked[:, 0] - instances.threshold[:, 0])
+    return (task == "good_arm") & (ranked[:, -1] - ranked[:, -2] < 8 * eps * np.ptp(ranked, 1))
 
 
 def assert_brackets_hold(family, task, setting, solver=None, **options):
@@ -63,11 +94,11 @@ def assert_brackets_hold(family, task, setting, solver=None, **options):
         assert np.all(found.lower[posed] <= upper[posed])
         assert np.all(found.upper[posed] >= lower[posed])
         in_range = truth.converged & (lower > info.tiny) & (upper < info.eps / info.tiny)
-        if task == "ranking" and family in ("gaussian", "exponential"):
-            # Nothing says that a user's task is free of units, so its own squares must fit.
-            sizes = far.variance if family == "gaussian" else far.means
-            in_range &= np.all(np.abs(np.log(sizes)) < -0.45 * np.log(info.tiny), axis=1)
-            assert in_range.sum() > SIZE / 10
+        in_range &= squares_fit(family, task, far, dtype)
+        if (family, task) == ("geometric", "half_space"):
+            # The search differentiates a user's `natural` thrice, which has 1 / mean^4 in it.
+            in_range &= np.all(np.abs(np.log(far.means)) < -0.25 * np.log(info.tiny), axis=1)
+        assert in_range.sum() > SIZE / 10
         tight = found.upper[in_range] / 1.1 < found.lower[in_range]
         assert tight.mean() > (0.5 if family == "geometric" or task == "ranking" else 0.8)
 
@@ -99,13 +130,18 @@ def test_given_weights(family, task, setting):
     def evaluate(instances):
         problem = *instances.problem(family, task, instances.means.dtype), WEIGHTS
         closest = jb.closest_alternatives(*problem, setting=setting)
-        return jb.static_difficulty(*problem, setting=setting), closest.costs
+        # Low arms move together in one piece, and any of their rows may stand for it.
+        joint = (closest.exists.sum(-1, keepdims=True) == 1) & (task == "positivity")
+        costs = jnp.where(joint, closest.costs.min(-1, keepdims=True), closest.costs)
+        return jb.static_difficulty(*problem, setting=setting), costs
 
     for dtype in DTYPES:
         far, twin, power = scaled_instances(family, dtype, SIZE)
-        (difficulty, costs), expected = evaluate(far.astype(dtype)), evaluate(twin)
-        assert_right_or_nan(difficulty, times_two_to(expected[0], power), 0.3)
-        assert_right_or_nan(costs, times_two_to(expected[1], -power), 0.3)
+        results = zip(evaluate(far.astype(dtype)), evaluate(twin), (power, -power), strict=True)
+        for found, expected, exponent in results:
+            expected = times_two_to(expected, exponent)
+            expected[has_no_twin(family, task, far, dtype)] = np.nan
+            assert_right_or_nan(found, expected, 0.3, squares_fit(family, task, far, dtype))
 
 
 def test_a_denormal_that_matters_is_refused(x64_off):
@@ -116,6 +152,12 @@ def test_a_denormal_that_matters_is_refused(x64_off):
     found = jb.oracle(jb.HalfSpace(jb.Gaussian(), normal, offset), means)
     np.testing.assert_allclose(found.difficulty, [np.nan, 0.5, 2 / 9, np.nan, np.nan], rtol=1e-5)
     assert found.status.tolist() == [Status.INVALID_INPUT, 0, 0, *[Status.INVALID_INPUT] * 2]
+
+
+def test_a_denormal_that_cannot_matter_is_taken_for_zero(x64_off):
+    decaying = np.exp(-(np.arange(11.0) ** 2)).astype(np.float32)
+    found = jb.oracle(jb.Thresholding(jb.Gaussian(), 0.5), decaying).check()
+    np.testing.assert_allclose(found.difficulty, np.sum(2 / (decaying - 0.5) ** 2), rtol=1e-5)
 
 
 @pytest.mark.full
@@ -197,12 +239,18 @@ def test_gradients_whose_difficulty_cannot_be_squared(mode, x64_off):
 
 
 @pytest.mark.slow
-@each(("gaussian", "thresholding", "fixed_budget"), alternate=True)
+@each(
+    ("gaussian", "thresholding", "fixed_budget"),
+    ("bernoulli", "half_space", "fixed_confidence"),
+    alternate=True,
+)
 def test_gradients_are_right_or_nan(family, task, setting):
     def difficulties(instances):
         problem = instances.problem(family, task, instances.means.dtype)
         static = jb.static_difficulty(*problem, WEIGHTS, setting=setting)
-        return jb.oracle(*problem, setting=setting).difficulty, static
+        result = jb.oracle(*problem, setting=setting)
+        # With another status, the slopes are those of the point at which the solver stopped.
+        return jnp.where(result.converged, result.difficulty, jnp.inf), static
 
     @jax.jit
     def slopes(instances):
@@ -218,15 +266,33 @@ def test_gradients_are_right_or_nan(family, task, setting):
     far = scaled_instances(family, np.float32, SIZE)[0]
     (values, single), (_, double) = jax.device_get((slopes(far.astype(np.float32)), slopes(far)))
     compared = 0
-    for value, founds, truths in zip(values, single, double, strict=True):
-        for found, truth in zip(founds, truths, strict=True):
+    tolerances = default_tolerance(np.float32), 16 * np.finfo(np.float32).eps
+    for value, founds, truths, tolerance in zip(values, single, double, tolerances, strict=True):
+        for name, found, truth in zip(("means", *far._fields), founds, truths, strict=True):
             found, truth = found.reshape(SIZE, -1), truth.reshape(SIZE, -1)
             size = np.abs(truth).max(axis=-1, keepdims=True)
             known = (size > 1e-35) & (size < 1e38) & ~np.isnan(found) & ~np.isinf(value)[:, None]
-            wrong = np.flatnonzero((known & (np.abs(found - truth) > 0.01 * size)).any(axis=-1))
+            known &= ~is_at_a_kink(task, far)[:, None]
+            allowed = 0.01 * size
+            if name == ("variance" if family == "gaussian" else "means"):
+                # In a scale's logarithm, a slope is no surer than the value: to the solver's
+                # tolerance, or for given weights to rounding.
+                unseen = tolerance * value[:, None] / getattr(far, name)
+                allowed = np.maximum(allowed, unseen)
+            wrong = np.flatnonzero((known & (np.abs(found - truth) > allowed)).any(axis=-1))
             assert not wrong.size, [str(x[wrong[0]]) for x in (value, found, truth, *far)]
             compared += known.any(axis=-1).sum()
     assert compared > SIZE / 4
+
+
+@pytest.mark.full
+def test_the_slope_in_a_normal_whose_arm_has_next_to_no_weight(x64_off):
+    def difficulty(normal):
+        return jb.oracle(jb.HalfSpace(jb.Gaussian(), normal, 0.0), np.float32([1, 3])).difficulty
+
+    # It is 2 (|n_1| + |n_2|)^2 / (n . means)^2.
+    slopes = jax.jit(jax.grad(difficulty))(np.float32([1, 1e-25]))
+    np.testing.assert_allclose(slopes, [0, -8], atol=1e-4)
 
 
 def test_a_difficulty_out_of_range_has_nan_derivatives_and_spoils_no_other(x64_off):

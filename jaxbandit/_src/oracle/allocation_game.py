@@ -1,6 +1,7 @@
 """An identification problem as a max-min game, from one instance as the user gave it."""
 
-from typing import Any, NamedTuple, Self
+import functools
+from typing import Any, NamedTuple, Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -10,17 +11,20 @@ from jaxbandit._src.core.fixed_order import gather
 from jaxbandit._src.core.pieces import Closest
 from jaxbandit._src.core.pytree import static_field
 from jaxbandit._src.families.family import Family, Setting, dispersions, traits_of
-from jaxbandit._src.games.game import Game, Solution
-from jaxbandit._src.numerics.scaling import exponent, power_of_two
+from jaxbandit._src.games.game import Game, Response, Solution
+from jaxbandit._src.numerics.scaling import exponent, no_derivative_where, power_of_two
 from jaxbandit._src.oracle.units import rescale
 from jaxbandit._src.regions.closest import closest_points, cost_slopes
+from jaxbandit._src.regions.crossing import Crossed, cheapest_crossing, is_pinned_down
 from jaxbandit._src.regions.faces import combine, measure
 from jaxbandit._src.regions.polyhedra import Polyhedra, flat_family
+from jaxbandit._src.tasks.half_space import HalfSpace
 from jaxbandit._src.tasks.task import (
     Task,
     check_pieces,
     check_rate_exists,
     is_solved_by_regions,
+    keeps_all,
     pieces_of,
     polyhedra,
 )
@@ -46,6 +50,11 @@ class AllocationGame(Game):
         """The cheapest point of each piece, for the weights `(J, S)` of its arms."""
         found = self._closest(self.per_cost(weights))
         return found._replace(divergences=self.per_cost(found.divergences))
+
+    def priced(self, weights: Array) -> tuple[Closest, Array]:
+        """The `closest` points for the weights `(K,)`, and their costs `(J,)`."""
+        closest = self.closest(self.row_weights(weights))
+        return closest, self.costs(weights, closest.divergences)
 
     def _closest(self, pulls: Array) -> Closest:
         return self.task.closest(self.means, self.mask, self.pieces.arms, pulls, self.setting)
@@ -93,6 +102,63 @@ class RegionGame(AllocationGame):
         if change.floor is None:
             return slope
         return slope + self.floor_change(change, self.respond(weights).prices, mixture)
+
+
+class HalfSpaceGame(AllocationGame):
+    """Its cost is differentiated by the envelope theorem.
+
+    Through the closest point, the terms cancel where an arm goes many times as far as its mean.
+    """
+
+    task: HalfSpace
+
+    def priced(self, weights: Array) -> tuple[Closest, Array]:
+        crossing = self.task.crossing(self.means, self.mask, self.setting)
+        crossed = cheapest_crossing(crossing, self.per_cost(self.row_weights(weights))[0])
+        prices = self.per_cost(crossing.divergences(crossed.move)[None])
+        closest = Closest(crossed.move.end.mean[None], prices, crossed.slack[None])
+        return _enveloped(self, weights, crossed, closest)
+
+    def respond(self, weights: Array) -> Response:
+        (_, prices, slack), costs = self.priced(weights)
+        return Response(prices, costs, cast(Array, slack))
+
+
+@jax.custom_jvp
+def _enveloped(
+    game: HalfSpaceGame, weights: Array, crossed: Crossed, closest: Closest
+) -> tuple[Closest, Array]:
+    return closest, game.costs(weights, closest.divergences)
+
+
+@_enveloped.defjvp
+def _enveloped_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
+    (game, weights, crossed, _), change = primals, tangents[0]
+    task, means, mask, (move, multiplier, _) = game.task, game.means, game.mask, crossed
+    crossing = task.crossing(means, mask, game.setting)
+    pulls = game.per_cost(weights[None])[0]
+
+    def paid(game: HalfSpaceGame, weights: Array) -> Array:
+        """For the same move. An arm that is held at an end of its range goes where that goes."""
+        family = game.task.family
+        prices = crossing.replace(family=family).divergences(move)
+        cost = game.costs(weights, game.per_cost(prices[None]))
+        if has_only_dispersion(family):
+            return cost
+        ends = jnp.where(crossing.direction > 0, family.upper, family.lower)
+        unbalanced = pulls * crossing.slopes(move) - multiplier * crossing.direction
+        return cost + jnp.sum(unbalanced * jnp.where(jnp.isfinite(ends), ends, 0))
+
+    slopes = task.family.start_slope(crossing.start, move, game.setting) / task.family.dispersion
+    slope = jax.jvp(paid, (game, weights), tangents[:2])[1] + jnp.sum(pulls * slopes * change.means)
+    slope += multiplier * task.shortfall_change(change.task, means, mask, move.end.mean)
+    positive = game.per_cost(game.row_weights(weights))[0]
+    given = lax.stop_gradient((crossing, positive, weights == 0, crossed))
+    doubt = functools.partial(
+        no_derivative_where, ~is_pinned_down(*given), jnp.zeros_like(slope[0])
+    )
+    spoiled = jax.jvp(doubt, ((task, means),), ((change.task, change.means),))[1]
+    return _enveloped(*primals), jax.tree.map(lambda x: x + spoiled, (tangents[3], slope))
 
 
 class SlopedGame(AllocationGame):
@@ -157,7 +223,8 @@ def make_game(
         pieces = pieces_of(regions, mask)
         return RegionGame(pieces, mask, floor, task, means, setting, pull_costs, regions)
     pieces = task.pieces(lax.stop_gradient(means), mask)
-    return AllocationGame(pieces, mask, floor, task, means, setting, pull_costs)
+    kind: Any = HalfSpaceGame if keeps_all(task, HalfSpace) else AllocationGame
+    return kind(pieces, mask, floor, task, means, setting, pull_costs)
 
 
 class Inputs(NamedTuple):

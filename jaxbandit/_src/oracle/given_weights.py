@@ -15,7 +15,7 @@ from jaxbandit._src.core.results import Result
 from jaxbandit._src.core.shapes import ArrayLike
 from jaxbandit._src.core.status import Status
 from jaxbandit._src.core.validation import as_dtype, as_proportions
-from jaxbandit._src.families.family import Setting, dispersions
+from jaxbandit._src.families.family import Setting, dispersions, is_convex
 from jaxbandit._src.numerics.elementary import epsilon, negligible_weight, tiny
 from jaxbandit._src.numerics.scaling import no_derivative_where, reciprocal
 from jaxbandit._src.oracle.allocation_game import Inputs, make_game
@@ -23,11 +23,19 @@ from jaxbandit._src.oracle.constraints import checked_request
 from jaxbandit._src.oracle.several_answers import cheapest_answer
 from jaxbandit._src.oracle.units import rescale
 from jaxbandit._src.runtime.widening import keeping_digits
+from jaxbandit._src.tasks.half_space import HalfSpace
 from jaxbandit._src.tasks.instances import blank_unusable, check_setting, checked, flatten
-from jaxbandit._src.tasks.task import Task, can_be_safe, defends_one_answer, is_solved_by_regions
+from jaxbandit._src.tasks.task import (
+    Task,
+    can_be_safe,
+    defends_one_answer,
+    is_solved_by_regions,
+    keeps_all,
+)
 
-#: The share of a cost that may be left unproved before the cost is withheld.
-_MOST_UNPROVED = 1e-3
+#: The shares of a cost that a search may leave open, and that rounding may leave in doubt
+#: where a half-space takes an arm almost to the end of its range.
+_MOST_OPEN, _MOST_ROUNDING = 1e-3, 1e-4
 
 
 class Alternatives(Result):
@@ -165,6 +173,16 @@ def _map_instances(
     return unflatten(jax.vmap(functools.partial(one, setting))(*inputs, mask, status), shape)
 
 
+def _most_unproved(task: Task, setting: Setting) -> float | None:
+    """The share of a cost that may be left unproved before it is withheld, if there is a limit."""
+    if is_solved_by_regions(task):  # A search may fail, and has one start if it is not convex.
+        return _MOST_OPEN
+    convex = is_convex(task.family, setting)
+    if keeps_all(task, HalfSpace):  # Its global search is better than what it can prove.
+        return _MOST_ROUNDING if convex else None
+    return None if convex else _MOST_OPEN
+
+
 def _static_difficulty(
     setting: Setting, task: Task, means: Array, weights: Array, mask: Array, status: Array
 ) -> Array:
@@ -188,8 +206,8 @@ def _static_difficulty(
             & (least < 1 / tiny(least))
             & ~jnp.any(exists[:, None] & hidden)
         )
-        if is_solved_by_regions(task):  # Only one start is tried in a region that is not convex.
-            sound &= game.least(response.proved_costs) >= least * (1 - _MOST_UNPROVED)
+        if share := _most_unproved(task, setting):
+            sound &= game.least(response.proved_costs) >= least * (1 - share)
         return jnp.where(vanishes, 0, jnp.where(sound, least, jnp.nan))
 
     inputs = task, means, weights
@@ -209,12 +227,18 @@ def _closest_alternatives(
     rescaled = rescale(task, means)
     game = make_game(*rescaled[:2], mask, None, setting=setting)
     arms, exists = game.pieces.arms, game.pieces.exists & (status == Status.CONVERGED.value)
-    closest = game.closest(game.row_weights(weights))
+    closest, costs = game.priced(weights)
     dense = game.alternatives(means, closest.points * (1 / rescaled.factor))
-    costs = game.costs(weights, closest.divergences)
     # An arm without weight moves for nothing, so that a cost may be as small as it likes.
     judged = jnp.where(jnp.any(weights[arms] == 0, axis=-1, where=mask[arms]), 1, costs)
     sound = jax.vmap(rescaled.holds, (0, None))(judged, mask)
+    # In a region that is not convex, a local minimum is all that is promised.
+    local = is_solved_by_regions(task) and not is_convex(task.family, setting)
+    if (share := _most_unproved(task, setting)) and closest.slack is not None and not local:
+        sound &= closest.slack <= share * judged
+    # With every cost lost, so may be the gaps that say which pieces there are.
+    exists |= jnp.any(exists) & ~jnp.any(exists & sound)
+    sound &= game.pieces.exists
     return Alternatives(
         means=jnp.where(like_means((exists & sound)[:, None] & mask, task), dense, jnp.nan),
         costs=jnp.where(exists, jnp.where(sound, costs, jnp.nan), jnp.inf),

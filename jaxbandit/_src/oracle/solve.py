@@ -221,8 +221,9 @@ def _read(
     def rates(attached: tuple[Inputs, Found], point: Arrays, values: Arrays) -> Arrays:
         return envelope(game_of(*attached, setting=setting), point[0], point[1], values)
 
-    value = jnp.where(closed, solution.value, solution.upper)
-    values = value, solution.upper, jnp.where(proved, solution.lower, value)
+    # The first sets the scale of the derivatives, so it is the one that will be reported.
+    attained = jnp.where(proved, solution.lower, solution.upper)
+    values = jnp.where(closed, solution.value, attained), solution.upper, attained
     estimate, lower, upper = detach_unless(smooth, reciprocal(rates, attached, point, values))
     if inputs.costs is not None:
         estimate, lower, upper = (x * unit_of(inputs.costs) for x in (estimate, lower, upper))

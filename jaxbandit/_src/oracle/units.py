@@ -5,7 +5,7 @@ of two, so the change is exact.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,13 @@ from jaxbandit._src.families.exponential import Exponential
 from jaxbandit._src.families.family import dispersions, traits_of
 from jaxbandit._src.families.gaussian import Gaussian
 from jaxbandit._src.numerics.elementary import epsilon, tiny
-from jaxbandit._src.numerics.scaling import exponent, keeps_digits, power_of_two, shifted
+from jaxbandit._src.numerics.scaling import (
+    exponent,
+    is_moderate,
+    keeps_digits,
+    power_of_two,
+    shifted,
+)
 from jaxbandit._src.runtime.reductions import arm_max, arm_min
 from jaxbandit._src.tasks.beats_control import BeatsControl
 from jaxbandit._src.tasks.best_arm import BestArm
@@ -26,7 +32,7 @@ from jaxbandit._src.tasks.half_space import HalfSpace
 from jaxbandit._src.tasks.instances import has_valid_parameters
 from jaxbandit._src.tasks.linear import Linear
 from jaxbandit._src.tasks.positivity import Positivity
-from jaxbandit._src.tasks.task import Task
+from jaxbandit._src.tasks.task import Task, comparison_of
 from jaxbandit._src.tasks.thresholding import Thresholding
 from jaxbandit._src.tasks.top_m import TopM
 
@@ -37,6 +43,8 @@ _rescaled_family = Capability(["lower", "upper"], all_but=())
 #: The shares of the exponents' range within which a number may lie: its square must fit, and for
 #: derivatives leave room for further factors.
 _MODERATE, _MODERATE_FOR_DERIVATIVES = 0.45, 0.4
+#: The slope of a user's variance, which JAX finds from `natural`, may have 1 / mean^4 in it.
+_MODERATE_FOR_FORMULAS = 0.24
 
 
 class Rescaled(NamedTuple):
@@ -52,26 +60,34 @@ class Rescaled(NamedTuple):
         if traits_of(family).discrete:
             return keeps_digits(rate)
         dispersion = dispersions(family, self.means)
-        fits = keeps_digits(rate * jnp.minimum(dispersion, 1)) & _is_moderate(dispersion, _MODERATE)
+        fits = keeps_digits(rate * jnp.minimum(dispersion, 1)) & is_moderate(dispersion, _MODERATE)
         if traits_of(family).scale:
-            fits &= _is_moderate(self.means, _MODERATE)
+            fits &= is_moderate(self.means, _MODERATE)
         return jnp.all(fits & family.contains(self.means)) & has_valid_parameters(
             self.task, self.means, mask
         )
 
-    def holds_derivatives(self, rate: Array, given: object) -> Array:
-        """Whether they hold what derivatives in the `given` arrays are made of, too."""
+    def holds_derivatives(self, rate: Array, given: tuple[Any, ...]) -> Array:
+        """Whether they hold what derivatives in `given`, (task, means, ...), are made of, too."""
         family = self.task.family
         # The derivative of log(rate) in a number is about its reciprocal.
         largest = jnp.stack([jnp.max(jnp.abs(x)) for x in jax.tree.leaves((rate, given))]).max()
         fits = largest < epsilon(rate) / tiny(rate)
-        if traits_of(family).discrete:
-            return fits
-        variances = family.unit_variance(family.point(self.means)), dispersions(family, self.means)
+        if (normal := comparison_of(given[0]).normal) is not None:
+            fits &= keeps_digits(jnp.max(jnp.abs(normal)))
+        traits, means = traits_of(family), self.means
+        if traits.scale:
+            fits &= keeps_digits(jnp.min(given[1]))
+        if not traits.known:
+            room = jnp.minimum(means - family.lower, family.upper - means)
+            fits &= jnp.min(room) > tiny(room) ** _MODERATE_FOR_FORMULAS
+        variances = family.unit_variance(family.point(means)), dispersions(family, means)
+        if traits.discrete:  # A slope has the ratio of two arms' variances in it, and its square.
+            return fits & is_moderate(jnp.max(variances[0]) / jnp.min(variances[0]), _MODERATE)
         # An arm's weight falls with its variance, and a derivative has the weight's square in it.
         least_weight = jnp.min(variances[1]) / jnp.max(variances[1])
         fits &= keeps_digits(least_weight**2 / rate)
-        return fits & jnp.all(_is_moderate(jnp.stack(variances), _MODERATE_FOR_DERIVATIVES))
+        return fits & jnp.all(is_moderate(jnp.stack(variances), _MODERATE_FOR_DERIVATIVES))
 
 
 def rescale(task: Task, means: Array) -> Rescaled:
@@ -85,11 +101,6 @@ def rescale(task: Task, means: Array) -> Rescaled:
         # Means that underflow would all seem right, which has the difficulty 0.
         scaled = jnp.where((scaled == 0) & (means != 0), jnp.nan, scaled)
     return Rescaled(with_fields(of_task(task, factor), family=family), scaled, factor)
-
-
-def _is_moderate(x: Array, share: float) -> Array:
-    """Whether a positive number lies within this share of the range of exponents."""
-    return (x > tiny(x) ** share) & (x < tiny(x) ** -share)
 
 
 def _middle_exponent(x: Array) -> Array:

@@ -1,5 +1,7 @@
 """The cheapest way to move the means onto a hyperplane, and the proof that it is the cheapest."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -8,6 +10,8 @@ from jaxbandit._src.core.pytree import Node, detach_unless, static_field
 from jaxbandit._src.families.family import Family, Move, Point, Setting, is_convex
 from jaxbandit._src.numerics.elementary import at_least, epsilon, negligible_weight, tiny
 from jaxbandit._src.numerics.roots import differentiable_root, find_root
+from jaxbandit._src.numerics.scaling import exponent, keeps_digits, power_of_two
+from jaxbandit._src.runtime.reductions import min_or_nan
 
 #: The units of rounding that a root search and a sum over the arms may leave in a move or a cost.
 ROUNDING = 64
@@ -95,31 +99,38 @@ class Crossing(Node):
         """The shortest move that is stationary for this multiplier."""
         least = negligible_weight(weights)
         # Powers of a negligible weight would overflow in the derivatives.
-        inverse = jnp.where(weights > least, 1 / jnp.where(weights > least, weights, 1), 1 / least)
-        slopes = multiplier * self.direction * self.family.dispersion * inverse
+        light, inverse = weights <= least, 1 / jnp.where(weights > least, weights, 1)
+        root = lax.rsqrt(lax.stop_gradient(jnp.where(weights > 0, weights, least)))
+        pull, push = (jnp.where(light, x * root, x) for x in (multiplier, self.direction))
+        slopes = pull * push * self.family.dispersion * inverse
         # So steep a slope takes an arm to the end of its range, if there is one.
         steepest = jnp.where(self.room < jnp.inf, 1 / least, jnp.inf).astype(slopes.dtype)
         slopes = jnp.clip(slopes, -steepest, steepest)
         return self.family.move_to_slope(self.start, slopes, self.setting)
 
 
-def cheapest_crossing(crossing: Crossing, weights: Array) -> tuple[Move, Array]:
-    """The cheapest move for positive weights `(K,)`, and how far its cost may be from the least.
+class Crossed(NamedTuple):
+    """A move, what one more unit of distance would cost, and how far its cost may be off."""
 
-    The move is NaN where rounding leaves its cost in doubt.
-    """
-    spread = jnp.sum((crossing.direction * crossing.deviations) ** 2 / weights)
-    start = crossing.distance / spread
+    move: Move
+    multiplier: Array
+    slack: Array
+
+
+def cheapest_crossing(crossing: Crossing, weights: Array) -> Crossed:
+    """For positive weights `(K,)`. The move is NaN where rounding leaves its cost in doubt."""
+    start = _first_multiplier(*lax.stop_gradient((crossing, weights)))
     if crossing.convex:
         multiplier, stationary, move = _stationary_crossing(crossing, weights, start)
+        marginal = multiplier
     else:
         frozen = lax.stop_gradient((crossing, weights, start))
         multiplier, stationary, move = _stationary_crossing(*frozen)
         far_wins, far_arm, seed = _best_far_move(*frozen[:2], multiplier, move)
         # Only the winner is differentiated: the other may hold NaNs.
-        far_move = _refined_far_move(*detach_unless(far_wins, (crossing, weights)), far_arm, seed)
-        move = _stationary_crossing(*detach_unless(~far_wins, (crossing, weights)), multiplier)[2]
-        move = jax.tree.map(lambda a, b: jnp.where(far_wins, a, b), far_move, move)
+        far = _refined_far_move(*detach_unless(far_wins, (crossing, weights)), far_arm, seed)
+        near = _stationary_crossing(*detach_unless(~far_wins, (crossing, weights)), multiplier)[::2]
+        marginal, move = jax.tree.map(lambda a, b: jnp.where(far_wins, a, b), far, near)
     crossing, weights, multiplier, stationary, found = lax.stop_gradient(
         (crossing, weights, multiplier, stationary, move)
     )
@@ -130,7 +141,39 @@ def cheapest_crossing(crossing: Crossing, weights: Array) -> tuple[Move, Array]:
     slack = jnp.abs(cost - least_cost(crossing, weights, multiplier, stationary, cost)) + rounding
     error = slack if crossing.convex else rounding
     sound = (error <= LARGEST_ROUNDING * cost) & crossing.arrives(found)
-    return jax.tree.map(lambda part: jnp.where(sound, part, jnp.nan), move), slack
+    move, marginal = jax.tree.map(lambda x: jnp.where(sound, x, jnp.nan), (move, marginal))
+    return Crossed(move, marginal, slack)
+
+
+def is_pinned_down(crossing: Crossing, weights: Array, free: Array, crossed: Crossed) -> Array:
+    """Whether rounding leaves a move and its multiplier as sure as derivatives need them.
+
+    The cost may be sure all the same, since it is flat in just the directions that are in doubt.
+    The `weights` of the `free` arms stand in for 0.
+    """
+    (end, shifts), family, sizes = crossed.move, crossing.family, jnp.abs(crossing.direction)
+    lengths, slopes = jnp.abs(shifts), jnp.abs(crossing.slopes(crossed.move))
+    noise = 4 * epsilon(shifts)
+    forces = weights * slopes / (crossed.multiplier * sizes)
+    held = (sizes == 0) | (lengths >= crossing.room * (1 - noise))
+    balanced = held | ~keeps_digits(lengths) | (jnp.abs(forces - 1) < LARGEST_ROUNDING)
+    # A free arm goes to the end of its range before any other moves at all.
+    others_move = jnp.sum(sizes * lengths, where=~free) > noise * crossing.distance
+    balanced &= ~(free & ~held & others_move)
+    # The distance that each arm adds for a unit of log(multiplier).
+    responses = slopes * family.unit_variance(end) * family.dispersion
+    if crossing.setting == "fixed_confidence":
+        growth = jax.jvp(
+            lambda x: jnp.log(family.unit_variance(x)), (end,), (Point(shifts, -shifts),)
+        )
+        responses = lengths / jnp.maximum(jnp.abs(1 - growth[1]), noise)
+    reaches = jnp.where(held, 0, sizes * responses)
+    # Two arms that answer steeply can trade the distance between them.
+    largest = jnp.arange(reaches.size) == jnp.argmax(reaches)
+    traded = jnp.where(largest, jnp.sum(reaches, where=~largest), reaches)
+    shared = jnp.all(noise * traded <= LARGEST_ROUNDING * sizes * lengths)
+    priced = noise * crossing.distance <= LARGEST_ROUNDING * jnp.sum(reaches)
+    return jnp.all(balanced) & shared & priced
 
 
 def least_cost(
@@ -165,7 +208,19 @@ def least_cost(
     terms = jnp.minimum(lagrangian(local), lagrangian(farthest))
     # In any crossing some arm goes at least as far as it does in one that falls just short.
     paid = jnp.where(crossing.direction == 0, jnp.inf, weights * crossing.divergences(stationary))
-    return jnp.fmax(dual(terms), jnp.min(paid) * (1 - epsilon(paid) ** 0.5))
+    return jnp.fmax(dual(terms), min_or_nan(paid) * (1 - epsilon(paid) ** 0.5))
+
+
+def _first_multiplier(crossing: Crossing, weights: Array) -> Array:
+    """That of Gaussian arms with these variances, once arms without weight have done what they can.
+
+    From their own multiplier, a search would spend its steps on the way up.
+    """
+    spreads = (crossing.direction * crossing.deviations) ** 2 / weights
+    light = (weights <= negligible_weight(weights)) & (crossing.direction != 0)
+    left = crossing.distance - jnp.sum(jnp.abs(crossing.direction) * crossing.room, where=light)
+    of_heavy = left / jnp.sum(spreads, where=~light)
+    return jnp.where(keeps_digits(of_heavy), of_heavy, crossing.distance / jnp.sum(spreads))
 
 
 def _stationary_crossing(
@@ -173,11 +228,14 @@ def _stationary_crossing(
 ) -> tuple[Array, Move, Move]:
     """The multiplier whose stationary move covers the distance, and that move, raw and mended."""
 
-    def excess(multiplier: Array) -> Array:
-        move = crossing.stationary_move(weights, multiplier)
+    # In units of 1 the slope in a tiny multiplier overflows, and the root would seem not to move.
+    unit = power_of_two(exponent(start), start.dtype)
+
+    def excess(multiple: Array) -> Array:
+        move = crossing.stationary_move(weights, unit * multiple)
         return jnp.log(crossing.covered(move) / crossing.distance)
 
-    multiplier = differentiable_root(excess, start)
+    multiplier = unit * differentiable_root(excess, start / unit)
     stationary = crossing.stationary_move(weights, multiplier)
     return multiplier, stationary, _onto_hyperplane(crossing, weights, multiplier, stationary)
 
@@ -222,15 +280,17 @@ def _best_far_move(
     table = jax.vmap(costs_by_far_arm)(grid)
     far_arms = lax.top_k(-table.min(axis=0), min(_ARMS_REFINED, weights.size))[1]
     seeds = grid[table.argmin(axis=0)[far_arms]]
-    costs = jax.vmap(lambda *seed: cost(_refined_far_move(crossing, weights, *seed)))(
+    costs = jax.vmap(lambda *seed: cost(_refined_far_move(crossing, weights, *seed)[1]))(
         far_arms, seeds
     )
     best = jnp.argmin(costs)
     return costs[best] < cost(rival) * (1 - ROUNDING * epsilon(costs)), far_arms[best], seeds[best]
 
 
-def _refined_far_move(crossing: Crossing, weights: Array, far_arm: Array, seed: Array) -> Move:
-    """The crossing near the multiplier `seed` in which the far arm is stationary too."""
+def _refined_far_move(
+    crossing: Crossing, weights: Array, far_arm: Array, seed: Array
+) -> tuple[Array, Move]:
+    """The multiplier near `seed` at which the far arm is stationary too, and that crossing."""
     is_far = jnp.arange(weights.size) == far_arm
     reach = crossing.direction[far_arm]
 
@@ -243,4 +303,5 @@ def _refined_far_move(crossing: Crossing, weights: Array, far_arm: Array, seed: 
         pull = (weights * crossing.slopes(far_move(multiplier)))[far_arm] / reach
         return jnp.log(multiplier / at_least(pull, tiny(pull)))
 
-    return far_move(differentiable_root(imbalance, seed))
+    multiplier = differentiable_root(imbalance, seed)
+    return multiplier, far_move(multiplier)

@@ -1,5 +1,7 @@
 """Half-space identification."""
 
+from typing import Self
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -75,6 +77,17 @@ class HalfSpace(Task):
             self.family, inset_point(self.family, means), side * normal, distance, setting
         )
 
+    def shortfall_change(self, change: Self, means: Array, mask: Array, point: Array) -> Array:
+        """By how much a tangent of the task leaves a point on the hyperplane short of crossing."""
+        margin, normal, size = self._normalised(means, mask)
+        # A mean that has fallen almost to 0 has lost its digits, but the hyperplane knows them.
+        missed = jnp.sum(normal * point) - shifted(self.offset, -size)
+        largest = jnp.arange(means.size) == jnp.argmax(jnp.abs(normal * means))
+        fallen = largest & (2 * jnp.abs(point) < jnp.abs(means))
+        point -= lax.stop_gradient(jnp.where(fallen, missed / normal, 0))
+        tilt = jnp.sum(shifted(jnp.where(mask, change.normal, 0), -size) * point)
+        return jnp.sign(margin) * (tilt - shifted(change.offset, -size))
+
     def is_valid(self, means: Array, mask: Array) -> Array:
         # The hyperplane must cut the open range of the means.
         normal = jnp.where(mask, self.normal, 0)
@@ -110,5 +123,5 @@ class HalfSpace(Task):
         self, means: Array, mask: Array, arms: Array, weights: Array, setting: Setting
     ) -> Closest:
         crossing = self.crossing(means, mask, setting)
-        move, slack = cheapest_crossing(crossing, weights[0])
+        move, _, slack = cheapest_crossing(crossing, weights[0])
         return Closest(move.end.mean[None], crossing.divergences(move)[None], slack[None])
