@@ -128,6 +128,15 @@ def test_each_hand_written_task_agrees_with_its_regions(task, setting):
     np.testing.assert_allclose(found.difficulty, wanted.difficulty, rtol=1e-8)
 
 
+@pytest.mark.slow
+def test_brackets_hold_where_redundant_equalities_meet_crushed_weights():
+    task = jb.Linear(jb.Thresholding(GAUSSIAN, 0.5), FEATURES, [[1, 1, 0], [0, 1, 1]])
+    nearby = MEANS[30, :3] * np.random.default_rng(0).normal(1, 1e-4, (512, 3)) @ FEATURES.T
+    found, wanted = (jb.oracle(x, nearby) for x in (ByRegions(GAUSSIAN, task), task))
+    assert np.all((found.lower <= wanted.upper) & (wanted.check().lower <= found.upper))
+    assert found.converged.mean() > 0.9
+
+
 @full
 @pytest.mark.parametrize(("family", "setting"), every_family())
 @pytest.mark.parametrize("name", problems(GAUSSIAN, 1))

@@ -31,6 +31,10 @@ _MOST_STEPS, _STEPS_A_ROW = 100, 4
 _OVERSHOOT = 1.25
 #: The units of rounding in a row's shortfall.
 _NOISE = 4
+#: The units of rounding by which the pulls may drift from those of the multipliers.
+_DRIFT = 1024
+#: A doubt is found to first order, so one over this share of the cost puts all of it in doubt.
+_FIRST_ORDER = 1e-3
 #: Where a divergence is not convex, its true curvature is used once steps are this small.
 _NEARLY_SETTLED = 1e-2
 #: A loose search ends only if so many of its last step would stay in the family's range.
@@ -238,6 +242,10 @@ def _step(
 ) -> _ActiveSetSearch:
     controls, move, pulls, multipliers, active = guess = search.last.guess
     normals, precisions, eps = problem.normals, problem.precisions, epsilon(controls)
+    if len(normals) > 1:
+        # Rows that nearly cancel can leave pulls that no multipliers exert, and a false minimum.
+        exerted, terms = (combine(multipliers, rows) for rows in (normals, jnp.abs(normals)))
+        pulls = jnp.where(jnp.abs(pulls - exerted) > _DRIFT * eps * terms, exerted, pulls)
     speeds, stiffness = problem.responses(controls, move, search.nearly_settled)
     yields = 1 / (precisions * stiffness)
     faces = factorise(normals, active, speeds * yields, problem.units)
@@ -281,6 +289,8 @@ def _step(
     stuck = (share < 1) & jnp.all(jnp.abs(advanced - controls) <= _NOISE * eps * jnp.abs(controls))
     found = stays & (settled | stuck) & ~pivot.empty
     doubt = jnp.abs(jnp.sum(forces * nudge)) + jnp.sum(guess.multipliers * noise) / _NOISE
+    work = jnp.abs(jnp.sum(guess.pulls * move.shift))
+    doubt += jnp.where(found & (looseness == 0) & (doubt > _FIRST_ORDER * work), work, 0)
     running = ~(found | pivot.empty) & jnp.isfinite(doubt)
     running &= search.steps < _MOST_STEPS + _STEPS_A_ROW * len(normals)
     last = Projected(guess, faces, jnp.where(moves, 0, turns), nudge, doubt, found, pivot.empty)
@@ -310,7 +320,10 @@ def _pivot(
     agree = jnp.abs(conflict) <= jnp.sum(jnp.abs(circuit) * (noise + problem.blur))
     agree |= jnp.all(circuit >= 0)
     newest = (circuit != 0) & (multipliers == 0)
-    change = jnp.where(cancels, jnp.where(agree, -newest.astype(change.dtype), circuit), change)
+    # After a warm start all may have multipliers, and then those are traded until one has none.
+    trade = jnp.where(jnp.any(circuit < 0), circuit, -circuit)
+    trade = jnp.where(agree & jnp.any(newest), -newest.astype(change.dtype), trade)
+    change = jnp.where(cancels, trade, change)
     limits = jnp.where(active & (change < 0), multipliers / -change, jnp.inf)
     longest = jnp.where(cancels, jnp.min(limits), jnp.minimum(jnp.min(limits), 1))
     leaving = limits <= longest
