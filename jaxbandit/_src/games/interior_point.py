@@ -119,16 +119,19 @@ def solve_by_interior_point(
     """
     size, exists, tolerance = game.mask.size, game.pieces.exists, default_tolerance(dtype)
     ones, one = jnp.ones(size + exists.size, dtype), jnp.ones((), dtype)
-    rescales, rough = own_sizes and start is None, _PrimalDual(ones, ones, ones, one, one)
+    warm, even = start is not None, _PrimalDual(ones, ones, ones, one, one)
+    rescales = own_sizes and not warm
     starting_steps = _RESCALINGS if rescales else 1
-    if start is None:
-        start = game.unsolved(dtype)
-    elif game.floor is None:
-        rough = rough._replace(primal=ones.at[:size].set(start.weights))
-    else:  # An arm at its floor is lifted off it.
-        surplus = start.weights - game.least_weight
-        surplus += _LIFT * start.weights * (game.spare_weight(dtype) + epsilon(dtype))
-        rough = rough._replace(primal=ones.at[:size].set(surplus))
+    start = game.unsolved(dtype) if start is None else start
+
+    def rough(best: Solution) -> _PrimalDual:
+        """Where to start. A warm solve starts again from its best weights, for better sizes."""
+        if not warm:
+            return even
+        surplus = best.weights - game.least_weight
+        if game.floor is not None:  # An arm at its floor is lifted off it.
+            surplus += _LIFT * best.weights * (game.spare_weight(dtype) + epsilon(dtype))
+        return even._replace(primal=ones.at[:size].set(surplus))
 
     def step(path: _CentralPath[Memory]) -> _CentralPath[Memory]:
         point = _point_of(game, path)
@@ -161,7 +164,7 @@ def solve_by_interior_point(
         again = failed & ~path.cautious & ~(best.gap <= tolerance / 2) & (best.upper < jnp.inf)
         again &= best.shortfall != Status.NOT_CERTIFIED.value
         going_on = iterate, loose, path.age + 1, idle_steps
-        chosen = jax.tree.map(functools.partial(jnp.where, again), (rough, 0, 0, 0), going_on)
+        chosen = jax.tree.map(functools.partial(jnp.where, again), (rough(best), 0, 0, 0), going_on)
         return _CentralPath(best, path.cautious | again, memory, *chosen)
 
     def is_open(best: Solution) -> Array:
@@ -172,7 +175,7 @@ def solve_by_interior_point(
         return is_open(path.best) & (path.idle_steps < _PATIENCE) & (steps < MAX_STEPS)
 
     zero, bold = jnp.int32(0), jnp.array(False)
-    first = _CentralPath(start, bold, memory, rough, looseness * one, zero, zero)
+    first = _CentralPath(start, bold, memory, rough(start), looseness * one, zero, zero)
     last = lax.while_loop(unfinished, step, first)
     # With no piece, nothing refutes the answer, and the rate is infinite.
     best = last.best._replace(lower=jnp.where(jnp.any(exists), last.best.lower, jnp.inf))
