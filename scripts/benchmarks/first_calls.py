@@ -33,12 +33,13 @@ CALLS = {
     ),
 }
 _TIMED_CALL = """
-import jax, numpy as np, jaxbandit as jb
+import gc, jax, numpy as np, jaxbandit as jb
 from scripts.benchmarks.measure import timed
 
 jax.config.update("jax_enable_x64", True)
 family, means, key = jb.Bernoulli(), np.linspace(0.6, 0.2, 10), jax.random.key(0)
 task, rejects = jb.BestArm(family), jb.SuccessiveRejects()
+gc.collect()  # Or the full collection that the imports make due may fall into the call.
 print(timed(lambda: {})[0])
 """
 
