@@ -14,6 +14,7 @@ from jaxbandit.maxmin import default_tolerance
 from jaxbandit.status import Status
 from jaxbandit.tasks import TASKS
 from tests.oracle.scaled import ARMS, FAMILY_NAMES, Instances, scaled_instances
+from tests.oracle.test_extension import Geometric
 
 SIZE = 1000
 SETTINGS = ("fixed_budget", "fixed_confidence")
@@ -65,7 +66,8 @@ def has_no_twin(family, task, instances, dtype):
     means, _, _, normal, offset = instances
     if task == "good_arm":  # Its epsilon has been flushed to 0.
         return np.ptp(means, 1) / 4 < np.finfo(dtype).tiny
-    # Where means fall by six decades to reach a hyperplane, the twin loses as many digits itself.
+    # An offset six decades under its terms: the means fall that far, and the twin loses as many
+    # digits itself. The few whose terms of both signs merely cancel are left out with them.
     with np.errstate(over="ignore"):
         falls = np.abs(normal * means).sum(1) / 1e6 > np.abs(offset)
     return falls & (task == "half_space" and family != "gaussian" and dtype == np.float64)
@@ -142,6 +144,19 @@ def test_given_weights(family, task, setting):
             expected = times_two_to(expected, exponent)
             expected[has_no_twin(family, task, far, dtype)] = np.nan
             assert_right_or_nan(found, expected, 0.3, squares_fit(family, task, far, dtype))
+
+
+@pytest.mark.slow
+def test_a_half_space_keeps_its_cost_where_a_users_slopes_overflow(x64_off):
+    shapes = np.exp(np.random.default_rng(0).normal(size=(100, 2)))
+    means = np.float32(shapes * np.repeat([1e-13, 1e13], 50)[:, None])
+    task = jb.HalfSpace(Geometric(), np.float32([1, -1]), 0.0)
+    found = jb.static_difficulty(task, means, [0.5, 0.5])
+    # Tiny geometric counts are Poisson, and huge ones are exponential.
+    first, second = np.float64(means).T
+    poisson = (np.sqrt(first) - np.sqrt(second)) ** 2 / 2
+    exponential = np.log((first + second) / (2 * np.sqrt(first * second)))
+    np.testing.assert_allclose(found, 1 / np.where(first < 1, poisson, exponential), rtol=1e-4)
 
 
 def test_a_denormal_that_matters_is_refused(x64_off):

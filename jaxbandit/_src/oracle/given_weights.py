@@ -45,7 +45,8 @@ class Alternatives(Result):
         means: with a further axis for several metrics; NaN in a row that does not exist, and on
             masked arms.
         costs: sum_k w_k d_k; infinite in a row that does not exist.
-        exists: shapes are static, so some rows are padding.
+        exists: shapes are static, so some rows are padding. Where floats hold no cost at all,
+            padding cannot be told from the rest, and all rows exist and are NaN.
     """
 
     means: Float[Array, "*batch P K"]

@@ -248,7 +248,9 @@ def _onto_hyperplane(crossing: Crossing, weights: Array, multiplier: Array, move
     )
     missing = frozen.distance - jnp.sum(frozen.direction * shifts)
     nudge = missing * response / jnp.sum(frozen.direction * response)
-    nudge = jnp.where(jnp.abs(missing) > 4 * epsilon(missing) * frozen.distance, nudge, 0)
+    needed = jnp.abs(missing) > 4 * epsilon(missing) * frozen.distance
+    # A user's slopes overflow long before the values do, and the move may arrive as it is.
+    nudge = jnp.where(needed & jnp.all(jnp.isfinite(nudge)), nudge, 0)
     return Move(crossing.family.move_by(move.end, nudge).end, move.shift + nudge)
 
 
