@@ -3,6 +3,7 @@
 import functools
 import itertools
 import operator
+import re
 
 import jax
 import jax.numpy as jnp
@@ -286,6 +287,15 @@ def test_wild_indices_stay_in_their_array(dtype, size):
     found = jax.vmap(kernel_of(read_and_write, *arguments))(*arguments)
     rows = map(read_and_write_in_python, *arguments)
     assert_same(found, jax.tree.map(lambda *each: np.stack(each), *rows))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16"])
+def test_a_gpu_takes_narrow_minima_in_32_bits(dtype):
+    """An H100 fails the test above otherwise."""
+    arguments = drawn(0, "int32", 4), wild_indices(1, dtype, 4, 3), drawn(2, "int32", 3)
+    traced = jax.jit(jax.vmap(kernel_of(read_and_write, *arguments))).trace(*arguments)
+    ptx = traced.lower(lowering_platforms=("cuda",)).as_text()
+    assert set(re.findall(r"\b(?:min|max)\.[su](\d+)", ptx)) == {"32"}
 
 
 @cases("dtype", ["bool", "int8", "float32", "float64"], "bool", "float32")

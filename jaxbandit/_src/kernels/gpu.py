@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Sequence
 
 import jax
@@ -25,6 +26,7 @@ _OLDEST_CARD = Processor("nvptx64-nvidia-cuda", "sm_60")
 _THREADS = 128
 #: XLA's own call of a kernel given as PTX.
 TARGET = "__gpu$xla.gpu.ptx"
+_NARROW_EXTREME = re.compile(r"\b(min|max)\.([su])16\s+(%\w+), (\S+), (\S+);")
 
 
 def module(outputs: Sequence[Entries], schedule: Schedule, tiling: Tiling) -> str:
@@ -55,7 +57,20 @@ def ptx_of(text: str) -> str:
         machine = target_machine(_OLDEST_CARD)
         return machine.emit_assembly(parsed(text, _OLDEST_CARD, machine)).encode()
 
-    return remembered(digest_of(text, _OLDEST_CARD), assemble).decode()
+    return _with_wide_extremes(remembered(digest_of(text, _OLDEST_CARD), assemble).decode())
+
+
+def _with_wide_extremes(ptx: str) -> str:
+    """Take the minima and maxima of 16-bit integers, and so of 8-bit ones, in 32 bits.
+
+    On an H100, CUDA 13.0 gets `min(x, 3) == 3` wrong in 16 bits. Widening them in the IR would not
+    help, since LLVM narrows what it can.
+    """
+    wide = (
+        r"{ .reg .b32 left, right; cvt.\g<2>32.\g<2>16 left, \4; cvt.\g<2>32.\g<2>16 right, \5; "
+        r"\1.\g<2>32 left, left, right; cvt.u16.u32 \3, left; }"
+    )
+    return _NARROW_EXTREME.sub(wide, ptx)
 
 
 def launch(
