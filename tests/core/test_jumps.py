@@ -50,6 +50,9 @@ JUMPS = {
     "in a branch": lambda a, x: lax.cond(x[0] > 0, lambda: a * x, lambda: jnp.floor(a * x)),
     "next turn": lambda a, x: lax.fori_loop(0, 2, lambda _, c: (jnp.floor(c[1]), a * x), (x, x))[0],
     "loop's end": lambda a, x: lax.while_loop(lambda y: y[0] < a, lambda y: y + 1, x),
+    "in a root": lambda a, x: lax.custom_root(
+        lambda y: y - jnp.floor(a * x), x, lambda f, y: y - f(y), lambda _, y: y
+    ),
     "host": lambda a, x: jax.pure_callback(np.floor, x, a * x),
     "borrowed name": lambda a, x: jax.jit(elu)(x - a),
     "first traced in a continuous function": lambda a, x: (

@@ -15,6 +15,8 @@ from jaxbandit._src.core.dependence import Sources, follow_program
 
 #: These jump though their results are floats. So does whatever gives an integer or a boolean.
 _STEPS = {"floor", "ceil", "round", "sign", "rem", "reduce_precision", "atan2", "eigh", "svd", "qr"}
+#: These do not show what they run. In JAX 0.11.2 the second stands for `custom_root`.
+_OPAQUE = {"ffi_call", "call_hi_primitive"}
 #: These hand their inputs on in order, but for a `cond`'s first.
 _CALLS = {"jit", "closed_call", "remat2", "custom_jvp_call", "custom_vjp_call", "cond"}
 #: Continuous functions of JAX and optax that are written with comparisons.
@@ -66,7 +68,7 @@ def _step(equation: Any, inputs: list[Sources]) -> list[Sources]:
         variables = getattr(program, "jaxpr", program).invars
         given = [sources if _is_float(variable) else old for variable in variables]
         sources |= _union(follow_program(program, given, _step))
-    jumps = name in _STEPS or "callback" in name or name == "ffi_call"
+    jumps = name in _STEPS or "callback" in name or name in _OPAQUE
     jumps |= name == "sort" and len(inputs) > 1
     jumps |= name == "div" and bool(inputs[0]) and inputs[1] >= _ABSOLUTE
     return [

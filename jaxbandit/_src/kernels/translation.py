@@ -261,7 +261,10 @@ class _Translator:
 
     def _as_implemented(self, equation: Equation, operands: list[Entries]) -> list[Entries]:
         """A primitive whose implementation is itself a JAX program."""
-        function = functools.partial(equation.primitive.impl, **equation.params)
+        primitive = equation.primitive
+        # In JAX 0.11.2 `custom_root` is such a step.
+        program = primitive.to_lojax if primitive.name == "call_hi_primitive" else primitive.impl
+        function = functools.partial(program, **equation.params)
         return self.run(jax.make_jaxpr(function)(*(x.aval for x in equation.invars)), operands)
 
     def _checkpoint(self, equation: Equation, operands: list[Entries]) -> list[Entries]:
@@ -400,6 +403,7 @@ _PROGRAMS: dict[str, Callable[..., list[Entries]]] = {
     "custom_linear_solve": _Translator._linear_solve,
     "platform_index": _Translator._platform,
     "random_gamma": _Translator._as_implemented,
+    "call_hi_primitive": _Translator._as_implemented,
     "deferred": _Translator._as_implemented,
     "absorbing_product": _Translator._as_implemented,
 }
