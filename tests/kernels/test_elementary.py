@@ -5,7 +5,6 @@ import itertools
 import operator
 
 import jax
-import jax.numpy as jnp
 import mpmath
 import numpy as np
 import pytest
@@ -32,7 +31,8 @@ def compiled(name):
 
 
 def evaluate(function, *arguments):
-    padded = [jnp.asarray(np.resize(argument, SIZE)) for argument in arguments]
+    """On the CPU, whose quotients are correctly rounded as a kernel's are on every device."""
+    padded = jax.device_put([np.resize(x, SIZE) for x in arguments], jax.devices("cpu")[0])
     return np.asarray(function(*padded))[: len(arguments[0])]
 
 

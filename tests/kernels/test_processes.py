@@ -24,7 +24,8 @@ SIDES = jb.Thresholding(jb.Gaussian(), 0.0)
 
 def python(program, folder, **variables):
     (folder / "program.py").write_text(program)
-    environment = os.environ | {"PYTHONPATH": str(ROOT), "JAX_PLATFORMS": "cpu"} | variables
+    search = os.pathsep.join([str(ROOT), *sys.path])
+    environment = os.environ | {"PYTHONPATH": search, "JAX_PLATFORMS": "cpu"} | variables
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     return subprocess.Popen([sys.executable, folder / "program.py"], env=environment, **pipes)
 

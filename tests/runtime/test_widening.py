@@ -46,7 +46,11 @@ def test_the_bracket_holds_for_the_numbers_given_and_float32_stays_on():
 
 
 def test_ordinary_numbers_are_not_widened(monkeypatch):
-    monkeypatch.setattr(jax, "enable_x64", None)
+    def only_off(on, enable_x64=jax.enable_x64):
+        assert not on
+        return enable_x64(on)
+
+    monkeypatch.setattr(jax, "enable_x64", only_off)
     assert jb.oracle(BEST, [0.3, 0.299]).difficulty == pytest.approx(8e6, rel=5e-4)
     checked(BEST, [0.3, 0.2, 0.2 + 1e-9])
     checked(BEST, [0.3, 0.2, 0.3 + 1e-9], np.array([True, True, False]))
