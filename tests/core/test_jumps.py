@@ -67,6 +67,9 @@ CONTINUOUS = {each.__name__: lambda a, x, each=each: each(a * x) for each in SMO
     "unused": lambda a, x: (x > a, a * x)[1],
     "top values": lambda a, x: lax.top_k(a * x, 2)[0],
     "branch": lambda a, x: lax.cond(x[0] > 0, lambda: a * x, lambda: a * (x > 1)),
+    "root": lambda a, x: lax.custom_root(
+        lambda y: y - a * x, x, lambda f, y: y - f(y), lambda _, y: y
+    ),
     "loop": lambda a, x: lax.fori_loop(0, 3, lambda i, y: nn.softmax(a * y + i), x),
 }
 

@@ -71,3 +71,17 @@ def test_powers(rough_division, power):
     x = jnp.arange(1, 50, dtype=jnp.float32) ** 2
     found, exact = rounding.correctly_rounded(lambda: x**power), np.float64(x) ** power
     np.testing.assert_allclose(found, np.float32(exact), 0 if abs(power) == 0.5 else 3e-7)
+
+
+def test_a_quotient_within_a_root_is_mended(rough_division):
+    counts = jnp.arange(1, 200, dtype=jnp.float32)
+
+    def root(x):
+        return jax.lax.custom_root(lambda y: y * x - x, x, lambda *_: x / counts, lambda _, y: y)
+
+    assert (rounding.correctly_rounded(lambda: root(counts)) == 1).all()
+    for program in (
+        jax.make_jaxpr(lambda x: rounding.correctly_rounded(lambda: root(x)))(counts),
+        rounding.strictly_rounded(jax.make_jaxpr(root)(counts)),
+    ):
+        assert "_exact_quotient" in str(program)

@@ -12,11 +12,10 @@ import jax
 import jax.numpy as jnp
 
 from jaxbandit._src.core.dependence import Sources, follow_program
+from jaxbandit._src.core.tracing import UNEXPANDED, expansion
 
 #: These jump though their results are floats. So does whatever gives an integer or a boolean.
 _STEPS = {"floor", "ceil", "round", "sign", "rem", "reduce_precision", "atan2", "eigh", "svd", "qr"}
-#: These do not show what they run. In JAX 0.11.2 the second stands for `custom_root`.
-_OPAQUE = {"ffi_call", "call_hi_primitive"}
 #: These hand their inputs on in order, but for a `cond`'s first.
 _CALLS = {"jit", "closed_call", "remat2", "custom_jvp_call", "custom_vjp_call", "cond"}
 #: Continuous functions of JAX and optax that are written with comparisons.
@@ -58,6 +57,8 @@ def _step(equation: Any, inputs: list[Sources]) -> list[Sources]:
         return [sources] * len(equation.outvars)
     if name == "abs":
         return [sources | _ABSOLUTE]
+    if name == UNEXPANDED:
+        return follow_program(expansion(equation), inputs, _step)
 
     programs = [part for part in jax.tree.leaves(equation.params) if hasattr(part, "eqns")]
     if name in _CALLS:
@@ -68,7 +69,7 @@ def _step(equation: Any, inputs: list[Sources]) -> list[Sources]:
         variables = getattr(program, "jaxpr", program).invars
         given = [sources if _is_float(variable) else old for variable in variables]
         sources |= _union(follow_program(program, given, _step))
-    jumps = name in _STEPS or "callback" in name or name in _OPAQUE
+    jumps = name in _STEPS or "callback" in name or name == "ffi_call"
     jumps |= name == "sort" and len(inputs) > 1
     jumps |= name == "div" and bool(inputs[0]) and inputs[1] >= _ABSOLUTE
     return [

@@ -10,6 +10,8 @@ R = TypeVar("R")
 
 #: The name by which a kernel's compiler knows a call `with_fused_products`.
 FUSED_PRODUCTS = "with_fused_products"
+#: A step that stands for a program and does not show it. In JAX 0.11.2 `custom_root` is one.
+UNEXPANDED = "call_hi_primitive"
 #: Set while one item's program is traced for a kernel, which needs none of the hints to XLA.
 for_a_kernel = jax.make_user_context(False)
 
@@ -17,6 +19,12 @@ for_a_kernel = jax.make_user_context(False)
 def for_an_accelerator() -> bool:
     """Whether XLA will compile it for a GPU or a TPU. A kernel's program is the same everywhere."""
     return jax.default_backend() != "cpu" and not for_a_kernel.value
+
+
+def expansion(equation: Any) -> Any:
+    """The closed jaxpr that an `UNEXPANDED` step stands for."""
+    function = functools.partial(equation.primitive.to_lojax, **equation.params)
+    return jax.make_jaxpr(function)(*(each.aval for each in equation.invars))
 
 
 def with_fused_products(function: Callable[..., R]) -> Callable[..., R]:

@@ -15,7 +15,7 @@ from jax import Array, lax
 from jax.core import ShapedArray
 from jax.extend.core import ClosedJaxpr
 
-from jaxbandit._src.core.tracing import FUSED_PRODUCTS
+from jaxbandit._src.core.tracing import FUSED_PRODUCTS, UNEXPANDED, expansion
 from jaxbandit._src.kernels import keys
 from jaxbandit._src.kernels.arrays import (
     WHOLE_ARRAY,
@@ -153,6 +153,8 @@ class _Translator:
 
     def _step(self, equation: Equation, values: list[Value]) -> Sequence[Value]:
         graph, name, options = self.graph, equation.primitive.name, equation.params
+        if name == UNEXPANDED:
+            return self._follow(expansion(equation), values)
         if name in CALLS:
             program, changes = options[CALLS[name]], {}
             if options.get("name") == FUSED_PRODUCTS:
@@ -261,10 +263,7 @@ class _Translator:
 
     def _as_implemented(self, equation: Equation, operands: list[Entries]) -> list[Entries]:
         """A primitive whose implementation is itself a JAX program."""
-        primitive = equation.primitive
-        # In JAX 0.11.2 `custom_root` is such a step.
-        program = primitive.to_lojax if primitive.name == "call_hi_primitive" else primitive.impl
-        function = functools.partial(program, **equation.params)
+        function = functools.partial(equation.primitive.impl, **equation.params)
         return self.run(jax.make_jaxpr(function)(*(x.aval for x in equation.invars)), operands)
 
     def _checkpoint(self, equation: Equation, operands: list[Entries]) -> list[Entries]:
@@ -403,7 +402,6 @@ _PROGRAMS: dict[str, Callable[..., list[Entries]]] = {
     "custom_linear_solve": _Translator._linear_solve,
     "platform_index": _Translator._platform,
     "random_gamma": _Translator._as_implemented,
-    "call_hi_primitive": _Translator._as_implemented,
     "deferred": _Translator._as_implemented,
     "absorbing_product": _Translator._as_implemented,
 }

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import ClosedJaxpr
 
-from jaxbandit._src.core.tracing import for_an_accelerator
+from jaxbandit._src.core.tracing import UNEXPANDED, expansion, for_an_accelerator
 from jaxbandit._src.runtime.programs import CALLS, Equation, as_written, evaluate
 
 R = TypeVar("R")
@@ -46,6 +46,8 @@ def strictly_rounded(program: ClosedJaxpr) -> ClosedJaxpr:
 
 def _strict_step(equation: Equation, operands: list[Any]) -> Sequence[Any]:
     name, options = equation.primitive.name, equation.params
+    if name == UNEXPANDED:
+        return evaluate(expansion(equation), operands, _strict_step)
     if name in CALLS:
         return evaluate(options[CALLS[name]], operands, _strict_step)
     if name in _BODIES:
@@ -81,6 +83,8 @@ def mended_root(guess: Array, square: Array) -> Array:
 
 def _mended_step(equation: Equation, operands: list[Any]) -> Sequence[Any]:
     name = equation.primitive.name
+    if name == UNEXPANDED:
+        return evaluate(expansion(equation), operands, _mended_step)
     if name in CALLS and equation.params.get("name") not in _MENDED:
         return evaluate(equation.params[CALLS[name]], operands, _mended_step)
     if name not in ("div", *_POWERS) or operands[0].dtype != jnp.float32:
