@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import jaxbandit as jb
+from jaxbandit._src.runtime.programs import CALLS, as_written, evaluate
 from jaxbandit._src.runtime.reductions import max_or_nan, min_or_nan
 from jaxbandit.tasks import Closest, Pieces
 
@@ -15,6 +16,32 @@ def test_a_nan_survives_a_large_reduction(ours, numpys):
     values = np.random.default_rng(0).normal(size=(100_000, 4)).astype(np.float32)
     values[::7, 1], values[::5, 2], values[::3, 3] = np.nan, np.inf, -np.inf
     np.testing.assert_array_equal(jax.jit(jax.vmap(ours))(values), numpys(values, axis=1))
+
+
+@pytest.mark.parametrize(("ours", "jaxs"), [(min_or_nan, jnp.min), (max_or_nan, jnp.max)])
+@pytest.mark.parametrize("axis", [None, 0, -1])
+def test_derivatives_are_jaxs_with_ties_too(ours, jaxs, axis):
+    values = np.random.default_rng(0).integers(1, 4, (5, 4)).astype(float)
+    found, expected = (
+        jax.hessian(lambda x, f=f: jnp.sum(f(x**2, axis) ** 2)) for f in (ours, jaxs)
+    )
+    np.testing.assert_allclose(jax.jit(found)(values), jax.jit(expected)(values), rtol=1e-14)
+
+
+@pytest.mark.parametrize(("ours", "slopes"), [(min_or_nan, [0, 1, 0]), (max_or_nan, [0, 0, 1])])
+def test_the_derivative_holds_where_no_entry_equals_the_extreme(ours, slopes):
+    """So it is when XLA computes the entries twice, as it does with AVX-512."""
+
+    def step(equation, operands):
+        if (name := equation.primitive.name) in CALLS:
+            return evaluate(equation.params[CALLS[name]], operands, step)
+        if name == "eq" and operands[0].dtype.kind == "f":
+            operands = [jnp.nextafter(operands[0], 0), operands[1]]
+        return as_written(equation, operands)
+
+    values = jnp.array([2.0, 1.0, 3.0])
+    (found,) = evaluate(jax.make_jaxpr(jax.grad(ours))(values), [values], step)
+    assert found.tolist() == slopes
 
 
 def test_a_piece_that_fails_is_not_left_out_of_a_large_batch():

@@ -6,7 +6,9 @@ or gather. The functions of rows take arrays `(rows, instances)`.
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -41,18 +43,41 @@ def arm_min(values: Array, among: Array, axis: int = 0, *, keepdims: bool = Fals
 
 def min_or_nan(values: Array, axis: int | None = None) -> Array:
     """`jnp.min`, which on a CPU passes over a NaN once the array, or its batch, is large."""
-    return _keeping_nan(jnp.min(values, axis), values, axis)
+    return _extreme_or_nan(values, axis, largest=False)
 
 
 def max_or_nan(values: Array, axis: int | None = None) -> Array:
     """`jnp.max`, likewise."""
-    return _keeping_nan(jnp.max(values, axis), values, axis)
+    return _extreme_or_nan(values, axis, largest=True)
 
 
-def _keeping_nan(extreme: Array, values: Array, axis: int | None) -> Array:
+def _extreme_or_nan(values: Array, axis: int | None, *, largest: bool) -> Array:
     if for_a_kernel.value:
-        return extreme
-    return extreme * jnp.where(jnp.any(jnp.isnan(values), axis), jnp.nan, 1).astype(values.dtype)
+        return (jnp.max if largest else jnp.min)(values, axis)
+    rows = jnp.ravel(values) if axis is None else jnp.moveaxis(values, axis, -1)
+    spoiled = jnp.where(jnp.any(jnp.isnan(values), axis), jnp.nan, 1).astype(values.dtype)
+    return _extreme(rows, largest) * spoiled
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _extreme(rows: Array, largest: bool) -> Array:
+    return (jnp.max if largest else jnp.min)(rows, -1)
+
+
+@_extreme.defjvp
+def _extreme_jvp(largest: bool, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """Ties share equally, as in JAX's rule, but one entry is chosen by its place.
+
+    JAX's rule looks for the entries that equal the extreme. XLA may compute them anew for that,
+    with other rounding, and then finds none: the derivative is 0.
+    """
+    (rows,), (changes,) = primals, tangents
+    extreme, place = _extreme(rows, largest), (jnp.argmax if largest else jnp.argmin)(rows, -1)
+    first = jnp.arange(rows.shape[-1]) == place[..., None]
+    tied = (rows == extreme[..., None]) & ~first
+    share = 1 / (1 + jnp.sum(tied, -1, dtype=rows.dtype))
+    own, others = (jnp.sum(jnp.where(among, changes, 0), -1) for among in (first, tied))
+    return extreme, share * own + share * others
 
 
 def _reduce(
