@@ -15,6 +15,7 @@ import jax
 import pytest
 
 from jaxbandit._src.kernels.choice import with_setting
+from tests.helpers import as_backend
 
 jax.config.update("jax_enable_x64", True)
 # Tracing makes many objects and few cycles, and Python's default collects after every 700.
@@ -79,6 +80,12 @@ def release_compiled_programs():
 def plain_path():
     """No kernel is made."""
     with with_setting("0"):
+        yield
+
+
+@pytest.fixture
+def as_gpu():
+    with as_backend("gpu"):
         yield
 
 

@@ -20,12 +20,8 @@ def full(*values):
 
 
 @pytest.fixture
-def as_accelerator(monkeypatch, plain_path):
-    """Trace what an accelerator would. No trace is shared with the tests that see a CPU."""
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    # A setting that changes nothing here, but is part of every cache's key.
-    with jax.default_matmul_precision("highest"):
-        yield
+def as_accelerator(as_gpu, plain_path):
+    """Trace the plain path as an accelerator would."""
 
 
 def unordered_sums(function, *arguments):

@@ -16,6 +16,7 @@ import jaxbandit as jb
 from jaxbandit import algorithms
 from jaxbandit.bounds import ratio_lower_bound
 from jaxbandit.simulation import simulate
+from tests.helpers import as_backend
 
 MEANS = jax.ShapeDtypeStruct((8, 4), jnp.float32)
 KEY_DATA = jax.ShapeDtypeStruct((2,), jnp.uint32)
@@ -37,9 +38,7 @@ def doubles(program):
 
 def assert_lowers(function, *arguments):
     """A TPU has no 64-bit numbers and no calls back to the host, and rounds matrix products."""
-    with pytest.MonkeyPatch.context() as patch:
-        # Block sizes are chosen by the default backend, so trace what an accelerator would.
-        patch.setattr(jax, "default_backend", lambda: "tpu")
+    with as_backend("tpu"):  # Block sizes are chosen by the default backend.
         function = jax.jit(function)
         exported = jax.export.export(function, platforms=("tpu", "cuda"))(*arguments)
         assert not list(doubles(function.trace(*arguments).jaxpr.jaxpr))[:3]

@@ -11,6 +11,7 @@ import jaxbandit as jb
 from jaxbandit._src.kernels import machine_code
 from jaxbandit._src.kernels.choice import Compiler
 from jaxbandit._src.kernels.kernel import Kernel
+from tests.helpers import as_backend
 
 KEY, BEST = jax.random.key(0), jb.BestArm(jb.Gaussian())
 SIDES = jb.Thresholding(jb.Gaussian(), 0.5)
@@ -49,9 +50,9 @@ def test_it_says_why_the_plain_path_ran(monkeypatch, shape, options, setting, re
     assert jb.last_path() == jb.paths.ExecutionPath(False, reason)
 
 
-def test_a_tpu_takes_the_plain_path(monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
-    jax.eval_shape(lambda means: jb.oracle(SIDES, means), np.ones(7))
+def test_a_tpu_takes_the_plain_path():
+    with as_backend("tpu"):
+        jax.eval_shape(lambda means: jb.oracle(SIDES, means), np.ones(7))
     assert "only for CPUs and NVIDIA's GPUs" in str(jb.last_path())
 
 
@@ -91,14 +92,13 @@ class TestTheTrial:
     """The host's code at one lane stands in for a GPU's."""
 
     @pytest.fixture
-    def device(self, monkeypatch):
+    def device(self, monkeypatch, as_gpu):
         run, faults = Kernel.run, []
 
         def on_the_host(self, platform, *given):
             results = run(self, platform and "cpu", *given)
             return [faults[0](x) for x in results] if faults and self.outputs else results
 
-        monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
         monkeypatch.setattr(Kernel, "run", on_the_host)
         return faults
 

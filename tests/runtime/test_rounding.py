@@ -42,7 +42,7 @@ def test_zeros_infinities_and_extremes_are_left_as_they_are():
 
 
 @pytest.fixture
-def rough_division(plain_path, monkeypatch):
+def rough_division(plain_path, as_gpu, monkeypatch):
     """As a GPU divides: by a product with the reciprocal."""
 
     def divided(x, y):
@@ -53,7 +53,6 @@ def rough_division(plain_path, monkeypatch):
 
     rough.__name__ = rounding._exact_quotient.__name__
     monkeypatch.setattr(rounding, "_exact_quotient", jax.jit(rough))
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     return divided
 
 

@@ -129,10 +129,9 @@ def test_the_kernels_compile_for_hopper_without_local_memory(tmp_path, source, n
 
 
 @pytest.mark.full
-def test_the_whole_benchmark_at_a_small_size(host_cupy, monkeypatch, capsys):
+def test_the_whole_benchmark_at_a_small_size(host_cupy, as_gpu, monkeypatch, capsys):
     pytest.importorskip("numba")
     # The host stands in for the device. It can run no PTX, so there is no trial.
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     monkeypatch.setenv("JAXBANDIT_FUSED", "1")
     monkeypatch.setattr(gpu, "best_seconds", lambda sides, _: measure.best_seconds(sides, 1))
     gpu.main(instances=500, num_runs=500, tests=False)
@@ -141,12 +140,11 @@ def test_the_whole_benchmark_at_a_small_size(host_cupy, monkeypatch, capsys):
     assert printed.count("x the plain path") == 7
 
 
-def test_a_failed_part_stops_no_other_and_a_missing_library_is_named(monkeypatch, capsys):
+def test_a_failed_part_stops_no_other_and_a_missing_library_is_named(as_gpu, monkeypatch, capsys):
     def double(*_):
         gpu.race("APT", 1, lambda x: 2 * x, 1.0, lambda: gpu_baselines.cuda_apt(0, [0], 0, 1, 1), 0)
 
     monkeypatch.setitem(sys.modules, "cupy", None)
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     for name in ("check_the_host_agrees", "other_solves", "other_runs"):
         monkeypatch.setattr(gpu, name, lambda *_: None)
     monkeypatch.setattr(gpu, "race_successive_rejects", lambda _, fused: fused is None and 1 / 0)
