@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import jaxbandit as jb
-from jaxbandit._src.runtime.programs import CALLS, as_written, evaluate
-from jaxbandit._src.runtime.reductions import max_or_nan, min_or_nan
+from jaxbandit._src.runtime.programs import as_written, called, evaluate
+from jaxbandit._src.runtime.reductions import arm_max, arm_min, max_or_nan, min_or_nan
 from jaxbandit.tasks import Closest, Pieces
 
 
@@ -28,20 +28,44 @@ def test_derivatives_are_jaxs_with_ties_too(ours, jaxs, axis):
     np.testing.assert_allclose(jax.jit(found)(values), jax.jit(expected)(values), rtol=1e-14)
 
 
-@pytest.mark.parametrize(("ours", "slopes"), [(min_or_nan, [0, 1, 0]), (max_or_nan, [0, 0, 1])])
-def test_the_derivative_holds_where_no_entry_equals_the_extreme(ours, slopes):
+@pytest.mark.parametrize(("ours", "jaxs"), [(arm_min, jnp.min), (arm_max, jnp.max)])
+@pytest.mark.parametrize(("axis", "keepdims"), [(0, True), (1, False), (-1, True)])
+def test_many_arms_have_jaxs_extremes_and_derivatives(ours, jaxs, axis, keepdims):
+    rng = np.random.default_rng(0)
+    values, among = rng.integers(1, 9, (40, 35)).astype(float), rng.random((40, 35)) < 0.7
+    changes, initial = rng.random((40, 35)), np.inf if ours is arm_min else -np.inf
+    found = jax.jvp(lambda x: ours(x, among, axis, keepdims=keepdims), [values], [changes])
+    expected = jax.jvp(
+        lambda x: jaxs(x, axis, keepdims=keepdims, where=among, initial=initial),
+        [values],
+        [changes],
+    )
+    np.testing.assert_allclose(found, expected, rtol=1e-14, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("ours", "place"),
+    [
+        (min_or_nan, 7),
+        (max_or_nan, 6),
+        (lambda values: arm_min(values, True), 7),
+        (lambda values: arm_max(values, True), 6),
+    ],
+    ids=["min_or_nan", "max_or_nan", "arm_min", "arm_max"],
+)
+def test_the_derivative_holds_where_no_entry_equals_the_extreme(ours, place):
     """So it is when XLA computes the entries twice, as it does with AVX-512."""
 
     def step(equation, operands):
-        if (name := equation.primitive.name) in CALLS:
-            return evaluate(equation.params[CALLS[name]], operands, step)
-        if name == "eq" and operands[0].dtype.kind == "f":
+        if (program := called(equation)) is not None:
+            return evaluate(program, operands, step)
+        if equation.primitive.name == "eq" and operands[0].dtype.kind == "f":
             operands = [jnp.nextafter(operands[0], 0), operands[1]]
         return as_written(equation, operands)
 
-    values = jnp.array([2.0, 1.0, 3.0])
+    values = jnp.roll(jnp.arange(1.0, 41.0), 7)
     (found,) = evaluate(jax.make_jaxpr(jax.grad(ours))(values), [values], step)
-    assert found.tolist() == slopes
+    np.testing.assert_array_equal(found, np.eye(40)[place])
 
 
 def test_a_piece_that_fails_is_not_left_out_of_a_large_batch():

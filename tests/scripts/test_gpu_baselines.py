@@ -16,7 +16,7 @@ import pytest
 
 import jaxbandit as jb
 from scripts.benchmarks import gpu, gpu_baselines, measure, oracle, simulation
-from tests.helpers import ROOT
+from tests.helpers import ROOT, as_backend
 
 CUDA_ON_THE_HOST = """
 #include <math.h>
@@ -160,7 +160,6 @@ def test_the_reference_tests_that_it_names_exist():
     assert all((ROOT / path).exists() for path in gpu.REFERENCE_TESTS)
 
 
-def test_it_refuses_to_time_a_cpu(monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: "cpu")
-    with pytest.raises(SystemExit, match="needs a GPU"):
+def test_it_refuses_to_time_a_cpu():
+    with as_backend("cpu"), pytest.raises(SystemExit, match="needs a GPU"):
         gpu.main()

@@ -15,7 +15,7 @@ from jax import Array, lax
 from jax.core import ShapedArray
 from jax.extend.core import ClosedJaxpr
 
-from jaxbandit._src.core.tracing import FUSED_PRODUCTS, UNEXPANDED, expansion
+from jaxbandit._src.core.tracing import FUSED_PRODUCTS
 from jaxbandit._src.kernels import keys
 from jaxbandit._src.kernels.arrays import (
     WHOLE_ARRAY,
@@ -33,7 +33,7 @@ from jaxbandit._src.kernels.matrices import MATRICES
 from jaxbandit._src.kernels.rolling import Rolled, Roller, Value
 from jaxbandit._src.kernels.scalars import ELEMENTWISE, OPTIONS, clamp_index, convert, pick
 from jaxbandit._src.numerics.streams import threefry
-from jaxbandit._src.runtime.programs import CALLS, Equation, evaluate, operations
+from jaxbandit._src.runtime.programs import Equation, called, evaluate, operations
 
 #: Every entry of every array is compiled on its own.
 MOST_ENTRIES = 1 << 13
@@ -153,13 +153,10 @@ class _Translator:
 
     def _step(self, equation: Equation, values: list[Value]) -> Sequence[Value]:
         graph, name, options = self.graph, equation.primitive.name, equation.params
-        if name == UNEXPANDED:
-            return self._follow(expansion(equation), values)
-        if name in CALLS:
-            program, changes = options[CALLS[name]], {}
+        if (program := called(equation)) is not None:
             if options.get("name") == FUSED_PRODUCTS:
-                changes = {"fuse_products": True, "costly": True}
-            return self._follow(program, values, **changes)
+                return self._follow(program, values, fuse_products=True, costly=True)
+            return self._follow(program, values)
         if equation.effects and name not in ("while", "scan", "cond", "remat2"):
             raise Unsupported(f"a kernel cannot hold the operation `{name}`, which has an effect")
         outputs = [variable.aval for variable in equation.outvars]

@@ -6,8 +6,10 @@ from typing import Any, cast
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, subjaxprs
 
+from jaxbandit._src.core.tracing import UNEXPANDED, expansion
+
 #: The steps that only call another program, and the parameter that holds it.
-CALLS = {"jit": "jaxpr", "custom_vmap_call": "call"} | dict.fromkeys(
+_CALLS = {"jit": "jaxpr", "custom_vmap_call": "call"} | dict.fromkeys(
     ("closed_call", "eval_jaxpr", "custom_jvp_call", "custom_vjp_call"), "call_jaxpr"
 )
 
@@ -42,6 +44,14 @@ def evaluate(
         results = step(equation, read(equation.invars))
         known.update(zip(equation.outvars, results, strict=True))
     return read(jaxpr.outvars)
+
+
+def called(equation: Equation) -> ClosedJaxpr | None:
+    """The program that a step stands for, if it does nothing but call one."""
+    name = equation.primitive.name
+    if name == UNEXPANDED:
+        return expansion(equation)
+    return equation.params[_CALLS[name]] if name in _CALLS else None
 
 
 def as_written(equation: Equation, operands: Sequence[Any]) -> Sequence[Any]:

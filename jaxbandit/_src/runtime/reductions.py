@@ -32,13 +32,15 @@ def arm_max(values: Array, among: Array, axis: int = 0, *, keepdims: bool = Fals
     """The largest value of the arms `among`. A NaN may be passed over."""
     floating = jnp.issubdtype(values.dtype, jnp.floating)
     values = jnp.where(among, values, -jnp.inf if floating else jnp.iinfo(values.dtype).min)
-    return _reduce(jnp.max, lambda a, b: lax.select(lax.gt(b, a), b, a), values, axis, keepdims)
+    whole = functools.partial(_extreme_along, largest=True)
+    return _reduce(whole, lambda a, b: lax.select(lax.gt(b, a), b, a), values, axis, keepdims)
 
 
 def arm_min(values: Array, among: Array, axis: int = 0, *, keepdims: bool = False) -> Array:
     """The least float of the arms `among`. A NaN may be passed over."""
     values = jnp.where(among, values, jnp.inf)
-    return _reduce(jnp.min, lambda a, b: lax.select(lax.lt(b, a), b, a), values, axis, keepdims)
+    whole = functools.partial(_extreme_along, largest=False)
+    return _reduce(whole, lambda a, b: lax.select(lax.lt(b, a), b, a), values, axis, keepdims)
 
 
 def min_or_nan(values: Array, axis: int | None = None) -> Array:
@@ -52,11 +54,21 @@ def max_or_nan(values: Array, axis: int | None = None) -> Array:
 
 
 def _extreme_or_nan(values: Array, axis: int | None, *, largest: bool) -> Array:
+    extreme = _extreme_along(values, axis, largest=largest)
     if for_a_kernel.value:
-        return (jnp.max if largest else jnp.min)(values, axis)
-    rows = jnp.ravel(values) if axis is None else jnp.moveaxis(values, axis, -1)
-    spoiled = jnp.where(jnp.any(jnp.isnan(values), axis), jnp.nan, 1).astype(values.dtype)
-    return _extreme(rows, largest) * spoiled
+        return extreme
+    return extreme * jnp.where(jnp.any(jnp.isnan(values), axis), jnp.nan, 1).astype(values.dtype)
+
+
+def _extreme_along(
+    values: Array, axis: int | None, *, largest: bool, keepdims: bool = False
+) -> Array:
+    if for_a_kernel.value or not jnp.issubdtype(values.dtype, jnp.floating):
+        return (jnp.max if largest else jnp.min)(values, axis, keepdims=keepdims)
+    if axis is None:
+        return _extreme(jnp.ravel(values), largest)
+    extreme = _extreme(jnp.moveaxis(values, axis, -1), largest)
+    return jnp.expand_dims(extreme, axis) if keepdims else extreme
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))

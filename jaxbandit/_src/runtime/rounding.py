@@ -13,8 +13,8 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import ClosedJaxpr
 
-from jaxbandit._src.core.tracing import UNEXPANDED, expansion, for_an_accelerator
-from jaxbandit._src.runtime.programs import CALLS, Equation, as_written, evaluate
+from jaxbandit._src.core.tracing import for_an_accelerator
+from jaxbandit._src.runtime.programs import Equation, as_written, called, evaluate
 
 R = TypeVar("R")
 
@@ -46,10 +46,8 @@ def strictly_rounded(program: ClosedJaxpr) -> ClosedJaxpr:
 
 def _strict_step(equation: Equation, operands: list[Any]) -> Sequence[Any]:
     name, options = equation.primitive.name, equation.params
-    if name == UNEXPANDED:
-        return evaluate(expansion(equation), operands, _strict_step)
-    if name in CALLS:
-        return evaluate(options[CALLS[name]], operands, _strict_step)
+    if (program := called(equation)) is not None:
+        return evaluate(program, operands, _strict_step)
     if name in _BODIES:
         bodies = {key: jax.tree.map(strictly_rounded, options[key]) for key in _BODIES[name]}
         return equation.primitive.bind(*operands, **(options | bodies))
@@ -83,10 +81,8 @@ def mended_root(guess: Array, square: Array) -> Array:
 
 def _mended_step(equation: Equation, operands: list[Any]) -> Sequence[Any]:
     name = equation.primitive.name
-    if name == UNEXPANDED:
-        return evaluate(expansion(equation), operands, _mended_step)
-    if name in CALLS and equation.params.get("name") not in _MENDED:
-        return evaluate(equation.params[CALLS[name]], operands, _mended_step)
+    if equation.params.get("name") not in _MENDED and (program := called(equation)) is not None:
+        return evaluate(program, operands, _mended_step)
     if name not in ("div", *_POWERS) or operands[0].dtype != jnp.float32:
         return as_written(equation, operands)
     if name == "div":
