@@ -68,6 +68,17 @@ def test_the_derivative_holds_where_no_entry_equals_the_extreme(ours, place):
     np.testing.assert_array_equal(found, np.eye(40)[place])
 
 
+@pytest.mark.parametrize(("ours", "place"), [(arm_min, 0), (arm_max, 39)])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_nan_that_is_passed_over_takes_no_slope(ours, place, axis):
+    values, slopes = np.tile(np.arange(40.0), (2000, 1)), np.tile(np.eye(40)[place], (2000, 1))
+    values[:, 5] = np.nan
+    gradient = jax.jit(jax.grad(lambda x: ours(x, True, axis).sum()))
+    with jax.numpy_rank_promotion("raise"):
+        found = gradient(np.moveaxis(values, 1, axis))
+    np.testing.assert_array_equal(found, np.moveaxis(slopes, 1, axis))
+
+
 def test_a_piece_that_fails_is_not_left_out_of_a_large_batch():
     class Signs(jb.Task):
         def answer(self, means, mask):

@@ -84,8 +84,9 @@ def _extreme_jvp(largest: bool, primals: Any, tangents: Any) -> tuple[Array, Arr
     with other rounding, and then finds none: the derivative is 0.
     """
     (rows,), (changes,) = primals, tangents
-    extreme, place = _extreme(rows, largest), (jnp.argmax if largest else jnp.argmin)(rows, -1)
-    first = jnp.arange(rows.shape[-1]) == place[..., None]
+    extreme, keys = _extreme(rows, largest), -rows if largest else rows
+    place = jnp.argmin(jnp.where(jnp.isnan(keys), jnp.inf, keys), -1, keepdims=True)
+    first = lax.broadcasted_iota(place.dtype, rows.shape, rows.ndim - 1) == place
     tied = (rows == extreme[..., None]) & ~first
     share = 1 / (1 + jnp.sum(tied, -1, dtype=rows.dtype))
     own, others = (jnp.sum(jnp.where(among, changes, 0), -1) for among in (first, tied))
