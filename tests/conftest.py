@@ -1,9 +1,11 @@
 """Shared set-up: float64, a cache of compiled programs, and the slower tiers of tests."""
 
+import ctypes
 import gc
 import itertools
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 # Compiling is three quarters of the tests' time. Subprocesses inherit these too.
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".jax_cache"))
@@ -66,14 +68,27 @@ def x64_off():
         yield
 
 
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+@pytest.fixture(scope="session")
+def memory():
+    return SimpleNamespace(after_release=0)
+
+
 @pytest.fixture(autouse=True)
-def release_compiled_programs():
-    """Each compiled kernel holds memory maps, of which Linux allows a process 65,530."""
+def release_compiled_programs(memory):
+    """Compiled programs hold much memory, and maps of it, of which Linux allows 65,530."""
     yield
     maps = Path("/proc/self/maps")
-    if maps.exists() and maps.read_bytes().count(b"\n") > 25_000:
+    if maps.exists() and (
+        maps.read_bytes().count(b"\n") > 25_000 or resident_bytes() > memory.after_release + 5e9
+    ):
         jax.clear_caches()
         gc.collect()
+        ctypes.CDLL(None).malloc_trim(0)  # glibc would keep all that was freed.
+        memory.after_release = resident_bytes()
 
 
 @pytest.fixture
